@@ -1,0 +1,1 @@
+"""Record an AI agent, replay it offline and exactly, and find where two runs part."""

@@ -1,0 +1,1 @@
+"""Events, manifests, conversations, values, diffs and redaction. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""Loopback servers: the mock provider and the recording proxy."""
