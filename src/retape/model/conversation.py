@@ -1,0 +1,112 @@
+"""The one neutral form of messages and tool calls.
+
+Dialects and importers produce it; drift, diff, analysis and the viewer read it. It is a reading of what was said and
+leaves out signatures, cache hints and the like, so a replayed response is never rebuilt from it.
+"""
+
+from typing import Any, Literal
+
+import msgspec
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+class _Value(msgspec.Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class Text(_Value, frozen=True, tag="text"):
+    text: str
+
+
+class Reasoning(_Value, frozen=True, tag="reasoning"):
+    text: str
+
+
+class Image(_Value, frozen=True, tag="image"):
+    """A picture, either inline as base64 `data` or named by `url`, which may be a provider's file id."""
+
+    media_type: str = ""
+    data: str = ""
+    url: str = ""
+
+
+class ToolCall(_Value, frozen=True, tag="tool_call"):
+    """A call for the program to run. `arguments` is parsed JSON, or the raw string if that does not parse.
+
+    Some providers give calls no id, and then it is empty.
+    """
+
+    id: str = ""
+    name: str = ""
+    arguments: Any = msgspec.field(default_factory=dict)
+
+
+class ToolResult(_Value, frozen=True, tag="tool_result"):
+    """What a tool returned, as text. Pictures that it returned follow it in the same message."""
+
+    call_id: str = ""
+    name: str = ""
+    content: str = ""
+    is_error: bool = False
+
+
+Part = Text | Reasoning | Image | ToolCall | ToolResult
+
+
+class Message(_Value, frozen=True):
+    role: Role
+    parts: tuple[Part, ...] = ()
+
+    @property
+    def text(self) -> str:
+        """The text parts, joined. Reasoning and tool results are not among them."""
+        return "".join(part.text for part in self.parts if isinstance(part, Text))
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        return tuple(part for part in self.parts if isinstance(part, ToolCall))
+
+    @property
+    def tool_results(self) -> tuple[ToolResult, ...]:
+        return tuple(part for part in self.parts if isinstance(part, ToolResult))
+
+
+class Usage(_Value, frozen=True):
+    """Token counts. Whatever the provider's habit, input includes cached tokens and output includes reasoning."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+        )
+
+
+class ModelRequest(_Value, frozen=True):
+    """What a model was asked. `tools` names the tools on offer."""
+
+    model: str | None = None
+    messages: tuple[Message, ...] = ()
+    tools: tuple[str, ...] = ()
+    stream: bool = False
+
+
+class ModelReply(_Value, frozen=True):
+    """What a model answered. `stop_reason` is the provider's own word, and None if the reply was cut short."""
+
+    model: str | None = None
+    message: Message = Message("assistant")
+    usage: Usage = Usage()
+    stop_reason: str | None = None
+    error: str | None = None
