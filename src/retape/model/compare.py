@@ -1,0 +1,126 @@
+"""Where two payloads differ, leaving out what does not count.
+
+These never count: the order of keys, `1` against `1.0` in a request's body, loopback ports, the working, home,
+temporary and interpreter paths of either run, and the value of a redacted secret. Users name further paths.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from retape.model.frozen import FrozenDict, digest, step
+from retape.model.redaction import PLACEHOLDER
+
+
+class _Absent:
+    def __repr__(self) -> str:
+        return "(absent)"
+
+
+ABSENT = _Absent()
+
+_PORT = re.compile(r"(?:127\.0\.0\.1|localhost|\[::1\]):\d+")
+
+
+def without_ports(text: str) -> str:
+    return _PORT.sub("localhost", text)
+
+
+class Difference(NamedTuple):
+    path: str
+    expected: Any
+    observed: Any
+
+
+class Comparer:
+    """`paths` maps roles to folders, once for each run. In `ignore`, `*` is any key or index and `**` any depth."""
+
+    def __init__(self, paths: Iterable[Mapping[str, str]] = (), ignore: Iterable[str] = ()) -> None:
+        self._roles = [{folder: role for role, folder in reversed([*run.items()]) if len(folder) > 1} for run in paths]
+        # A recorded answer can carry the old run's folders into the new run's requests, so each side knows both.
+        self._all_roles = {folder: role for roles in self._roles for folder, role in roles.items()}
+        folders = "|".join(map(re.escape, sorted(self._all_roles, key=len, reverse=True)))
+        self._folders = re.compile(rf"(?<![\w.])(?:{folders})(?![\w-])") if folders else None
+        patterns = "|".join(map(_pattern, ignore))
+        self._ignored = re.compile(patterns) if patterns else None
+        self._alike: set[tuple[str, bytes, bytes]] = set()
+
+    def same(self, expected: Any, observed: Any) -> bool:
+        return next(self.differences(expected, observed), None) is None
+
+    def differences(self, expected: Any, observed: Any, path: str = "") -> Iterator[Difference]:
+        if expected is observed or (self._ignored and self._ignored.fullmatch(path)):
+            return
+        if isinstance(expected, dict) and isinstance(observed, dict):
+            yield from self._in_dicts(expected, observed, path)
+        elif isinstance(expected, list) and isinstance(observed, list):
+            if digest(expected) != digest(observed):
+                for index in range(max(len(expected), len(observed))):
+                    old = expected[index] if index < len(expected) else ABSENT
+                    new = observed[index] if index < len(observed) else ABSENT
+                    yield from self.differences(old, new, step(path, index))
+        elif not self._same_leaf(expected, observed, path):
+            yield Difference(path, expected, observed)
+
+    def _in_dicts(self, expected: dict[str, Any], observed: dict[str, Any], path: str) -> Iterator[Difference]:
+        # A conversation's messages come back in every request, and are worth comparing only once.
+        pair = None
+        if path.endswith("]") and type(expected) is type(observed) is FrozenDict:
+            pair = (path, digest(expected), digest(observed))
+            if pair[1] == pair[2] or pair in self._alike:
+                return
+        for key in {**expected, **observed}:
+            for found in self.differences(expected.get(key, ABSENT), observed.get(key, ABSENT), step(path, key)):
+                pair = None
+                yield found
+        if pair:
+            self._alike.add(pair)
+
+    def _same_leaf(self, expected: Any, observed: Any, path: str) -> bool:
+        if isinstance(expected, str) and isinstance(observed, str):
+            return expected == observed or self._same_text(expected, observed)
+        if type(expected) is type(observed):
+            return bool(expected == observed)
+        if {type(expected), type(observed)} == {int, float}:
+            return path.startswith("body") and bool(expected == observed)
+        # A run with no key leaves the field out.
+        return any(
+            isinstance(one, str) and PLACEHOLDER.fullmatch(one) and other in (ABSENT, None)
+            for one, other in ((expected, observed), (observed, expected))
+        )
+
+    def _same_text(self, expected: str, observed: str) -> bool:
+        expected, observed = self.neutral(expected), self.neutral(observed)
+        return expected == observed or _fills(expected, observed) or _fills(observed, expected)
+
+    def neutral(self, text: str) -> str:
+        """Text without this machine's ports and folders."""
+        if self._folders:
+            text = self._folders.sub(lambda found: f"<{self._all_roles[found[0]]}>", text)
+            # tempfile's names and pytest's numbered folders are new in every run.
+            text = re.sub(r"<temp>/(?:pytest-of-[^/]+/pytest-\d+(?:/popen-gw\d+)?|[\w.-]*?[a-z0-9_]{8}\b)", _temp, text)
+        return without_ports(text)
+
+
+def _temp(found: re.Match[str]) -> str:
+    name = found[0]
+    return "<temp>/*" if "/pytest-of-" in name else name[:-8] + "*"
+
+
+def _fills(template: str, text: str) -> bool:
+    """Whether text is the template with one word, or none, in place of each placeholder."""
+    first, *rest = PLACEHOLDER.split(template)[::2]
+    if not rest or not text.startswith(first):
+        return False
+    at = len(first)
+    for number, literal in enumerate(rest, 1):
+        found = len(text) - len(literal) if number == len(rest) else text.find(literal, at)
+        if found < at or not text.startswith(literal, found) or len(text[at:found].split(None, 1)) > 1:
+            return False
+        at = found + len(literal)
+    return True
+
+
+def _pattern(path: str) -> str:
+    escaped = re.escape(path.removeprefix("$."))
+    return escaped.replace(r"\*\*", ".*").replace(r"\*", r"[^.\[\]]*")

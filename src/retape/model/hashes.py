@@ -1,0 +1,108 @@
+"""A session's two hashes, and the totals in its manifest, gathered in one pass over its events.
+
+The integrity hash covers every field of every event and of the manifest, bar the replay count. It does not
+depend on how they are stored. The behaviour fingerprint covers what each lane asked and was told, without
+timing, session ids, headers, chunk boundaries, readings or loopback ports.
+"""
+
+from collections import Counter
+from hashlib import sha256
+from typing import Any
+
+from retape.model import effects
+from retape.model.compare import without_ports
+from retape.model.errors import Damaged
+from retape.model.event import Event
+from retape.model.frozen import Payload, digest, encode, to_bytes
+from retape.model.manifest import Manifest
+
+# The fields of these parts of a payload repeat from one call to the next.
+REPEATING = ("body", "arguments")
+
+
+def payload_digest(payload: Payload) -> bytes:
+    """Hash a payload at a cost that follows what is new in it: repeated parts keep their digests."""
+    parts: list[bytes] = []
+    for key in REPEATING:
+        part = payload.get(key)
+        if isinstance(part, dict):
+            payload = {**payload, key: dict.fromkeys(part)}
+            parts += map(digest, part.values())
+    return sha256(encode(payload) + b"".join(parts)).digest()
+
+
+def integrity(manifest: Manifest, chain: bytes) -> str:
+    return "sha256:" + sha256(chain + encode(manifest.with_(integrity="", replay_count=0))).hexdigest()
+
+
+def extend(chain: bytes, event: Event) -> bytes:
+    """The hash of all events up to this one, given that of those before."""
+    fields = (event.seq, event.timestamp, event.type, event.category, event.lane, event.caused_by)
+    head = encode((*fields, event.correlation_id, event.duration))
+    return sha256(chain + head + payload_digest(event.payload)).digest()
+
+
+def check(manifest: Manifest, chain: bytes, count: int) -> None:
+    """Raise Damaged unless these are the manifest and events that were sealed."""
+    if count != manifest.event_count:
+        raise Damaged(f"it holds {count} of its {manifest.event_count} events")
+    if integrity(manifest, chain) != manifest.integrity:
+        raise Damaged("its content does not match its integrity hash")
+
+
+class Totals:
+    def __init__(self) -> None:
+        self.chain = b""
+        self.count = 0
+        self._counts: Counter[str] = Counter()
+        self._models: dict[str, None] = {}
+        self._tokens = {"input_tokens": 0, "output_tokens": 0}
+        self._lanes: dict[str, Any] = {}
+        self._bodies: dict[tuple[int | None, object], Any] = {}
+
+    def add(self, event: Event) -> None:
+        self.chain = extend(self.chain, event)
+        self.count += 1
+        self._counts[event.category] += 1
+        if event.category == "llm":
+            self._add_model_call(event.payload)
+        if event.type not in effects.BOOKKEEPING:
+            self._add_behaviour(event)
+
+    def _add_model_call(self, payload: Payload) -> None:
+        if isinstance(model := payload.get("model"), str):
+            self._models[model] = None
+        if isinstance(usage := payload.get("usage"), dict):
+            for key in self._tokens:
+                if type(tokens := usage.get(key)) is int:
+                    self._tokens[key] += tokens
+
+    def _add_behaviour(self, event: Event) -> None:
+        payload = event.payload
+        if effects.is_effect(event):
+            if "text" in payload or "base64" in payload:
+                key = (event.caused_by, str(payload.get("channel")))
+                if key not in self._bodies:
+                    self._bodies[key] = sha256()
+                self._bodies[key].update(to_bytes(payload))
+                if effects.step_of(event) == "chunk":
+                    return
+            payload = {k: v for k, v in effects.compared(payload).items() if k not in ("ticks", "overlap", "pid")}
+            if isinstance(payload.get("url"), str):
+                payload["url"] = without_ports(payload["url"])
+        if event.lane not in self._lanes:
+            self._lanes[event.lane] = sha256()
+        self._lanes[event.lane].update(event.type.encode() + payload_digest(payload))
+
+    def seal(self, manifest: Manifest) -> Manifest:
+        """The manifest with its totals and hashes filled in."""
+        lanes = b"".join(self._lanes[lane].digest() for lane in sorted(self._lanes))
+        bodies = b"".join(sorted(body.digest() for body in self._bodies.values()))
+        manifest = manifest.with_(
+            event_count=self.count,
+            counts=dict(sorted(self._counts.items())),
+            models=tuple(self._models),
+            fingerprint="sha256:" + sha256(lanes + bodies).hexdigest(),
+            **self._tokens,
+        )
+        return manifest.with_(integrity=integrity(manifest, self.chain))

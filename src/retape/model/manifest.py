@@ -1,0 +1,113 @@
+"""The manifest, which describes a session, and the states that a session can be in."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from retape.model.errors import InvalidInput
+from retape.model.event import Event
+
+FORMAT_VERSION = 1
+
+State = Literal["recording", "complete", "failed", "interrupted"]
+Action = Literal["started", "stopped", "replayed", "diverged", "exported"]
+
+
+class _Part(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Environment(_Part, frozen=True, kw_only=True):
+    """Where a run took place. `paths` holds the folders that do not count when requests are compared."""
+
+    retape: str = ""
+    python: str = ""
+    platform: str = ""
+    timezone: str | None = None
+    hash_seed: str | None = None
+    paths: dict[str, str] = {}
+
+
+class Redaction(_Part, frozen=True, kw_only=True):
+    """The rules that a session was redacted with. Replay applies the same ones before it compares."""
+
+    profile: Literal["none", "default", "strict"] = "default"
+    fields: tuple[str, ...] = ()
+    patterns: tuple[str, ...] = ()
+
+
+class Capture(_Part, frozen=True, kw_only=True):
+    """What was asked of the recording, which a replay has to ask too."""
+
+    tools: tuple[str, ...] = ()
+    pass_through: tuple[str, ...] = ()
+    files: bool = False
+    proxy: bool = False
+    # The events hold no lanes or readings, so calls are matched by their content alone.
+    by_content: bool = False
+
+
+class Hazard(_Part, frozen=True, kw_only=True):
+    """Something that the program did and that a replay cannot answer from the session."""
+
+    kind: Literal["file", "socket", "native", "process", "value"]
+    what: str
+    location: str | None = None
+    remedy: str = ""
+
+
+class Manifest(_Part, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    id: str
+    name: str | None = None
+    notes: str = ""
+    agent: str | None = None
+    command: tuple[str, ...] = ()
+    state: State = "recording"
+    started: float = 0.0
+    ended: float | None = None
+    exit_code: int | None = None
+    error: str | None = None
+    environment: Environment = Environment()
+    capture: Capture = Capture()
+    redaction: Redaction = Redaction()
+    hazards: tuple[Hazard, ...] = ()
+    parent: str | None = None
+    forked_at: int | None = None
+    edited: bool = False
+    # Where an imported session came from. Its command is never run unless the user types it.
+    source: str | None = None
+    event_count: int = 0
+    counts: dict[str, int] = {}
+    models: tuple[str, ...] = ()
+    input_tokens: int = 0
+    output_tokens: int = 0
+    fingerprint: str = ""
+    integrity: str = ""
+    replay_count: int = 0
+
+    @property
+    def label(self) -> str:
+        """What to call this session in a message or a command."""
+        return self.name or self.id
+
+    def with_(self, **changes: Any) -> "Manifest":
+        """A changed copy. A session leaves `recording` once, and never changes state again."""
+        state = changes.get("state", self.state)
+        if state != self.state and self.state != "recording":
+            raise InvalidInput(f"session {self.id} is {self.state}, so it cannot become {state}")
+        return msgspec.structs.replace(self, **changes)
+
+
+class LogEntry(_Part, frozen=True, kw_only=True):
+    """A line of the lifecycle log, which is about a session and not part of it."""
+
+    timestamp: float
+    action: Action
+    detail: str = ""
+
+
+class Session(NamedTuple):
+    manifest: Manifest
+    events: Sequence[Event]
