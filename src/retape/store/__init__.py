@@ -1,0 +1,1 @@
+"""Where sessions are kept: a SQLite store, or a bundle file."""
