@@ -1,0 +1,320 @@
+"""An effect, as a seam drives it. The seam makes the same calls whether it is live or replayed.
+
+To get the next part of the answer, a seam passes a `fetch` that does the real work. Live, `fetch` runs in silence
+and outside the gate, and its result is journalled when its turn comes. Replayed, `fetch` is never called.
+"""
+
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from retape.engine import lanes, machine
+from retape.engine.journal import Entry
+from retape.engine.lanes import Lane, Silence
+from retape.engine.script import Take
+from retape.engine.turns import Turn, Unwind
+from retape.model import effects, values
+from retape.model.effects import Family
+from retape.model.event import Event
+from retape.model.frozen import Payload, freeze
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from retape.engine.run import Run
+
+END = "end"
+_MARKS = ("ticks", "overlap", "size", "channel")
+
+
+class Answer(NamedTuple):
+    """One part of an answer. `step` is `open`, `chunk` or END. `value` is the real thing, if it is live."""
+
+    step: str
+    payload: Payload = {}  # noqa: RUF012 (never changed)
+    data: bytes | None = None
+    value: Any = None
+
+
+class Exchange:
+    """One wait for one answer."""
+
+    def __init__(self, turn: Turn, channel: str) -> None:
+        self.turn = turn
+        self.channel = channel
+        self.answer: Answer | None = None
+        self.error: BaseException | None = None
+        self.live = False
+
+
+class Effect:
+    def __init__(self, lane: Lane, family: Family, blank: tuple[Answer, ...] = ()) -> None:
+        self.run: Run = lane.run
+        self.lane = lane
+        self.family = family
+        # In the session being written, if there is one.
+        self.seq = -1
+        self.take: Take | None = None
+        # Whether its answers come from the real world.
+        self.live = False
+        self.ordered = False
+        # What to add to the event that ends it.
+        self.summary: Callable[[], Payload] = dict
+        self.ended = False
+        self._answers: dict[str, deque[Event]] = {}
+        self._outgoing: deque[Event] = deque()
+        self._blank = deque(blank)
+        self._answered = False
+        self._began = machine.monotonic()
+        self._silence: Silence | None = None
+        self._context: Any = None
+        self.waits: dict[Exchange, None] = {}
+
+    def replay(self, take: Take | None, *, ordered: bool) -> None:
+        self.take, self.ordered = take, ordered
+        if take is not None:
+            self._answers, self._outgoing = take.queues()
+
+    @property
+    def silence(self) -> Silence:
+        if self._silence is None or self._silence.seq != self.seq:
+            self._silence = Silence(self.run, self.seq)
+        return self._silence
+
+    def _acting(self) -> Lane:
+        lane = lanes.here()
+        return lane if lane is not None and lane.run is self.run else self.lane
+
+    # Answers
+
+    def receive(self, fetch: Callable[[], Answer], channel: str = "") -> Answer:
+        gate = self.run.gate
+        exchange = self.begin(channel)
+        if not exchange.live:
+            gate.wait(exchange.turn)
+            if not exchange.live:
+                return self.conclude(exchange)
+            # A fork went live while it waited, and the recording has no answer.
+            self.waits.pop(exchange, None)
+            exchange = self.begin(channel)
+        gate.leave(gate.actor())
+        try:
+            with lanes.within(self.silence):
+                exchange.answer = fetch()
+        except BaseException as error:
+            exchange.error = error
+        exchange.turn.ready = True
+        gate.wait(exchange.turn)
+        return self.conclude(exchange)
+
+    def pull(self, fetch: Callable[[], Awaitable[Answer]], channel: str = "") -> "asyncio.Future[Answer]":
+        """Like `receive`, as a future on the running asyncio loop."""
+        from retape.engine.awaiting import PendingAnswer
+
+        if self._context is None:
+            self._context = lanes.context_for(self.silence)
+        return PendingAnswer(self, self.begin(channel), fetch, self._context)
+
+    async def areceive(self, fetch: Callable[[], Awaitable[Answer]], channel: str = "") -> Answer:
+        from retape.engine.awaiting import is_asyncio
+
+        if is_asyncio():
+            return await self.pull(fetch, channel)
+        # Another event loop, such as trio's. Its calls are recorded, though not the order of its tasks.
+        exchange = self.begin(channel)
+        if exchange.live:
+            try:
+                with lanes.within(self.silence):
+                    exchange.answer = await fetch()
+            except BaseException as error:
+                exchange.error = error
+            exchange.turn.ready = True
+        self.run.gate.wait(exchange.turn)
+        return self.conclude(exchange)
+
+    def begin(self, channel: str) -> Exchange:
+        run = self.run
+        turn = Turn(self._acting(), "effect")
+        exchange = Exchange(turn, channel)
+        turn.record = lambda marks: self._granted(exchange, marks)
+        with run.gate.lock:
+            if run.stopped or (run.closed and not self.live):
+                raise Unwind
+            self.waits[exchange] = None
+            exchange.live = self.live
+            if self.live:
+                return exchange
+            turn.arm = lambda: self.offer(exchange)
+            if not (self.ordered and run.replaying):
+                self._prepare(exchange)
+            elif self.take is not None:
+                turn.key = (self.take.start.seq, channel)
+                if self.take.closed and not self._answers.get(channel):
+                    self._lacks("the program reads on where the recording stopped reading")
+        return exchange
+
+    def offer(self, exchange: Exchange) -> None:
+        """Give a waiting exchange its answer, if there is one for it outside the recorded order."""
+        with self.run.gate.lock:
+            if not exchange.turn.ready and not exchange.turn.granted and not self.run.gate.open:
+                self._prepare(exchange)
+                if exchange.turn.ready:
+                    self.run.gate.make_ready(exchange.turn)
+
+    def _prepare(self, exchange: Exchange) -> None:
+        turn, queue = exchange.turn, self._answers.get(exchange.channel)
+        unsent = self._outgoing[0] if self._outgoing else None
+        if queue and (unsent is None or queue[0].seq < unsent.seq):
+            turn.event, turn.ready = queue[0], True
+        elif unsent is not None and effects.step_of(unsent) == "send":
+            return
+        elif self.run.journal is not None and not self._answered and self.run.may_go_live(self):
+            self.live = exchange.live = turn.ready = True
+            turn.record = None
+        elif self.take is None and self._blank:
+            exchange.answer, turn.ready = self._blank.popleft(), True
+        elif self.take is None or unsent is not None or self.take.closed or self.family is not effects.PROCESS:
+            exchange.error = ConnectionError("retape: the recording holds no more of this answer")
+            turn.ready = True
+
+    def _lacks(self, detail: str) -> None:
+        assert self.run.replayer is not None and self.take is not None
+        self.run.replayer.refuse(self._acting(), "event_unexpected", f"{detail} (event {self.take.start.seq})")
+        if self.run.replaying:
+            self.run.stop()
+        raise Unwind
+
+    def _granted(self, exchange: Exchange, marks: Payload) -> None:
+        event = exchange.turn.event
+        self._answered = True
+        if event is not None and self.take is not None:
+            self._answers[exchange.channel].remove(event)
+            self._read(exchange, event, self.take)
+        elif exchange.answer is None and exchange.error is None:
+            exchange.error = exchange.turn.error
+        if self.run.journal is not None:
+            self._journal(exchange, marks)
+
+    def _read(self, exchange: Exchange, event: Event, take: Take) -> None:
+        step = effects.step_of(event)
+        if step == "cancelled":
+            from asyncio import CancelledError
+
+            exchange.error = CancelledError()
+        elif step == "error":
+            exchange.error = Recorded(event.payload["error"])
+        else:
+            binary = step == "chunk" and ("text" in event.payload or "base64" in event.payload)
+            payload = {k: v for k, v in event.payload.items() if k not in (*_MARKS, "text", "base64")}
+            exchange.answer = Answer(
+                END if step == self.family.end else step, payload, take.data(event) if binary else None
+            )
+
+    def _journal(self, exchange: Exchange, marks: Payload) -> None:
+        answer, error = exchange.answer, exchange.error
+        if exchange.channel:
+            marks["channel"] = exchange.channel
+        if answer is not None and error is None:
+            step, payload = self.family.end if answer.step == END else answer.step, answer.payload
+            if answer.step == END:
+                payload = {**self.summary(), **payload}
+        elif type(error).__name__ == "CancelledError":
+            step, payload = "cancelled", {}
+        else:
+            step, payload = "error", {"error": error.data if isinstance(error, Recorded) else self._dump(error)}
+        entry = self._entry(exchange.turn.lane, step, {**payload, **marks} if marks else payload)
+        if step != "open":
+            entry.stream, entry.data = (self.seq, exchange.channel), answer.data if answer and not error else None
+        if step not in ("open", "chunk"):
+            entry.duration = round(machine.monotonic() - self._began, 6)
+        self.run.add(entry)
+
+    def _dump(self, error: BaseException | None) -> Any:
+        with lanes.within():
+            data, lost = values.dump(error, "error", deep_errors=self.family is effects.TOOL)
+        if self.family is effects.TOOL:
+            self.run.lost(self.lane, lost)
+        return data
+
+    def _entry(self, lane: Lane, step: str, payload: Payload) -> Entry:
+        entry = Entry(f"{self.family.name}:{step}", self.family.category, lane.name, payload, self.seq)
+        entry.correlation = f"{effects.PREFIX}{self.seq}"
+        return entry
+
+    def conclude(self, exchange: Exchange) -> Answer:
+        """Commit what has been granted, then hand it to the program."""
+        self.waits.pop(exchange, None)
+        answer, error = exchange.answer, exchange.turn.error or exchange.error
+        if not exchange.channel and (error is not None or (answer and answer.step == END)):
+            self.ended = True
+        if error is not None or (answer and answer.step == END) or self.family is effects.PROCESS:
+            self.run.commit()
+        if exchange.turn.event is not None:
+            self.run.reached(exchange.turn.event)
+        if error is not None:
+            raise values.load(error.data) if isinstance(error, Recorded) else error
+        assert answer is not None
+        return answer
+
+    # What the program does to it
+
+    def send(self, payload: Payload) -> None:
+        """Note something that the program writes. The seam then really writes it, if the effect is live."""
+        self._outgoing_step("send", payload)
+        if self.run.stopped:
+            raise Unwind
+
+    def cancel(self) -> bool:
+        """Note that the program gives up waiting. Returns whether an answer to that will come."""
+        recorded = bool(self._outgoing) and effects.step_of(self._outgoing[0]) == "cancel"
+        if self.run.gate.open or not (self.live or recorded or self.run.journal):
+            self.close("it cancelled the call")
+            return False
+        if not self.live and not recorded:
+            self._answers = {}
+        self._outgoing_step("cancel", {}, check=recorded)
+        return True
+
+    def _outgoing_step(self, step: str, payload: Payload, *, check: bool = True) -> None:
+        run, lane, type = self.run, self._acting(), f"{self.family.name}:{step}"
+        with run.gate.lock:
+            if run.closed:
+                return
+            if not self.live and self.take is not None and run.replayer is not None and check:
+                expected = self._outgoing[0] if self._outgoing else None
+                if run.replayer.check_outgoing(lane, self.take, expected, type, freeze(run.redactor.data(payload))):
+                    sent = self._outgoing.popleft()
+                    if self.ordered and run.replaying:
+                        run.replayer.order.finish([sent])
+                        run.gate.dispatch()
+            if run.journal is not None:
+                run.add(self._entry(lane, step, payload))
+                run.commit()
+            if not self.live and not (self.ordered and run.replaying):
+                for exchange in list(self.waits):
+                    self.offer(exchange)
+
+    def close(self, how: str = "it closed the response") -> None:
+        """The program has dropped the effect. It may be the garbage collector's doing, so this has no turn."""
+        run = self.run
+        with run.gate.lock:
+            if self.ended or run.closed:
+                return
+            self.ended = True
+            for exchange in [exchange for exchange in self.waits if exchange.turn.loop is not None]:
+                run.gate.withdraw(exchange.turn)
+            if run.replaying and run.replayer is not None and self.ordered and self.take is not None:
+                run.replayer.give_up(self.take, [], f": {how}")
+                run.gate.dispatch()
+            if run.journal is not None:
+                entry = self._entry(self._acting(), "closed", self.summary())
+                entry.stream, entry.duration = (self.seq, ""), round(machine.monotonic() - self._began, 6)
+                run.add(entry)
+                run.commit()
+
+
+class Recorded(BaseException):
+    """A recorded exception, until it is rebuilt in the lane that raises it."""
+
+    def __init__(self, data: Any) -> None:
+        self.data = data

@@ -1,0 +1,189 @@
+"""The one way into a session: it numbers events, redacts them and commits them.
+
+Events wait in a buffer until `commit`, and are redacted then, so that chunks can be redacted across their borders.
+If a commit comes in the middle of a stream's line, that part line may hold half a secret. It is held back and
+stored with the stream's next event, and the chunks that lost bytes keep their `size`, from which a replay restores
+the borders. Whatever was held, joining a stream's bytes in order gives its body.
+
+The caller holds the gate's lock. A failing store never fails the program: the journal warns once and goes quiet.
+"""
+
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from typing import Any
+
+from retape.engine import machine
+from retape.model.errors import RetapeError
+from retape.model.event import Category, Event
+from retape.model.frozen import Payload, from_bytes
+from retape.model.manifest import Manifest, State
+from retape.model.redaction import Redactor
+from retape.store.writer import SessionWriter
+
+_MOST_BUFFERED = 512
+_MOST_HELD = 4096
+
+
+class Entry:
+    """An event to be. `data` is its part of the stream named by `stream`; an entry with none ends that stream."""
+
+    __slots__ = (
+        "category",
+        "caused_by",
+        "correlation",
+        "data",
+        "duration",
+        "lane",
+        "payload",
+        "stream",
+        "time",
+        "type",
+    )
+
+    def __init__(
+        self, type: str, category: Category, lane: str, payload: Payload, caused_by: int | None = None
+    ) -> None:
+        self.type = type
+        self.category = category
+        self.lane = lane
+        self.payload = payload
+        self.caused_by = caused_by
+        self.time = machine.wall()
+        self.correlation: str | None = None
+        self.duration: float | None = None
+        self.stream: Hashable = None
+        self.data: bytes | None = None
+
+
+class Journal:
+    def __init__(self, writer: SessionWriter, redactor: Redactor, warn: Callable[[str], None]) -> None:
+        self.next_seq = writer.count
+        self._writer = writer
+        self._redactor = redactor
+        self._warn = warn
+        self._buffer: list[Entry] = []
+        self._held: dict[Hashable, tuple[bytes, Entry]] = {}
+        self._committing = False
+        self._stopped: State | None = None
+
+    @property
+    def manifest(self) -> Manifest:
+        return self._writer.manifest
+
+    @property
+    def last(self) -> Entry | None:
+        """The newest entry, while it can still be added to."""
+        return self._buffer[-1] if self._buffer else None
+
+    def add(self, entry: Entry) -> int:
+        seq = self.next_seq
+        self.next_seq += 1
+        self._buffer.append(entry)
+        if len(self._buffer) >= _MOST_BUFFERED:
+            self.commit()
+        return seq
+
+    def commit(self, *, final: bool = False) -> None:
+        # A finalizer can call in while a commit is under way. Its events go with the next one.
+        if self._committing or not self._buffer:
+            return
+        entries, self._buffer = self._buffer, []
+        if self._stopped:
+            return
+        self._committing = True
+        try:
+            self._redact_streams(entries, final)
+            self._writer.append([self._event(seq, entry) for seq, entry in enumerate(entries, self._writer.count)])
+        except Exception as error:
+            self._fail(error)
+        except BaseException:
+            # Ctrl-C in the middle of a write: what was committed before it is the session.
+            self._stopped = "interrupted"
+            raise
+        finally:
+            self._committing = False
+
+    def describe(self, **changes: Any) -> None:
+        if not self._stopped:
+            try:
+                self._writer.describe(**changes)
+            except RetapeError as error:
+                self._fail(error)
+
+    def close(self, state: State, **changes: Any) -> Manifest:
+        self.commit()
+        for stream, (_, last) in list(self._held.items()):
+            # An event for the held bytes to go out with.
+            closing = last.type.replace(":chunk", ":closed")
+            entry = Entry(closing, last.category, last.lane, _channel(last), last.caused_by)
+            entry.correlation, entry.stream = last.correlation, stream
+            self.add(entry)
+        self.commit(final=True)
+        if not self._stopped:
+            try:
+                return self._writer.close(state, **changes)
+            except RetapeError as error:
+                self._fail(error)
+        with suppress(RetapeError):
+            self._writer.abandon(self._stopped or "failed")
+        return self.manifest
+
+    def _fail(self, error: Exception) -> None:
+        self._stopped = "failed"
+        self._warn(f"Recording has stopped, and session {self.manifest.id} is marked failed: {error}")
+
+    def _event(self, seq: int, entry: Entry) -> Event:
+        payload = self._redactor.data(entry.payload)
+        return Event(
+            seq=seq,
+            timestamp=entry.time,
+            type=entry.type,
+            category=entry.category,
+            lane=entry.lane,
+            caused_by=entry.caused_by,
+            correlation_id=entry.correlation,
+            duration=entry.duration,
+            payload=payload if entry.data is None else {**payload, **from_bytes(entry.data)},
+        )
+
+    def _redact_streams(self, entries: list[Entry], final: bool) -> None:
+        streams: dict[Hashable, list[Entry]] = {}
+        for entry in entries:
+            if entry.stream is not None:
+                streams.setdefault(entry.stream, []).append(entry)
+        for stream, parts in streams.items():
+            held, _ = self._held.pop(stream, (b"", None))
+            chunks = [entry.data or b"" for entry in parts]
+            chunks[0] = held + chunks[0]
+            kept = [b""] * len(chunks)
+            # What an effect printed is not held, or it would lose its place among the program's own writes.
+            if self._redactor.enabled and parts[-1].data is not None and not final and "effect" not in parts[0].payload:
+                kept = _cut_tail(chunks)
+                if any(kept):
+                    self._held[stream] = (b"".join(kept), parts[-1])
+            for number, (entry, data) in enumerate(zip(parts, self._redactor.chunks(chunks), strict=True)):
+                if kept[number] and entry.data is not None:
+                    size = len(data) + len(kept[number]) - (0 if number else len(held))
+                    entry.payload = {**entry.payload, "size": max(size, 0)}
+                if data or entry.data is not None:
+                    entry.data = data
+
+
+def _channel(entry: Entry) -> Payload:
+    return {key: value for key, value in entry.payload.items() if key != "size"}
+
+
+def _cut_tail(chunks: list[bytes]) -> list[bytes]:
+    """Take the unfinished last line out of the chunks, and return what each one lost."""
+    kept, room = [b""] * len(chunks), _MOST_HELD
+    for number in reversed(range(len(chunks))):
+        chunk = chunks[number]
+        cut = max(chunk.rfind(b"\n") + 1, len(chunk) - room)
+        # Not in the middle of a character, or the text on both sides would be stored as base64.
+        while 0 < cut < len(chunk) and chunk[cut] & 0xC0 == 0x80 and len(chunk) - cut < room + 3:
+            cut -= 1
+        chunks[number], kept[number] = chunk[:cut], chunk[cut:]
+        room -= len(kept[number])
+        if cut or room <= 0:
+            break
+    return kept

@@ -1,0 +1,61 @@
+"""What a manifest says of the machine, and the real clocks, which the engine reads whatever is patched."""
+
+import os
+import sys
+import time
+
+import retape
+from retape.model.frozen import printable
+from retape.model.manifest import Environment
+
+monotonic = time.monotonic
+sleep = time.sleep
+
+
+def wall() -> float:
+    # time-machine reroutes time.time itself, whoever holds it.
+    hooks = sys.modules.get("_time_machine")
+    try:
+        return round(hooks.original_time() if hooks else time.time(), 6)
+    except ValueError:
+        return round(time.time(), 6)
+
+
+def paths() -> dict[str, str]:
+    """Earlier roles win where two name one folder."""
+    found = {
+        "cwd": os.getcwd(),
+        "temp": os.environ.get("TMPDIR", "/tmp").rstrip("/"),
+        "home": os.path.expanduser("~"),
+        "python": sys.executable,
+        "prefix": sys.prefix if sys.prefix != "/usr" else "",
+    }
+    return {role: printable(path) for role, path in found.items()}
+
+
+def timezone() -> str:
+    """A value for TZ that gives this process's zone."""
+    if zone := os.environ.get("TZ"):
+        return zone
+    _, found, zone = os.path.realpath("/etc/localtime").partition("/zoneinfo/")
+    if found:
+        return zone
+    now = time.localtime(wall())
+    hours, seconds = divmod(abs(now.tm_gmtoff), 3600)
+    return f"<{now.tm_zone}>{'-' if now.tm_gmtoff > 0 else '+'}{hours}:{seconds // 60:02}"
+
+
+def hash_seed() -> str | None:
+    seed = os.environ.get("PYTHONHASHSEED", "")
+    return seed if seed.isdigit() else None
+
+
+def environment() -> Environment:
+    return Environment(
+        retape=retape.__version__,
+        python=sys.version.split()[0],
+        platform=sys.platform,
+        timezone=timezone(),
+        hash_seed=hash_seed(),
+        paths=paths(),
+    )

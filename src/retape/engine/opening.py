@@ -1,0 +1,91 @@
+"""Finds stores and sessions, and makes the run for a recording, a replay or a fork."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from retape.engine import machine
+from retape.engine.outcome import Outcome
+from retape.engine.replayer import Mode
+from retape.engine.run import Run
+from retape.engine.settings import Settings
+from retape.model.errors import InvalidInput, StoreError
+from retape.model.frozen import printable
+from retape.model.manifest import Capture, Manifest, Session
+from retape.model.redaction import Redactor
+from retape.store.database import MEMORY
+from retape.store.sqlite import Store, new_id
+
+Warn = Callable[[str], None]
+
+
+def open_store(path: str, settings: Settings, *, create: bool = True) -> Store:
+    if "://" in path:
+        raise InvalidInput(f"a store is the path of a SQLite file, not a {path.partition('://')[0]}:// URL")
+    if not create and path != MEMORY and not os.path.exists(path):
+        raise InvalidInput(f"there is no store at {path}. Make one with: retape record -- python agent.py")
+    return Store(path, durable=settings.durable)
+
+
+def is_bundle_path(session: str | None) -> bool:
+    """A session's name may also be a file's, as `agent.py` can be, so a bundle is known by its name or its content."""
+    if session is None:
+        return False
+    if session.endswith((".jsonl", ".zst")):
+        return True
+    from retape.store.bundle import is_bundle
+
+    return os.path.isfile(session) and is_bundle(session)
+
+
+def new_manifest(
+    settings: Settings,
+    *,
+    name: str | None = None,
+    notes: str = "",
+    agent: str | None = None,
+    command: Sequence[str] = (),
+    files: bool = False,
+    proxy: bool = False,
+) -> Manifest:
+    redactor = Redactor(settings.redaction)
+    redactor.learn_environment(os.environ)
+    capture = Capture(
+        tools=settings.tools, pass_through=settings.pass_through, files=files, proxy=proxy, by_content=proxy
+    )
+    return Manifest(
+        id=new_id(),
+        name=printable(name) if name else None,
+        notes=redactor.text(printable(notes)),
+        agent=agent and printable(agent),
+        command=tuple(redactor.command(command)),
+        started=machine.wall(),
+        environment=machine.environment(),
+        capture=capture,
+        redaction=settings.redaction,
+    )
+
+
+def recording(store: Store, manifest: Manifest, settings: Settings, warn: Warn) -> Run:
+    run = Run(manifest, settings, warn)
+    run.record_into(store.create(manifest))
+    return run
+
+
+def replaying(session: Session, settings: Settings, warn: Warn, mode: Mode = "strict") -> Run:
+    run = Run(session.manifest, settings, warn, session, mode)
+    if mode == "accept":
+        run.readings.remember_served()
+    return run
+
+
+def log_replay(store: Store, outcome: Outcome) -> None:
+    """A store that can only be read can still be replayed."""
+    if outcome.replayed is not None:
+        first = outcome.divergences[0] if outcome.divergences else None
+        with suppress(StoreError):
+            store.log(
+                outcome.replayed.id,
+                "diverged" if first else "replayed",
+                f"{first.code} at {first.seq}" if first else "",
+            )

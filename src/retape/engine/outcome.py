@@ -1,0 +1,103 @@
+"""How a run ended, and the words for it."""
+
+import shlex
+from typing import Any, Literal
+
+import msgspec
+
+from retape.model.compare import ABSENT, Difference
+from retape.model.errors import RetapeError
+from retape.model.excerpt import excerpts, inert, one_line
+from retape.model.manifest import Hazard, Manifest
+
+Code = Literal[
+    "event_type_mismatch", "event_payload_mismatch", "event_missing", "event_unexpected", "nondeterministic_underflow"
+]
+
+
+class Divergence(msgspec.Struct, frozen=True, kw_only=True):
+    """`location` is the innermost user frame as `file:line`; `frames` has them all, with their functions."""
+
+    code: Code
+    seq: int | None = None
+    type: str | None = None
+    lane: str | None = None
+    path: str | None = None
+    expected: Any = None
+    observed: Any = None
+    location: str | None = None
+    frames: tuple[str, ...] = ()
+    detail: str = ""
+    # The two sides, cut down to the changed words.
+    excerpt: tuple[str, str] | None = None
+
+
+def divergence(code: Code, frames: list[str], difference: Difference | None = None, **fields: Any) -> Divergence:
+    if difference is not None:
+        path, expected, observed = difference
+        fields["excerpt"] = excerpts(expected, observed)
+        sides = {"expected": expected, "observed": observed}
+        fields |= {"path": path or None} | {side: None if value is ABSENT else value for side, value in sides.items()}
+    location = frames[0].rpartition(" in ")[0] or frames[0] if frames else None
+    return Divergence(code=code, location=location, frames=tuple(frames), **fields)
+
+
+class Outcome(msgspec.Struct, kw_only=True):
+    # The session that was replayed, and the one that was written.
+    replayed: Manifest | None = None
+    recorded: Manifest | None = None
+    divergences: list[Divergence] = []
+    notices: list[str] = []
+    # What may explain a divergence.
+    hints: list[str] = []
+    matched: int = 0
+    # The replay reached the end of a session that was cut short, and stopped the program there.
+    stopped_at_end: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return not self.divergences
+
+    def report(self, session: str | None = None) -> str:
+        """The divergences, for people. `session` is what to call the session in a command."""
+        blocks = [_describe(found, first=not number) for number, found in enumerate(self.divergences)]
+        blocks += map(inert, self.hints)
+        if self.replayed is not None:
+            fork = f"retape fork {shlex.quote(session or self.replayed.label)}"
+            blocks.append(
+                inert(f"{self.matched} of {self.replayed.event_count} events matched. To go live from here: {fork}")
+            )
+        return "\n\n".join(blocks)
+
+
+def _describe(found: Divergence, *, first: bool) -> str:
+    where = f", {found.frames[0]}" if found.frames else ""
+    event = "" if found.seq is None else f" at event {found.seq}"
+    kind = f" ({found.type})" if found.type else ""
+    opening = "Replay diverged" if first else "It also diverged"
+    if found.code == "nondeterministic_underflow" and not first:
+        opening = "A reading was missing"
+    lines = [one_line(f"{opening}{event}{kind}{where}", 400)]
+    lines += [f"  called from {one_line(frame, 200)}" for frame in found.frames[1:9]]
+    lines.append("")
+    if found.excerpt is not None:
+        lines += [f"  {one_line(found.path, 200)}"] if found.path else []
+        lines += [f"    recorded  {found.excerpt[0]}", f"    now       {found.excerpt[1]}", ""]
+    lines += [f"  {one_line(line, 400)}" for line in f"{found.code}: {found.detail}".removesuffix(": ").split("\n")]
+    return "\n".join(lines)
+
+
+def describe_hazards(hazards: tuple[Hazard, ...]) -> str:
+    lines = ["A replay cannot answer these from the session:"]
+    for hazard in hazards:
+        where = f"{hazard.location}: " if hazard.location else ""
+        lines += [f"  {one_line(where + hazard.what, 300)}", f"    {one_line(hazard.remedy, 300)}"]
+    return "\n".join(lines)
+
+
+class ReplayDiverged(RetapeError, AssertionError):
+    """A replay asked for something other than what was recorded. `divergences` has the details."""
+
+    def __init__(self, report: str, divergences: list[Divergence] | None = None) -> None:
+        super().__init__(report)
+        self.divergences = divergences or []

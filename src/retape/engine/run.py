@@ -1,0 +1,403 @@
+"""A run: one execution of a program, which is being recorded, replayed, or replayed until it forks.
+
+A run with a journal writes a session. A run with a replayer reads one. A fork has both, and its journal opens when
+it goes live.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from retape.engine import frames, lanes, machine, watchdog
+from retape.engine.effect import Answer, Effect
+from retape.engine.gate import Gate
+from retape.engine.journal import Entry, Journal
+from retape.engine.lanes import Lane
+from retape.engine.matching import Call
+from retape.engine.outcome import Outcome, divergence
+from retape.engine.readings import Readings
+from retape.engine.replayer import Mode, Replayer
+from retape.engine.settings import Settings
+from retape.engine.turns import ArrivalOrder, Turn, Unwind
+from retape.model import effects, values
+from retape.model.effects import Family
+from retape.model.event import MAIN_LANE, Category, Event
+from retape.model.frozen import Payload, freeze, printable, to_bytes
+from retape.model.manifest import Hazard, Manifest, Session, State
+from retape.model.redaction import Redactor
+from retape.store.writer import SessionWriter
+
+if TYPE_CHECKING:
+    from retape.engine.fork import Fork
+
+T = TypeVar("T")
+
+_MOST_HAZARDS = 50
+
+
+class Run:
+    def __init__(
+        self,
+        manifest: Manifest,
+        settings: Settings,
+        warn: Callable[[str], None],
+        session: Session | None = None,
+        mode: Mode = "strict",
+    ) -> None:
+        self.capture = manifest.capture
+        self.settings = settings
+        self.warn = warn
+        self.redactor = Redactor(manifest.redaction)
+        self.redactor.learn_environment(os.environ)
+        self.root = os.getcwd()
+        self.main = Lane(self, MAIN_LANE)
+        self.journal: Journal | None = None
+        self.replayer = None if session is None else Replayer(self, session, mode, settings.ignore)
+        self.fork: Fork | None = None
+        self.gate = Gate(self.replayer.order if self.replayer else ArrivalOrder(), self._note_turn)
+        recorded = self.replayer.script.kept[effects.READINGS] if self.replayer else []
+        self.readings = Readings(recorded, manifest.started, self.commit)
+        self.closed = False
+        # It cannot go on, and its lanes are being unwound.
+        self.stopped = False
+        self.has_children = False
+        self.hazards: dict[tuple[str, str], Hazard] = {}
+        # The environment variables that the program has read, with the values that it got.
+        self.variables: dict[str, str] = {}
+        # What seams keep for the length of the run, each under its own key.
+        self.state: dict[object, Any] = {}
+        self.on_stop: list[Callable[[], object]] = []
+        self.on_finish: list[Callable[[], None]] = []
+        self.on_event: Callable[[Event], None] | None = None
+        # Prints for a replayed effect: through `sys.stdout`, or directly as a child process does.
+        self.print: Callable[[bytes, bool], None] = lambda data, direct: None
+        self._at_end = False
+        self._writes = 0
+        self._unwritten: list[bytes] = []
+        self.pass_through_names = (*manifest.capture.pass_through, *settings.pass_through)
+        self.gate.watchdog.bounds = self._bounds
+        if self.replayer is not None:
+            self.gate.watchdog.on_quiet = self.replayer.on_quiet
+
+    def record_into(self, writer: SessionWriter) -> Journal:
+        self.journal = Journal(writer, self.redactor, self.warn)
+        if self.replayer is None:
+            self.readings.go_live(0, int)
+        return self.journal
+
+    @property
+    def replaying(self) -> bool:
+        return self.journal is None
+
+    @property
+    def offline(self) -> bool:
+        return self.journal is None or self.stopped
+
+    @property
+    def can_go_live(self) -> bool:
+        return self.fork is not None and self.journal is None
+
+    def may_go_live(self, effect: Effect) -> bool:
+        return self.fork is not None and self.fork.allows_live(effect.family)
+
+    def _bounds(self) -> tuple[float, float] | None:
+        if self.replaying and self.replayer is not None:
+            return self.replayer.bounds()
+        return watchdog.SHORT if self.gate.waiting else None
+
+    def passes_through(self, *names: str) -> bool:
+        """Each pattern is a host, a program, a native client, or a tool with or without its module."""
+        patterns = self.pass_through_names
+        return any(
+            fnmatchcase(name, p) or p.endswith(f":{name}") for p in patterns for name in names if not name.isdigit()
+        )
+
+    def restored(self, lane: Lane, value: Any) -> Any:
+        """What is about to leave the process, with a fork's placeholders turned back into secrets."""
+        if self.fork is None:
+            return value
+        if type(value) is str:
+            return self.fork.restore(lane, value)
+        if type(value) is bytes:
+            return self.fork.restore(lane, value.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        if type(value) not in (list, tuple, dict):
+            return value
+        old = list(value.values() if type(value) is dict else value)
+        new = [self.restored(lane, item) for item in old]
+        # The program's own containers stay its own, unless one held a placeholder.
+        if all(
+            one is other or (type(one) in (str, bytes) and one == other) for one, other in zip(old, new, strict=True)
+        ):
+            return value
+        return dict(zip(value, new, strict=True)) if type(value) is dict else type(value)(new)
+
+    def pass_through(self, lane: Lane, call: Callable[[], T]) -> T:
+        """Make a call for real in both modes, after any sleep that the replay skipped: its server may need the time."""
+        seconds, lane.skipped = lane.skipped, 0.0
+        with self.gate.outside(lane, busy=True), lanes.within():
+            machine.sleep(seconds)
+            return call()
+
+    # Effects
+
+    def start(self, lane: Lane, family: Family, payload: Payload, blank: tuple[Answer, ...] = ()) -> Effect:
+        """Begin an effect. `blank` is what a lenient replay answers when the session has nothing like it."""
+        effect = Effect(lane, family, blank)
+        kind = f"{family.name}:{family.start}"
+        if location := frames.location() or next(iter(lane.waiting_at), lane.origin):
+            payload = {**payload, "location": location}
+        payload = freeze(self.redactor.data(payload))
+        with self.gate.lock:
+            if self.replayer is not None and not self.stopped:
+                call = Call(lane.name, kind, payload)
+                binding = self.fork.bind(lane, family, call) if self.fork else self.replayer.bind(lane, call)
+                if binding is not None:
+                    effect.replay(binding.take, ordered=binding.ordered)
+                if self.fork is not None:
+                    self.fork.track(effect, payload)
+                effect.live = binding is None
+            else:
+                effect.live = True
+            if self.stopped:
+                raise Unwind
+            lane.skipped = 0.0
+            if self.journal is not None:
+                self._drain()
+                effect.seq = self.journal.next_seq
+                if not payload.get("background"):
+                    lane.anchor = effect.seq
+                entry = Entry(kind, family.category, lane.name, payload)
+                entry.correlation = f"{effects.PREFIX}{effect.seq}"
+                self.journal.add(entry)
+                self.journal.commit()
+            self.gate.dispatch()
+        if effect.take is not None:
+            self.reached(effect.take.start)
+        return effect
+
+    def reached(self, event: Event) -> None:
+        if self.on_event is not None:
+            self.on_event(event)
+
+    def add(self, entry: Entry) -> None:
+        with self.gate.lock:
+            if self.journal is not None and not self.closed:
+                self.journal.add(entry)
+
+    def note(self, lane: Lane, type: str, category: Category, payload: Payload, correlation: str | None = None) -> None:
+        """Add an event that is no effect, and that a replay neither expects nor compares."""
+        entry = Entry(type, category, lane.name, payload)
+        entry.correlation = correlation
+        self.add(entry)
+
+    def note_custom(self, event: Event, recorder: int) -> None:
+        """Add an event of the program's own. It is renumbered, and so is its cause."""
+        with self.gate.lock:
+            if self.journal is not None:
+                numbers = self.state.setdefault((Event, recorder), {})
+                numbers[event.seq] = self.journal.next_seq
+                # Thawed, since what is frozen counts as redacted.
+                entry = Entry(
+                    event.type, event.category, event.lane, deepcopy(event.payload), numbers.get(event.caused_by)
+                )
+                entry.correlation, entry.duration = event.correlation_id, event.duration
+                self.add(entry)
+                self.commit()
+
+    def commit(self) -> None:
+        if self.journal is not None:
+            with self.gate.lock:
+                if not self.closed:
+                    self._drain()
+                    self.journal.commit()
+
+    def _drain(self) -> None:
+        for lane, payload in self.readings.drain():
+            self.add(Entry(effects.READINGS, "system", lane, payload))
+        if self._unwritten:
+            entry = Entry(effects.OUTPUT, "system", MAIN_LANE, {})
+            entry.stream, entry.data, self._unwritten = "output", b"".join(self._unwritten), []
+            self.add(entry)
+
+    def _note_turn(self, turn: Turn, marks: Payload) -> None:
+        if self.journal is None:
+            return
+        payload: Payload = {"kind": turn.kind, **marks}
+        if turn.name:
+            payload["name"] = turn.name
+        if turn.value:
+            payload["value"] = turn.value
+        if turn.timed_out:
+            payload["timed_out"] = True
+        if turn.error is not None:
+            payload["error"] = values.dump(turn.error, deep_errors=False)[0]
+        self.add(Entry(effects.TURN, "system", turn.lane.name, freeze(payload) if turn.error is None else payload))
+
+    # Output
+
+    def printing(self, data: bytes) -> None:
+        """The program is about to write this to standard output."""
+        with self.gate.lock:
+            self.echo(before=-1)
+            self._writes += 1
+            if self.journal is not None:
+                self._unwritten.append(data)
+                if len(self._unwritten) >= 4096:
+                    self.commit()
+            elif self.replayer is not None:
+                self.replayer.output.own.append(data)
+
+    def printed_inside(self, seq: int, data: bytes, *, direct: bool = False) -> None:
+        """The effect that started at `seq` has written this to standard output."""
+        with self.gate.lock:
+            payload = {"effect": seq, "at": self._writes} | ({"direct": True} if direct else {})
+            last = self.journal.last if self.journal else None
+            if last is not None and last.type == effects.OUTPUT and last.payload == payload:
+                last.data = (last.data or b"") + data
+            else:
+                entry = Entry(effects.OUTPUT, "system", MAIN_LANE, payload)
+                entry.stream, entry.data = ("output", *payload.values()), data
+                self.add(entry)
+
+    def echo(self, *, before: float) -> None:
+        """Print what replayed effects had printed by now."""
+        replayer = self.replayer
+        if replayer is None or self.journal is not None or self.stopped:
+            return
+        writes = self._writes if before < 0 else -1
+        for event in replayer.output.due(writes, before, replayer.order.done.__contains__):
+            with lanes.within():
+                self.print(to_bytes(event.payload), "direct" in event.payload)
+
+    # What cannot be replayed
+
+    def hazard(self, lane: Lane, kind: Any, what: str, remedy: str) -> None:
+        key = (kind, what := self.redactor.text(printable(what)))
+        if self.journal is not None and key not in self.hazards and len(self.hazards) < _MOST_HAZARDS:
+            self.hazards[key] = Hazard(kind=kind, what=what, location=frames.location() or lane.origin, remedy=remedy)
+            with self.gate.lock, lanes.within():
+                self.journal.describe(hazards=tuple(self.hazards.values()))
+
+    def lost(self, lane: Lane, problems: Sequence[str]) -> None:
+        for problem in problems[:3]:
+            self.hazard(lane, "value", problem, "A replay gets a stand-in. Return plain data or a dataclass instead.")
+
+    def escape(self, lane: Lane, kind: Any, what: str, remedy: str) -> None:
+        """The program reaches outside in a way that no seam understands: named when live, refused on replay."""
+        with self.gate.lock:
+            if self.replaying and self.replayer is not None and not lane.background:
+                detail = f"the program {self.redactor.text(printable(what))}, and a replay is offline\n{remedy}"
+                self.replayer.refuse(lane, "event_unexpected", detail)
+        if self.stopped:
+            raise Unwind
+        if self.replaying:
+            raise ConnectionRefusedError("retape: a replay is offline")
+        if not lane.background:
+            self.hazard(lane, kind, what, f"A replay refuses this. {remedy}")
+
+    def changed_variables(self) -> list[str]:
+        events = self.replayer.script.kept[effects.ENVIRONMENT] if self.replayer else []
+        recorded = {event.payload["name"]: event.payload["value"] for event in events}
+        same = self.replayer.comparer.same if self.replayer else str.__eq__
+        return [name for name, value in self.variables.items() if not same(recorded.get(name, ""), value)]
+
+    # The end
+
+    def stop(self) -> None:
+        if not self.stopped:
+            self.stopped = True
+            self.gate.release(failed=True)
+            for callback in self.on_stop:
+                callback()
+
+    def stop_at_end(self) -> None:
+        """The replay has used up a session that was cut short."""
+        if self.fork is not None and self.can_go_live:
+            self.fork.go_live()
+        else:
+            self.echo(before=float("inf"))
+            self._at_end = True
+            self.stop()
+
+    def finish(self, error: BaseException | None = None, *, compare_ending: bool = True) -> Outcome:
+        """Close the run. `error` is the exception that ended the program, if one did."""
+        with self.gate.lock, lanes.within():
+            for callback in self.on_finish:
+                callback()
+            ending = None if error is None or self.stopped else self._ending(error)
+            outcome = Outcome(stopped_at_end=self._at_end)
+            if self.fork is not None and self.journal is None and not self.stopped:
+                self.fork.go_live(at_exit=True)
+            if self.replayer is not None:
+                self._judge(self.replayer, outcome, ending, compare_ending)
+            if self.journal is not None:
+                self._drain()
+                self.closed = True
+                cut = self.stopped or isinstance(error, KeyboardInterrupt) or type(error).__name__ == "CancelledError"
+                state: State = "interrupted" if cut else "complete"
+                outcome.recorded = self.journal.close(
+                    state, error=ending, ended=machine.wall(), hazards=tuple(self.hazards.values())
+                )
+            self.closed = True
+            self.gate.release(failed=False)
+        return outcome
+
+    def _ending(self, error: BaseException) -> str | None:
+        if isinstance(error, SystemExit):
+            return None
+        data = values.dump(error, deep_errors=False)[0]
+        return self.redactor.text(f"{type(error).__qualname__}: {data['message']}".removesuffix(": "))[:2000]
+
+    def _judge(self, replayer: Replayer, outcome: Outcome, ending: str | None, compare_ending: bool) -> None:
+        outcome.replayed = replayer.manifest
+        if self.replaying and not self.stopped:
+            self.echo(before=float("inf"))
+            replayer.check_unused()
+            if compare_ending and not replayer.divergences and not replayer.cut_short:
+                replayer.ended_differently(replayer.manifest.error, ending)
+        outcome.divergences = list(replayer.divergences)
+        outcome.matched = replayer.matched()
+        if outcome.divergences:
+            outcome.hints = replayer.hints()
+            # Libraries take readings all the time. Those of the user's own code come first.
+            made_up = sorted(self.readings.made_up.items(), key=lambda item: not self._is_own_reading(item[0]))
+            for key, location in (
+                made_up[:3] if any(d.code == "event_payload_mismatch" for d in outcome.divergences) else ()
+            ):
+                source, _, caller = key.partition(" ")
+                detail = f"the recording has no {source} reading for {caller} here, so one was made up"
+                outcome.divergences.append(
+                    divergence("nondeterministic_underflow", [location] if location else [], detail=detail)
+                )
+        elif self.replaying:
+            outcome.notices = self._notices(replayer)
+
+    def _is_own_reading(self, key: str) -> bool:
+        module = sys.modules.get(key.partition(" ")[2].partition(":")[0])
+        return module is not None and frames.is_user_module(vars(module))
+
+    def _notices(self, replayer: Replayer) -> list[str]:
+        notices = []
+        if replayer.cut_short:
+            notices.append(f"The session was {replayer.manifest.state}, and the replay has reached its end.")
+        printed = replayer.output.notice(self.redactor, replayer.comparer, partial=replayer.cut_short)
+        if printed and not replayer.by_content and replayer.mode != "accept":
+            notices.append(printed)
+        own = [f"{key} ({at})" for key, at in self.readings.made_up.items() if self._is_own_reading(key)]
+        if own and not replayer.by_content and not replayer.cut_short:
+            notices.append(f"The recording lacks some readings, which were made up: {', '.join(own[:5])}")
+        if replayer.order.reordered is not None and not replayer.by_content:
+            notices.append(
+                f"From event {replayer.order.reordered}, answers came in another order than recorded: threads "
+                "waited on something that retape cannot see. Each call still got its own answer."
+            )
+        if replayer.unmatched_background:
+            notices.append(
+                f"{replayer.unmatched_background} background calls were not in the recording, and were not sent."
+            )
+        if replayer.by_content and not replayer.manifest.capture.proxy:
+            notices.append("The session holds no lanes or readings, so calls were matched by their content alone.")
+        return notices

@@ -1,0 +1,122 @@
+"""A recorded session, indexed for replay."""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+
+from retape.model import effects
+from retape.model.errors import Damaged
+from retape.model.event import Event
+from retape.model.frozen import to_bytes
+
+
+def channel_of(event: Event) -> str:
+    return str(event.payload.get("channel", ""))
+
+
+class Take:
+    """One recorded effect."""
+
+    def __init__(self, start: Event) -> None:
+        self.start = start
+        # All but the start and any `closed`.
+        self.events: list[Event] = []
+        self.closed = False
+        self.background = bool(start.payload.get("background"))
+        # The lane that it has been given to.
+        self.taken_by: str | None = None
+        self._data: dict[int, bytes] = {}
+        self._owed: dict[str, list[Event]] = {}
+
+    def add(self, event: Event) -> None:
+        step = effects.step_of(event)
+        if step == "closed":
+            self.closed = True
+        else:
+            self.events.append(event)
+        if step not in effects.OUTGOING:
+            self._restore_borders(event, step)
+
+    def _restore_borders(self, event: Event, step: str) -> None:
+        """Give chunks back the bytes that the journal held over to a later event."""
+        owed = self._owed.setdefault(channel_of(event), [])
+        if not owed and "size" not in event.payload:
+            return
+        data = to_bytes(event.payload)
+        while owed and data:
+            short = owed[0]
+            missing = short.payload["size"] - len(self._data[short.seq])
+            last = len(owed) == 1 and step != "chunk"
+            cut = len(data) if last else max(missing, 0)
+            self._data[short.seq] += data[:cut]
+            if cut > len(data):
+                data = b""
+                break
+            data = data[cut:]
+            owed.pop(0)
+        if step == "chunk":
+            self._data[event.seq] = data
+            if "size" in event.payload:
+                owed.append(event)
+                return
+        owed.clear()
+
+    def owes_past(self, seq: int) -> int:
+        """The first chunk before `seq` that handed bytes on to an event from `seq` onwards, or else `seq`."""
+        first = seq
+        for event in reversed(self.events if self._data else ()):
+            if event.seq < seq and effects.step_of(event) == "chunk":
+                if "size" not in event.payload:
+                    break
+                first = event.seq
+        return first
+
+    def data(self, event: Event) -> bytes:
+        """The bytes of a chunk, as the program got them."""
+        known = self._data.get(event.seq)
+        return to_bytes(event.payload) if known is None else known
+
+    @property
+    def finished(self) -> bool:
+        return self.closed or any(effects.step_of(e) not in ("open", "chunk", *effects.OUTGOING) for e in self.events)
+
+    def queues(self) -> tuple[dict[str, deque[Event]], deque[Event]]:
+        """The answers by channel, and what the program sent."""
+        answers: dict[str, deque[Event]] = defaultdict(deque)
+        outgoing: deque[Event] = deque()
+        for event in self.events:
+            (outgoing if effects.step_of(event) in effects.OUTGOING else answers[channel_of(event)]).append(event)
+        return answers, outgoing
+
+
+class Script:
+    def __init__(self, events: Sequence[Event]) -> None:
+        self.events = events
+        self.takes: dict[int, Take] = {}
+        # The events whose order a replay keeps.
+        self.steps: list[Event] = []
+        self.kept: dict[str, list[Event]] = defaultdict(list)
+        # Whether the gate ever gave way, so that the order of some calls was up to the system.
+        self.overlapped = False
+        for event in events:
+            if effects.is_effect(event):
+                self._add_effect(event)
+            elif event.type == effects.TURN:
+                self.steps.append(event)
+            elif event.type in effects.BOOKKEEPING:
+                self.kept[event.type].append(event)
+        self.overlapped = any("overlap" in step.payload for step in self.steps)
+
+    def _add_effect(self, event: Event) -> None:
+        if event.caused_by is None:
+            self.takes[event.seq] = Take(event)
+        elif event.caused_by in self.takes:
+            self.takes[event.caused_by].add(event)
+        else:
+            raise Damaged(f"event {event.seq} belongs to an effect that the session does not hold")
+        if effects.step_of(event) != "closed":
+            self.steps.append(event)
+
+    def take_of(self, event: Event) -> Take | None:
+        if not effects.is_effect(event):
+            return None
+        return self.takes[event.seq if event.caused_by is None else event.caused_by]

@@ -1,0 +1,72 @@
+"""Settings: `[tool.retape]` of the nearest `pyproject.toml`, and where the store is."""
+
+import os
+from typing import Any, Literal
+
+import msgspec
+
+from retape.model.errors import InvalidInput
+from retape.model.manifest import Redaction
+
+DEFAULT_STORE = os.path.join(".retape", "store.db")
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, rename="kebab"):
+    store: str | None = None
+    durable: bool = False
+    tools: tuple[str, ...] = ()
+    pass_through: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    match_headers: tuple[str, ...] = ()
+    redact: Literal["none", "default", "strict"] = "default"
+    redact_fields: tuple[str, ...] = ()
+    redact_patterns: tuple[str, ...] = ()
+
+    @property
+    def redaction(self) -> Redaction:
+        return Redaction(profile=self.redact, fields=self.redact_fields, patterns=self.redact_patterns)
+
+    def store_path(self, given: str | os.PathLike[str] | None = None) -> str:
+        return os.fspath(given or os.environ.get("RETAPE_STORE") or self.store or DEFAULT_STORE)
+
+    def with_(self, **given: Any) -> "Settings":
+        """Lists given by a flag or an argument add to the file's; other values replace its own."""
+        fields = msgspec.structs.asdict(self)
+        for name, value in given.items():
+            if isinstance(fields[name], tuple):
+                fields[name] += (value,) if isinstance(value, str) else tuple(value or ())
+            elif value is not None:
+                fields[name] = value
+        return _checked({name.replace("_", "-"): value for name, value in fields.items()}, "the options")
+
+
+def _checked(fields: Any, source: str) -> Settings:
+    try:
+        return msgspec.convert(fields, Settings)
+    except msgspec.ValidationError as error:
+        choices = "redact is none, default or strict"
+        if "redact`" not in str(error):
+            choices = f"The settings are: {', '.join(Settings.__struct_encode_fields__)}"
+        raise InvalidInput(f"in {source}: {str(error).replace('`$.', '`')}. {choices}.") from None
+
+
+def read_settings() -> Settings:
+    folder = os.getcwd()
+    while not os.path.isfile(path := os.path.join(folder, "pyproject.toml")):
+        if folder == os.path.dirname(folder):
+            return Settings()
+        folder = os.path.dirname(folder)
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read()
+        if "retape" not in text:
+            return Settings()
+        import tomllib
+
+        fields = tomllib.loads(text).get("tool", {}).get("retape", {})
+    except (OSError, ValueError, AttributeError) as error:
+        raise InvalidInput(f"cannot read {path}: {error}") from None
+    settings = _checked(fields, f"[tool.retape] of {path}")
+    if settings.store and "://" not in settings.store:
+        return settings.with_(store=os.path.join(folder, os.path.expanduser(settings.store)))
+    return settings
