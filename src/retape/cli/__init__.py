@@ -1,0 +1,33 @@
+"""The command line: the only code that prints or exits. Each command is a module with a `command` function."""
+
+import os
+import sys
+
+COMMANDS = {
+    "demo": "demo",
+    "record": "record",
+    "replay": "replay",
+    "ls": "ls",
+    "show": "show",
+    "verify": "verify",
+    "rm": "rm",
+    "export": "export",
+    "import": "import_",
+}
+
+
+def main() -> None:
+    import gc
+
+    # The command makes few objects and is soon gone, and collecting is a tenth of its start-up.
+    gc.disable()
+    from retape.cli.app import run
+
+    gc.freeze()
+    gc.enable()
+    try:
+        run(sys.argv[1:])
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        sys.exit(141)

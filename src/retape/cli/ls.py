@@ -1,0 +1,73 @@
+"""`retape ls`"""
+
+import os
+import time
+from typing import Annotated
+
+import typer
+
+from retape.cli.options import JsonOption, StoreOption, store_for
+from retape.cli.terminal import paint, print_json, say
+from retape.engine.settings import read_settings
+from retape.model.excerpt import one_line
+from retape.model.manifest import Manifest
+
+EXAMPLES = ("retape ls", "retape ls --limit 0 --json")
+
+_HEADINGS = ("ID", "NAME", "STARTED", "STATE", "EVENTS", "TOKENS", "REPLAYS", "MODELS", "AGENT")
+_SHOWN = 50
+
+
+def command(
+    limit: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="N", help=f"How many to list; 0 is all. Default: {_SHOWN}, or all as JSON."),
+    ] = None,
+    json: JsonOption = False,
+    store: StoreOption = None,
+) -> None:
+    """List sessions, newest first."""
+    settings, manifests, total = read_settings(), [], 0
+    if os.path.exists(settings.store_path(store)) or "://" in settings.store_path(store):
+        with store_for(store, settings) as opened:
+            manifests = opened.sessions(limit=(None if json else _SHOWN) if limit is None else limit or None)
+            total = opened.count()
+    if json:
+        print_json(manifests, indent=2)
+        return
+    if not manifests:
+        say(f"No sessions in {settings.store_path(store)}. Make one with: retape record -- python agent.py")
+        return
+    rows = [_HEADINGS, *map(_row, manifests)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (
+            cell.rjust(width) if 4 <= n <= 6 else cell.ljust(width)
+            for n, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        print(paint("  ".join(cells).rstrip(), "bold" if row is _HEADINGS else None))
+    if total > len(manifests):
+        say(f"{total - len(manifests):,} more. To list them all: retape ls --limit 0")
+
+
+def state_of(manifest: Manifest) -> str:
+    marks = [f"exit {manifest.exit_code}"] if manifest.exit_code and manifest.state == "complete" else []
+    marks += [f"fork of {manifest.parent}"] if manifest.forked_at is not None else []
+    marks += ["edited"] * manifest.edited + ["incomplete values"] * any(h.kind == "value" for h in manifest.hazards)
+    return manifest.state + (f" ({', '.join(marks)})" if marks else "")
+
+
+def when(timestamp: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(min(max(timestamp, 0), 2**37)))
+
+
+def _row(manifest: Manifest) -> tuple[str, ...]:
+    numbers = (manifest.event_count, manifest.input_tokens + manifest.output_tokens, manifest.replay_count)
+    cells = (
+        manifest.id,
+        manifest.name or "-",
+        when(manifest.started),
+        state_of(manifest),
+        *(f"{n:,}" for n in numbers),
+    )
+    return tuple(one_line(cell, 48) for cell in (*cells, ", ".join(manifest.models) or "-", manifest.agent or "-"))

@@ -1,0 +1,93 @@
+"""`retape record`"""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from retape.cli.job import Job
+from retape.cli.launch import Ended, exit_code, launch
+from retape.cli.options import NameOption, PassThroughOption, StoreOption, WithCommand, store_for
+from retape.cli.terminal import counted, say
+from retape.engine import machine, opening
+from retape.engine.outcome import describe_hazards
+from retape.engine.settings import Settings, read_settings
+from retape.model.errors import InvalidInput, StoreError
+from retape.model.manifest import Manifest
+
+EXAMPLES = (
+    "retape record -- python agent.py",
+    "retape record --name triage --tool mail:send -- uv run agent",
+    "retape record --proxy -- node agent.js",
+)
+Parser = WithCommand
+
+
+def command(
+    context: typer.Context,
+    words: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    name: NameOption = None,
+    tool: Annotated[
+        list[str] | None,
+        typer.Option(metavar="MODULE:FUNCTION", help="A function that a replay is not to run. Repeatable."),
+    ] = None,
+    files: Annotated[bool, typer.Option("--files", help="Also record the working folder's data files.")] = False,
+    pass_through: PassThroughOption = None,
+    redact: Annotated[str | None, typer.Option(metavar="PROFILE", help="none, default or strict.")] = None,
+    notes: Annotated[
+        str, typer.Option(metavar="TEXT", help="Notes to keep with the session.", show_default=False)
+    ] = "",
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the program's name.")] = None,
+    store: StoreOption = None,
+) -> None:
+    """Run a program, and record what it gets from the outside world. Exits as the program did."""
+    program = [*(words or ()), *context.obj]
+    if not program:
+        raise InvalidInput("say what to run, as in: retape record -- python agent.py")
+    settings = read_settings().with_(tools=tool, pass_through=pass_through, redact=redact)
+    for spec in settings.tools:
+        if not all(spec.partition(":")[::2]):
+            raise InvalidInput(f"a tool is named as MODULE:FUNCTION, such as mail:send, not {spec!r}")
+    manifest = opening.new_manifest(
+        settings, name=name, notes=notes, agent=agent or agent_name(program), command=program, files=files
+    )
+    with store_for(store, settings, create=True) as opened:
+        path = opened.path
+    seed = machine.hash_seed() or str(int.from_bytes(os.urandom(4)))
+    ended = launch(Job(action="record", settings=settings, store=path, manifest=manifest), program, hash_seed=seed)
+    conclude(path, settings, manifest, ended)
+    raise typer.Exit(exit_code(ended.status))
+
+
+def agent_name(program: Sequence[str]) -> str:
+    """The script or module, rather than what runs it."""
+    names = [os.path.basename(word) for word in program if not word.startswith("-")]
+    script = next((name for name in names if name.endswith((".py", ".js", ".mjs", ".ts"))), None)
+    runners = ("python", "uv", "run", "poetry", "env", "node", "npx")
+    named = (
+        name
+        for name in names
+        if name.rstrip("0123456789.") not in runners and name.replace(".", "_").replace("-", "_").isidentifier()
+    )
+    return script or next(named, os.path.basename(program[0]))
+
+
+def conclude(path: str, settings: Settings, manifest: Manifest, ended: Ended) -> None:
+    """Add what only the parent knows to a new session, and tell the user about it."""
+    manifest = (ended.outcome.recorded if ended.outcome else None) or manifest
+    # The program has been told already if the store has failed.
+    with suppress(StoreError), store_for(path, settings) as store:
+        hazards = store.manifest(manifest.id).hazards
+        if ended.notes:
+            from retape.seams.children import hazard_at
+
+            hazards += tuple(map(hazard_at, ended.notes))
+        manifest = store.amend(manifest.id, exit_code=exit_code(ended.status), hazards=hazards)
+    if manifest.hazards:
+        say(describe_hazards(manifest.hazards), "yellow")
+    if manifest.state != "failed":
+        named = f"{manifest.id} ({manifest.name})" if manifest.name else manifest.id
+        state = "" if manifest.state == "complete" else f", {manifest.state}"
+        say(f"Recorded {counted(manifest.event_count, 'event')} as session {named}{state}.", "green")

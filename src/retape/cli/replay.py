@@ -1,0 +1,124 @@
+"""`retape replay`"""
+
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from typing import Annotated
+
+import msgspec
+import typer
+
+from retape.cli.job import Job
+from retape.cli.launch import Ended, exit_code, launch
+from retape.cli.options import PassThroughOption, SessionOrLatest, Source, StoreOption, WithCommand
+from retape.cli.terminal import counted, say
+from retape.engine import opening
+from retape.engine.outcome import Outcome, divergence
+from retape.engine.settings import read_settings
+from retape.model.compare import Difference
+from retape.model.errors import InvalidInput
+from retape.model.manifest import Manifest
+
+EXAMPLES = (
+    "retape replay",
+    "retape replay triage --lenient --report report.json",
+    "retape replay run.jsonl -- python agent.py",
+)
+Parser = WithCommand
+
+
+def command(
+    context: typer.Context,
+    session: SessionOrLatest = None,
+    lenient: Annotated[bool, typer.Option("--lenient", help="Re-align after a divergence, and list them all.")] = False,
+    isolate: Annotated[
+        bool, typer.Option("--isolate", help="Also cut the program off from the network (Linux).")
+    ] = False,
+    report: Annotated[str | None, typer.Option(metavar="FILE", help="Write the divergences as JSON.")] = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="A path not to compare, such as body.user. Repeatable.")
+    ] = None,
+    pass_through: PassThroughOption = None,
+    store: StoreOption = None,
+) -> None:
+    """Run the program again, offline, from a session. Exits 0 if it did the same, and 1 if it diverged."""
+    settings = read_settings().with_(ignore=ignore, pass_through=pass_through)
+    with Source(session, store, settings) as source:
+        source.verify()
+        manifest, program = source.manifest, program_for(source, context.obj, "replay")
+        path = source.store.path if source.store else settings.store_path(store)
+        action = "lenient" if lenient else "strict"
+        job = Job(action=action, settings=settings, store=path, session=manifest.id, bundle=source.bundle)  # type: ignore[arg-type]
+        prefix = _isolation() if isolate else []
+        outcome = judge(manifest, launch(job, program, hash_seed=manifest.environment.hash_seed, prefix=prefix))
+        if source.store is not None:
+            opening.log_replay(source.store, outcome)
+    tell(outcome, source.label, report)
+    raise typer.Exit(0 if outcome.ok else 1)
+
+
+def program_for(source: Source, typed: Sequence[str], verb: str) -> Sequence[str]:
+    """A command that came in a file could be anything, so it runs only if the user types it."""
+    manifest = source.manifest
+    if typed:
+        return typed
+    start = f"retape {verb} {shlex.quote(source.label)} --"
+    if not manifest.command:
+        raise InvalidInput(f"this session holds no command. Say what to run: {start} python agent.py")
+    if source.bundle or manifest.source:
+        why = "retape does not run a command that came from a file unless you type it"
+        raise InvalidInput(f"{why}. If you trust it: {start} {shlex.join(manifest.command)}")
+    return manifest.command
+
+
+def _isolation() -> list[str]:
+    for flags in (["--net"], ["--net", "--user", "--map-current-user"]):
+        if shutil.which("unshare") and subprocess.run(["unshare", *flags, "true"], capture_output=True).returncode == 0:
+            return ["unshare", *flags, "--"]
+    raise InvalidInput("--isolate needs Linux's network namespaces and `unshare`, which this system does not offer")
+
+
+def judge(manifest: Manifest, ended: Ended) -> Outcome:
+    """Add what only the parent knows: how the process ended."""
+    outcome, code = ended.outcome, exit_code(ended.status)
+    if outcome is None:
+        outcome = Outcome(replayed=manifest)
+        if manifest.state == "complete" or code != manifest.exit_code:
+            detail = f"the program died with status {code} before the replay could be checked"
+            outcome.divergences.append(divergence("event_missing", [], detail=detail))
+        else:
+            outcome.notices.append(f"The session was interrupted, and the program died again with status {code}.")
+    if ended.notes:
+        from retape.seams.children import refusal_at
+
+        outcome.divergences += map(refusal_at, ended.notes)
+    if outcome.ok and manifest.state == "complete" and manifest.exit_code not in (None, code):
+        difference = Difference("exit_code", manifest.exit_code, code)
+        detail = "every effect matched, but the program ended in another way"
+        outcome.divergences.append(
+            divergence("event_payload_mismatch", [], difference, seq=manifest.event_count, detail=detail)
+        )
+    return outcome
+
+
+def tell(outcome: Outcome, label: str, report: str | None) -> None:
+    manifest = outcome.replayed
+    if not outcome.ok:
+        say(outcome.report(label), "red")
+    elif manifest is not None:
+        for notice in outcome.notices:
+            say(notice, "yellow")
+        failed = f" It failed as it did before, with status {manifest.exit_code}." * bool(
+            manifest.exit_code and manifest.state == "complete"
+        )
+        say(f"Replayed {label}: all {counted(manifest.event_count, 'event')} matched.{failed}", "green")
+    if report is not None:
+        from retape.store.bundle import replacing
+
+        with replacing(report) as file:
+            found = [
+                {k: v for k, v in msgspec.structs.asdict(d).items() if k != "excerpt"} for d in outcome.divergences
+            ]
+            content = {"ok": outcome.ok, "divergences": found, "notices": [*outcome.notices, *outcome.hints]}
+            file.write(msgspec.json.format(msgspec.json.encode(content)) + b"\n")

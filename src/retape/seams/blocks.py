@@ -1,0 +1,175 @@
+"""`retape.record`, `retape.replay` and `retape.fork`: a run that lasts for a `with` block."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from typing import Any, Literal, Self
+
+from retape.engine import lanes, opening
+from retape.engine.outcome import Outcome, ReplayDiverged, describe_hazards
+from retape.engine.run import Run
+from retape.engine.settings import Settings, read_settings
+from retape.engine.turns import is_unwinding
+from retape.model.errors import InvalidInput
+from retape.model.manifest import Manifest
+from retape.seams.install import attach
+from retape.store.sqlite import Store
+
+StoreLike = Store | str | os.PathLike[str] | None
+
+
+class RetapeWarning(UserWarning):
+    """Something about a run that its owner should know, though it is no failure."""
+
+
+def _warn(message: str) -> None:
+    with lanes.within():
+        warnings.warn(message, RetapeWarning, stacklevel=4)
+
+
+def open_store(path: str | os.PathLike[str] | None = None) -> Store:
+    """Open a store, making it if need be. `":memory:"` is one that lasts until it is closed."""
+    settings = read_settings()
+    return opening.open_store(settings.store_path(path), settings)
+
+
+class Block:
+    """Use with `with` or `async with`. Afterwards, `manifest` describes the session that was written or replayed."""
+
+    manifest: Manifest
+    outcome: Outcome
+
+    def __init__(self, settings: Settings, store: StoreLike, make: Callable[["Block"], Run]) -> None:
+        self._settings = settings
+        self._given = store
+        self._make = make
+        self._store: Store | None = None
+        self._exits: ExitStack | None = None
+        self._task: Any = None
+        self._after: Callable[[Run, Outcome], None] = lambda run, outcome: None
+
+    @property
+    def id(self) -> str:
+        return self.manifest.id
+
+    def _open_store(self, *, create: bool) -> Store:
+        assert self._exits is not None
+        if isinstance(self._given, Store):
+            self._store = self._given
+        elif self._store is None:
+            path = self._settings.store_path(self._given)
+            self._store = self._exits.enter_context(opening.open_store(path, self._settings, create=create))
+        return self._store
+
+    def __enter__(self) -> Self:
+        if self._exits is not None:
+            raise InvalidInput("this block is open already. Call retape.record or retape.replay again for another.")
+        outer = lanes.here()
+        with ExitStack() as self._exits, lanes.within():
+            self._exits.callback(self._forget)
+            self._run = run = self._make(self)
+            self._exits.callback(attach(run))
+            self._exits = self._exits.pop_all()
+        if outer is not None and not run.replaying:
+            outer.run.hazard(outer, "process", "opened a recording of its own", "A replay refuses this. Use only one.")
+            if outer.run.replaying:
+                run.finish()
+                self._exits.close()
+                outer.run.escape(outer, "process", "opened a recording of its own", "Use only one of them.")
+        self._outer = lanes.current.get()
+        lanes.current.set(run.main)
+        loop = sys.modules["asyncio"]._get_running_loop() if "asyncio" in sys.modules else None
+        if loop is not None:
+            from retape.seams import tasks
+
+            self._task = sys.modules["asyncio"].current_task()
+            run.gate.loop(loop).stir()
+            if self._task is not None:
+                tasks.watch(run, self._task)
+        return self
+
+    def _forget(self) -> None:
+        self._exits = self._store = None
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        assert self._exits is not None
+        run = self._run
+        lanes.current.set(self._outer)
+        if run.closed:
+            # A forked child, leaving its parent's block.
+            return False
+        with lanes.within(), self._exits:
+            failed_first = error is not None and not run.stopped
+            self.outcome = outcome = run.finish(error, compare_ending=False)
+            self.manifest = outcome.recorded or self.manifest
+            if self._store is not None and run.fork is None:
+                opening.log_replay(self._store, outcome)
+            self._after(run, outcome)
+        if self._task is not None and run.state.get((sys.modules["asyncio"].CancelledError, self._task)):
+            self._task.uncancel()
+        if outcome.recorded is not None and outcome.recorded.hazards:
+            _warn(describe_hazards(outcome.recorded.hazards))
+        for notice in outcome.notices:
+            _warn(notice)
+        if outcome.ok:
+            return outcome.stopped_at_end
+        if failed_first and error is not None and not is_unwinding(error):
+            # The program's own failure comes first, and explains why the rest went unused.
+            error.add_note(outcome.report())
+            return False
+        raise ReplayDiverged(outcome.report(), outcome.divergences) from None
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        return self.__exit__(kind, error, traceback)
+
+
+def record(
+    name: str | None = None,
+    *,
+    store: StoreLike = None,
+    notes: str = "",
+    agent: str | None = None,
+    tools: Iterable[str] = (),
+    pass_through: Iterable[str] = (),
+    files: bool = False,
+    redact: Literal["none", "default", "strict"] | None = None,
+) -> Block:
+    """Record what the block, and the tasks and threads that it starts, get from the outside world."""
+    settings = read_settings().with_(tools=tools, pass_through=pass_through, redact=redact)
+
+    def make(block: Block) -> Run:
+        block.manifest = opening.new_manifest(settings, name=name, notes=notes, agent=agent, files=files)
+        return opening.recording(block._open_store(create=True), block.manifest, settings, _warn)
+
+    return Block(settings, store, make)
+
+
+def _load(block: Block, session: str | os.PathLike[str] | None) -> Any:
+    name = None if session is None else os.fspath(session)
+    if name is not None and (isinstance(session, os.PathLike) or opening.is_bundle_path(name)):
+        from retape.store.bundle import read_bundle
+
+        loaded = read_bundle(name)
+    else:
+        loaded = block._open_store(create=False).load(name)
+    block.manifest = loaded.manifest
+    return loaded
+
+
+def replay(
+    session: str | os.PathLike[str] | None = None,
+    *,
+    store: StoreLike = None,
+    lenient: bool = False,
+    ignore: Iterable[str] = (),
+    pass_through: Iterable[str] = (),
+) -> Block:
+    """Run the block again, offline, from a session or a bundle. Raises ReplayDiverged if it differs."""
+    settings = read_settings().with_(ignore=ignore, pass_through=pass_through)
+    mode: Any = "lenient" if lenient else "strict"
+    return Block(settings, store, lambda block: opening.replaying(_load(block, session), settings, _warn, mode))

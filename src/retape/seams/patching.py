@@ -1,0 +1,136 @@
+"""How a seam gets in: when its library is imported, and wherever its functions were already bound."""
+
+import sys
+from collections.abc import Callable
+from functools import update_wrapper
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_waiting: dict[str, list[Callable[[ModuleType], object]]] = {}
+_replaced: dict[int, tuple[object, object]] = {}
+# Gives a module's code in place of its loader, by the module's name.
+compilers: dict[str, Callable[[ModuleSpec], Any]] = {}
+
+
+class Builtin:
+    """Stands in for a built-in function. Like one, and unlike a `def`, it stays unbound as a class's attribute."""
+
+    def __init__(self, function: Callable[..., Any], real: Any, module: str) -> None:
+        self._function = function
+        update_wrapper(self, real)
+        self.__module__ = module
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+    def __reduce__(self) -> str:
+        return str(vars(self)["__name__"])
+
+    def __repr__(self) -> str:
+        return repr(vars(self)["__wrapped__"])
+
+
+def patch(owner: Any, name: str) -> Callable[[F], F]:
+    """Replace a function or method with the decorated one, which is given the real one as its first argument."""
+
+    def decorate(seam: F) -> F:
+        real = getattr(owner, name, None)
+        if real is None:
+            return seam
+
+        def patched(*args: Any, **kwargs: Any) -> Any:
+            return seam(real, *args, **kwargs)
+
+        if isinstance(owner, ModuleType):
+            is_builtin = not hasattr(real, "__code__")
+            replace(
+                owner, name, Builtin(patched, real, owner.__name__) if is_builtin else update_wrapper(patched, real)
+            )
+        else:
+            setattr(owner, name, update_wrapper(patched, real))
+        return seam
+
+    return decorate
+
+
+def replace(module: ModuleType, name: str, new: object) -> None:
+    old = getattr(module, name)
+    _replaced[id(old)] = (old, new)
+    setattr(module, name, new)
+
+
+def rebind() -> None:
+    """Reach what `from time import sleep` bound before the patch. retape's own modules keep the real thing."""
+    replaced = dict(_replaced)
+    _replaced.clear()
+    if not replaced:
+        return
+    # By hash, not by id(), which would raise an audit event for every name in every module.
+    kinds = {type(old) for old, _ in replaced.values()}
+    for module_name, module in list(sys.modules.items()):
+        if type(module) is ModuleType and module_name.partition(".")[0] not in _KEEP_REAL:
+            namespace = vars(module)
+            for name, value in list(namespace.items()):
+                if type(value) in kinds and id(value) in replaced:
+                    namespace[name] = replaced[id(value)][1]
+
+
+_KEEP_REAL = frozenset(
+    {"retape", "posix", "_io", "_thread", "_queue", "importlib", "_frozen_importlib", "_frozen_importlib_external"}
+    | {"_pytest", "coverage", "logging", "multiprocessing"}
+)
+
+
+def when_imported(name: str, install: Callable[[ModuleType], object]) -> None:
+    if name in sys.modules:
+        install(sys.modules[name])
+        return
+    if not any(finder is _Finder for finder in sys.meta_path):
+        sys.meta_path.insert(0, _Finder)
+    _waiting.setdefault(name, []).append(install)
+
+
+def seam_for(library: str, seam: str) -> None:
+    """Load one of retape's seams, and call its `install`, only if the program imports the library."""
+    when_imported(library, lambda module: import_module(f"retape.seams.{seam}").install(module))
+
+
+class _Finder:
+    @classmethod
+    def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in _waiting:
+            return None
+        for finder in sys.meta_path:
+            if finder is not cls and hasattr(finder, "find_spec"):
+                spec: ModuleSpec | None = finder.find_spec(name, path, target)
+                if spec is not None:
+                    if spec.loader is not None:
+                        spec.loader = _Loader(spec)  # type: ignore[assignment]
+                    return spec
+        return None
+
+
+class _Loader:
+    def __init__(self, spec: ModuleSpec) -> None:
+        self._spec = spec
+        self._real: Any = spec.loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def get_code(self, name: str) -> Any:
+        return (name in compilers and compilers[name](self._spec)) or self._real.get_code(name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        name = self._spec.name
+        module.__loader__ = self._spec.loader = self._real
+        if name in compilers and (code := compilers[name](self._spec)):
+            exec(code, vars(module))
+        else:
+            self._real.exec_module(module)
+        for install in _waiting.pop(name, ()):
+            install(module)

@@ -1,0 +1,154 @@
+"""Standard input, whose reads are effects, and standard output, which is noted on its way out."""
+
+import builtins
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from retape.engine import lanes
+from retape.engine.effect import END, Answer
+from retape.engine.lanes import Lane, Silence
+from retape.engine.run import Run
+from retape.model import effects, values
+from retape.model.redaction import placeholder
+from retape.seams.callers import site
+from retape.seams.patching import patch, when_imported
+
+Real = Callable[..., Any]
+
+
+def _read(lane: Lane, name: str, read: Callable[[], Any], *, secret: bool = False) -> Any:
+    def fetch() -> Answer:
+        # Not this effect's output: a prompt is the program's own, and an echo is the terminal's.
+        with lanes.within():
+            value = read()
+        if secret and lane.run.redactor.enabled:
+            lane.run.redactor.learn("password", value)
+        kept = placeholder("password") if secret and lane.run.redactor.enabled else value
+        return Answer(END, {"value": values.dump(kept)[0]}, value=[value])
+
+    answer = lane.run.start(lane, effects.INPUT, {"name": name}, (Answer(END, {"value": ""}),)).receive(fetch)
+    return answer.value[0] if answer.value else values.load(answer.payload["value"])
+
+
+class _Input:
+    """Stands in for `sys.stdin`, or for its buffer."""
+
+    def __init__(self, real: Any) -> None:
+        vars(self)["_real"] = real
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._real, name)
+        if name in ("buffer", "raw"):
+            return vars(self).setdefault(name, _Input(found))
+        return partial(self._call, name) if name in ("read", "read1", "readline", "readlines") else found
+
+    def _call(self, name: str, *args: Any) -> Any:
+        lane, read = lanes.acting(), partial(getattr(self._real, name), *args)
+        return read() if lane is None else _read(lane, name, read)
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._call("read1" if hasattr(self._real, "read1") else "read", len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    readinto1 = readinto
+
+    def isatty(self) -> Any:
+        at = site()
+        return (
+            self._real.isatty()
+            if at is None
+            else at.lane.run.readings.read(at.shelf, f"isatty {at.caller}", self._real.isatty)
+        )
+
+    def __iter__(self) -> "_Input":
+        return self
+
+    def __next__(self) -> Any:
+        if line := self._call("readline"):
+            return line
+        raise StopIteration
+
+    def __enter__(self) -> "_Input":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._real.close()
+
+
+def _input(real: Real, prompt: object = "") -> Any:
+    lane = lanes.acting()
+    # A program that has put something else in place of sys.stdin is reading its own data.
+    if lane is None or not isinstance(sys.stdin, _Input):
+        return real(prompt)
+    text, asked = str(prompt), []
+    # On a terminal, readline has to draw the prompt itself to redraw the line.
+    editing = not lane.run.replaying and vars(sys.stdin)["_real"].isatty() and sys.stdout.isatty()
+    if editing:
+        lane.run.printing(text.encode(errors="replace"))
+    else:
+        print(text, end="", flush=True)
+
+    def ask() -> Any:
+        asked.append(True)
+        return real(text if editing else "")
+
+    line = _read(lane, "input", ask)
+    if not asked and sys.stdout.isatty():
+        with lanes.within():
+            print(line)
+    return line
+
+
+def _getpass(real: Real, *args: Any, **kwargs: Any) -> Any:
+    lane = lanes.acting()
+    return (
+        real(*args, **kwargs) if lane is None else _read(lane, "getpass", partial(real, *args, **kwargs), secret=True)
+    )
+
+
+def _write(real: Real, data: Any) -> Any:
+    where = lanes.place()
+    if where is not None and where.run is not None and not where.run.closed and data:
+        content = data.encode(errors="replace") if isinstance(data, str) else bytes(data)
+        if not isinstance(where, Silence):
+            where.run.printing(content)
+        elif where.seq is not None:
+            where.run.printed_inside(where.seq, content)
+    return real(data)
+
+
+def attach(run: Run) -> None:
+    """Streams are swapped by test runners and notebooks, so each run hooks the ones that it finds."""
+    if sys.stdin is not None and not isinstance(sys.stdin, _Input):
+        sys.stdin = _Input(sys.stdin)
+    stdout: Any = sys.stdout
+    target = getattr(stdout, "buffer", stdout)
+    with suppress(AttributeError, TypeError, ValueError, OSError):
+        if getattr(vars(target).get("write"), "func", None) is not _write:
+            target.write = partial(_write, target.write)
+        # Text has to reach the buffer in the context that wrote it.
+        if target is not stdout:
+            stdout.reconfigure(write_through=True)
+
+    def echo(data: bytes, direct: bool) -> None:
+        if direct:
+            from retape.seams.relay import write_directly
+
+            write_directly(data)
+        elif target is stdout:
+            stdout.write(data.decode(errors="replace"))
+        else:
+            target.write(data)
+            if stdout.line_buffering:
+                target.flush()
+
+    run.print = echo
+
+
+def install() -> None:
+    patch(builtins, "input")(_input)
+    when_imported("getpass", lambda module: patch(module, "getpass")(_getpass))

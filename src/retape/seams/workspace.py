@@ -1,0 +1,37 @@
+"""Which files are the program's data: those under its working folder that are neither code nor retape's."""
+
+import os
+import sys
+from typing import Any
+
+from retape.engine.run import Run
+
+# What these read is code, or is about code.
+CODE_READERS = (
+    *("importlib", "_frozen_importlib", "_frozen_importlib_external", "importlib_metadata", "zipimport", "runpy"),
+    *("pkgutil", "site", "linecache", "tokenize", "inspect", "traceback", "warnings", "py_compile", "sysconfig"),
+    *("pdb", "bdb", "_pytest", "coverage"),
+)
+_NOT_DATA = frozenset({"__pycache__", ".retape", "site-packages"})
+
+
+def relative(run: Run, path: Any) -> str | None:
+    """A data file's path from the working folder, or None for any other."""
+    if not isinstance(path, str | bytes | os.PathLike) or not (name := os.fsdecode(path)):
+        return None
+    full = os.path.abspath(name)
+    if full == run.root:
+        return "."
+    inside = full.removeprefix(run.root.rstrip(os.sep) + os.sep)
+    if inside == full or _NOT_DATA.intersection(inside.split(os.sep)) or full.startswith(("/dev/", "/proc/", "/sys/")):
+        return None
+    installed = (prefix + os.sep for prefix in (sys.prefix, sys.base_prefix) if not run.root.startswith(prefix))
+    return None if full.startswith(tuple(installed)) else inside
+
+
+def is_scratch(run: Run, full: str) -> bool:
+    """Whether writing here again can do no harm: a device, a cache of code, or something that `tempfile` named."""
+    made = run.state.get(is_scratch, ())
+    if full.startswith(("/dev/", "/proc/")) or "__pycache__" in full:
+        return True
+    return any(full == name or full.startswith(name + os.sep) for name in made)
