@@ -2,13 +2,40 @@
 
 Dialects and importers produce it; drift, diff, analysis and the viewer read it. It is a reading of what was said and
 leaves out signatures, cache hints and the like, so a replayed response is never rebuilt from it.
+
+An imported transcript is written as these events, none of them an effect. `message` is a Message as JSON data.
+
+    message:user        message, and `turn` if a person's prompt; else `kind` says what put it there
+    message:system      message
+    llm:response        message, with its tool calls; model, usage, stop_reason and provider_error where known
+    tool:call           name, arguments; caused by the reply that holds the call
+    tool:result         message, name, is_error; caused by its call and timed from it
+    system:compaction   summary
+    system:interruption, system:error, system:note     text
+    system:unknown      record, the line as it was
 """
 
 from typing import Any, Literal
 
 import msgspec
 
+from retape.model.event import Event
+
 Role = Literal["system", "user", "assistant", "tool"]
+
+USER = "message:user"
+SYSTEM = "message:system"
+REPLY = "llm:response"
+CALL = "tool:call"
+RESULT = "tool:result"
+COMPACTION = "system:compaction"
+INTERRUPTION = "system:interruption"
+ERROR = "system:error"
+NOTE = "system:note"
+UNKNOWN = "system:unknown"
+MESSAGE_EVENTS = frozenset({USER, SYSTEM, REPLY, RESULT})
+# An imported call and its result share this correlation id, followed by the call's seq.
+CALL_PREFIX = "call-"
 
 
 class _Value(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -110,3 +137,15 @@ class ModelReply(_Value, frozen=True):
     usage: Usage = Usage()
     stop_reason: str | None = None
     error: str | None = None
+
+
+def is_prompt(message: Message) -> bool:
+    """Whether a message is in the user's role and says or shows something."""
+    return message.role == "user" and any(
+        isinstance(part, Image) or (isinstance(part, Text) and part.text.strip()) for part in message.parts
+    )
+
+
+def is_imported_call(event: Event) -> bool:
+    """Whether an event only repeats a call that the imported reply before it holds."""
+    return event.type == CALL and event.caused_by is not None and event.correlation_id == f"{CALL_PREFIX}{event.seq}"

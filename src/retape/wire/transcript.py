@@ -1,16 +1,21 @@
 """A session's events as a conversation: who said what, and what was called, each once.
 
-A model's request repeats all that came before it, so only the messages that are new in it count.
+A recorded request repeats all that came before it, so only the messages that are new in it count. An imported
+transcript holds its messages ready made, in the events that `model.conversation` names. Both give the same entries.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from retape.model import effects
-from retape.model.conversation import Message, ModelReply, ToolCall, ToolResult
-from retape.model.event import Event
-from retape.model.frozen import encode, to_bytes
+import msgspec
+
+from retape.model import conversation, effects
+from retape.model.conversation import Message, ModelReply, ToolCall, ToolResult, Usage
+from retape.model.event import MAIN_LANE, Event
+from retape.model.frozen import to_bytes
 from retape.wire.dialects import DIALECTS, Dialect
+from retape.wire.dialects.loose import as_text, string
 
 _BY_NAME = {dialect.name: dialect for dialect in DIALECTS}
 _MOST_THREADS = 256
@@ -19,7 +24,9 @@ _MOST_THREADS = 256
 class Entry(NamedTuple):
     """An event that is worth a reader's time, with what it adds to the conversation.
 
-    An effect gives one entry at its start and one at its end. `start` and `body` are set for an end.
+    An effect gives one entry at its start and one at its end. `start` and `body` are set for an end. Summed over a
+    session, `turns` and `calls` hold each user turn and tool call of the main conversation once, and `usage` each
+    token once. An entry that is `aside`, as a subagent's or an abandoned branch's is, adds only usage.
     """
 
     event: Event
@@ -28,6 +35,21 @@ class Entry(NamedTuple):
     head: Event | None = None
     body: bytes = b""
     reply: ModelReply | None = None
+    turns: tuple[Message, ...] = ()
+    calls: tuple[ToolCall, ...] = ()
+    usage: Usage = Usage()
+    aside: bool = False
+
+
+class _Said(msgspec.Struct):
+    """The payload of an imported message."""
+
+    message: Message
+    turn: bool = False
+    model: str | None = None
+    usage: Usage = Usage()
+    stop_reason: str | None = None
+    provider_error: str | None = None
 
 
 class _Open:
@@ -52,15 +74,21 @@ class Reader:
         self._open: dict[int, _Open] = {}
         # The conversations so far, newest first.
         self._threads: list[list[Any]] = []
+        # The calls that a model has asked for and that no tool has been seen to run, by name.
+        self._asked: Counter[str] = Counter()
+        # The addresses at which a background response has been fetched whole.
+        self._fetched: set[str] = set()
 
     def feed(self, event: Event) -> Entry | None:
         if event.type in effects.BOOKKEEPING:
             return None
         if not effects.is_effect(event):
-            return Entry(event, _messages_of(event))
+            return self._note(event)
         if event.caused_by is None:
             call = self._open[event.seq] = _Open(event)
-            return Entry(event, self._new_messages(call))
+            messages = self._new_messages(call)
+            turns = tuple(message for message in messages if conversation.is_prompt(message))
+            return Entry(event, messages, turns=turns, calls=self._unasked(event))
         step, found = effects.step_of(event), self._open.get(event.caused_by)
         if found is None:
             return None
@@ -85,9 +113,39 @@ class Reader:
     def _ending(self, call: _Open, event: Event) -> Entry:
         body, dialect = b"".join(call.parts), _dialect(call.start)
         reply = dialect.read_reply(body) if dialect and body else None
-        messages = (reply.message,) if reply and reply.message.parts else ()
+        if reply is None or self._is_fetched_again(call.start, reply):
+            return Entry(event, (), call.start, call.head, body, reply)
+        messages, calls = (reply.message,) if reply.message.parts else (), reply.message.tool_calls
         call.thread += map(_key, messages)
-        return Entry(event, messages, call.start, call.head, body, reply)
+        self._asked.update(each.name for each in calls)
+        return Entry(event, messages, call.start, call.head, body, reply, calls=calls, usage=reply.usage)
+
+    def _is_fetched_again(self, start: Event, reply: ModelReply) -> bool:
+        if start.payload.get("method") != "GET" or reply.stop_reason is None:
+            return False
+        again = start.payload["url"] in self._fetched
+        self._fetched.add(start.payload["url"])
+        return again
+
+    def _unasked(self, event: Event) -> tuple[ToolCall, ...]:
+        """The call that an event starts, unless it was counted when a model asked for it."""
+        if event.type != "tool:call":
+            return ()
+        name = string(event.payload.get("name"))
+        # A function is often registered under its last name only.
+        asked = name if self._asked[name] else name.replace(":", ".").rpartition(".")[2]
+        if self._asked[asked]:
+            self._asked[asked] -= 1
+            return ()
+        return (ToolCall(event.correlation_id or "", name, event.payload.get("arguments", {})),)
+
+    def _note(self, event: Event) -> Entry | None:
+        payload = event.payload
+        if conversation.is_imported_call(event):
+            return None
+        if event.type in conversation.MESSAGE_EVENTS and isinstance(payload.get("message"), dict):
+            return _imported(event)
+        return Entry(event, _mcp_messages(event), calls=self._unasked(event))
 
     def _new_messages(self, call: _Open) -> tuple[Message, ...]:
         dialect, payload = _dialect(call.start), call.start.payload
@@ -115,15 +173,34 @@ def _dialect(start: Event) -> Dialect | None:
     return _BY_NAME.get(start.payload.get("dialect", ""))
 
 
-def _messages_of(event: Event) -> tuple[Message, ...]:
+def _imported(event: Event) -> Entry:
+    try:
+        said = msgspec.convert(event.payload, _Said)
+    except msgspec.ValidationError:
+        # An event log or a workflow may use the same type for data of its own.
+        return Entry(event)
+    message, aside, reply = said.message, event.lane != MAIN_LANE, None
+    if event.type == conversation.REPLY:
+        reply = ModelReply(said.model, message, said.usage, said.stop_reason, said.provider_error)
+    return Entry(
+        event,
+        (message,) if message.parts else (),
+        reply=reply,
+        turns=(message,) if said.turn and not aside else (),
+        calls=() if aside else message.tool_calls,
+        usage=said.usage,
+        aside=aside,
+    )
+
+
+def _mcp_messages(event: Event) -> tuple[Message, ...]:
     payload, call = event.payload, event.correlation_id or ""
     if payload.get("via") != "mcp":
         return ()
+    name = string(payload.get("name"))
     if event.type == "tool:call":
-        return (Message("assistant", (ToolCall(call, payload["name"], payload["arguments"]),)),)
-    value = payload["value"]
-    content = value if isinstance(value, str) else encode(value).decode()
-    return (Message("tool", (ToolResult(call, payload["name"], content, "is_error" in payload),)),)
+        return (Message("assistant", (ToolCall(call, name, payload.get("arguments", {})),)),)
+    return (Message("tool", (ToolResult(call, name, as_text(payload.get("value")), "is_error" in payload),)),)
 
 
 def entries(events: Iterable[Event]) -> Iterator[Entry]:
