@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from retape.model.event import Event as Event
     from retape.model.manifest import Manifest as Manifest
     from retape.seams.blocks import RetapeWarning as RetapeWarning
+    from retape.seams.blocks import fork as fork
     from retape.seams.blocks import open_store as open_store
     from retape.seams.blocks import record as record
     from retape.seams.blocks import replay as replay
@@ -28,6 +29,7 @@ _HOMES = {
     "ReplayDiverged": "engine.outcome",
     "RetapeError": "model.errors",
     "RetapeWarning": "seams.blocks",
+    "fork": "seams.blocks",
     "open_store": "seams.blocks",
     "record": "seams.blocks",
     "replay": "seams.blocks",
