@@ -7,6 +7,7 @@ COMMANDS = {
     "demo": "demo",
     "record": "record",
     "replay": "replay",
+    "fork": "fork",
     "ls": "ls",
     "show": "show",
     "verify": "verify",

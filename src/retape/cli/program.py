@@ -87,6 +87,10 @@ class _Program:
             attach(run)
         except RetapeError as error:
             _refuse(folder, str(error))
+        if job.break_at is not None or job.break_on_divergence:
+            from retape.seams.debugger import set_breakpoints
+
+            set_breakpoints(run, job.break_at, on_divergence=job.break_on_divergence)
         lanes.everywhere.append(run.main)
         lanes.this_thread.lane = run.main
         lanes.current.set(run.main)
@@ -96,11 +100,11 @@ class _Program:
         patching.patch(sys, "excepthook")(self._report)
 
     def _open(self, job: Job) -> Run:
-        if (job.action != "strict" and job.action != "lenient") or job.bundle is None:
+        if job.bundle is None or job.action == "fork":
             self._store = opening.open_store(job.store, job.settings)
+        manifest = job.manifest and job.manifest.with_(environment=machine.environment())
         if job.action == "record":
-            assert self._store is not None and job.manifest is not None
-            manifest = job.manifest.with_(environment=machine.environment())
+            assert self._store is not None and manifest is not None
             return opening.recording(self._store, manifest, job.settings, _warn)
         if job.bundle is not None:
             from retape.store.bundle import read_bundle
@@ -109,8 +113,13 @@ class _Program:
         else:
             assert self._store is not None
             session = self._store.load(job.session)
-        assert job.action != "fork"
-        return opening.replaying(session, job.settings, _warn, job.action)
+        if job.action != "fork":
+            return opening.replaying(session, job.settings, _warn, job.action)
+        from retape.engine.fork import Plan
+
+        assert self._store is not None and manifest is not None
+        plan = Plan(job.at, ... if job.result is None else msgspec.json.decode(job.result), job.keep_tools)
+        return opening.forking(self._store, session, manifest, plan, job.settings, _warn)
 
     def _report(self, real: Callable[..., None], kind: type, error: BaseException, traceback: Any) -> None:
         if is_unwinding(error) or (self._run.stopped and kind.__name__ == "CancelledError"):
@@ -131,11 +140,19 @@ class _Program:
             with suppress(ValueError):
                 signal.signal(signal.SIGINT, signal.SIG_IGN)
             outcome = run.finish(getattr(sys, "last_value", None) if self._crashed() else None)
+            error = None
+            if self._job.action == "accept":
+                from retape.engine.accepting import save_accepted
+
+                try:
+                    save_accepted(run, outcome, self._job.bundle or self._store)
+                except RetapeError as refusal:
+                    error = str(refusal)
             if self._store is not None:
                 with suppress(RetapeError):
                     self._store.close()
             with suppress(OSError):
-                jobs.write(self._folder.result, Result(outcome=outcome))
+                jobs.write(self._folder.result, Result(outcome=outcome, error=error))
 
     @staticmethod
     def _crashed() -> bool:

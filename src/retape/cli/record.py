@@ -34,6 +34,9 @@ def command(
         typer.Option(metavar="MODULE:FUNCTION", help="A function that a replay is not to run. Repeatable."),
     ] = None,
     files: Annotated[bool, typer.Option("--files", help="Also record the working folder's data files.")] = False,
+    proxy: Annotated[
+        bool, typer.Option("--proxy", help="Record model calls through a proxy, for a program in any language.")
+    ] = False,
     pass_through: PassThroughOption = None,
     redact: Annotated[str | None, typer.Option(metavar="PROFILE", help="none, default or strict.")] = None,
     notes: Annotated[
@@ -51,12 +54,19 @@ def command(
         if not all(spec.partition(":")[::2]):
             raise InvalidInput(f"a tool is named as MODULE:FUNCTION, such as mail:send, not {spec!r}")
     manifest = opening.new_manifest(
-        settings, name=name, notes=notes, agent=agent or agent_name(program), command=program, files=files
+        settings, name=name, notes=notes, agent=agent or agent_name(program), command=program, files=files, proxy=proxy
     )
     with store_for(store, settings, create=True) as opened:
         path = opened.path
-    seed = machine.hash_seed() or str(int.from_bytes(os.urandom(4)))
-    ended = launch(Job(action="record", settings=settings, store=path, manifest=manifest), program, hash_seed=seed)
+    if proxy:
+        from retape.cli import proxied
+
+        if files or tool:
+            raise InvalidInput("a proxy sees only model calls, so --proxy cannot go with --files or --tool")
+        ended = proxied.record(settings, path, manifest, program)
+    else:
+        seed = machine.hash_seed() or str(int.from_bytes(os.urandom(4)))
+        ended = launch(Job(action="record", settings=settings, store=path, manifest=manifest), program, hash_seed=seed)
     conclude(path, settings, manifest, ended)
     raise typer.Exit(exit_code(ended.status))
 

@@ -1,10 +1,11 @@
 """`retape replay`"""
 
+import os
 import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 import typer
@@ -14,8 +15,8 @@ from retape.cli.launch import Ended, exit_code, launch
 from retape.cli.options import PassThroughOption, SessionOrLatest, Source, StoreOption, WithCommand
 from retape.cli.terminal import counted, say
 from retape.engine import opening
-from retape.engine.outcome import Outcome, divergence
-from retape.engine.settings import read_settings
+from retape.engine.outcome import ENDED_DIFFERENTLY, Mode, Outcome, divergence
+from retape.engine.settings import Settings, read_settings
 from retape.model.compare import Difference
 from retape.model.errors import InvalidInput
 from retape.model.manifest import Manifest
@@ -32,6 +33,15 @@ def command(
     context: typer.Context,
     session: SessionOrLatest = None,
     lenient: Annotated[bool, typer.Option("--lenient", help="Re-align after a divergence, and list them all.")] = False,
+    accept: Annotated[
+        bool, typer.Option("--accept", help="Take changed requests for the recorded ones, and save the result.")
+    ] = False,
+    break_at: Annotated[
+        int | None, typer.Option(metavar="SEQ", help="Stop in the debugger at this event, in your own frame.")
+    ] = None,
+    break_on_divergence: Annotated[
+        bool, typer.Option("--break-on-divergence", help="Stop in the debugger where the run parts.")
+    ] = False,
     isolate: Annotated[
         bool, typer.Option("--isolate", help="Also cut the program off from the network (Linux).")
     ] = False,
@@ -44,18 +54,36 @@ def command(
 ) -> None:
     """Run the program again, offline, from a session. Exits 0 if it did the same, and 1 if it diverged."""
     settings = read_settings().with_(ignore=ignore, pass_through=pass_through)
+    if lenient and accept:
+        raise InvalidInput("choose --lenient or --accept, not both")
+    mode: Mode = "accept" if accept else "lenient" if lenient else "strict"
     with Source(session, store, settings) as source:
         source.verify()
         manifest, program = source.manifest, program_for(source, context.obj, "replay")
-        path = source.store.path if source.store else settings.store_path(store)
-        action = "lenient" if lenient else "strict"
-        job = Job(action=action, settings=settings, store=path, session=manifest.id, bundle=source.bundle)  # type: ignore[arg-type]
-        prefix = _isolation() if isolate else []
-        outcome = judge(manifest, launch(job, program, hash_seed=manifest.environment.hash_seed, prefix=prefix))
+        if break_at is not None and not 0 <= break_at < manifest.event_count:
+            raise InvalidInput(f"--break-at takes an event from 0 to {manifest.event_count - 1}, not {break_at}")
+        if manifest.capture.proxy:
+            from retape.cli import proxied
+
+            if accept or isolate or break_on_divergence or break_at is not None:
+                raise InvalidInput("a session recorded by proxy replays without --accept, --isolate and breakpoints")
+            ended = proxied.replay(settings, source.load(), mode, program)
+        else:
+            job = job_for(source, mode, settings, store)
+            job.break_at, job.break_on_divergence = break_at, break_on_divergence
+            ended = launch(
+                job, program, hash_seed=manifest.environment.hash_seed, prefix=_isolation() if isolate else ()
+            )
+        outcome = judge(manifest, ended)
         if source.store is not None:
             opening.log_replay(source.store, outcome)
     tell(outcome, source.label, report)
     raise typer.Exit(0 if outcome.ok else 1)
+
+
+def job_for(source: Source, action: Mode | Literal["fork"], settings: Settings, store: str | None) -> Job:
+    path = source.store.path if source.store else os.path.abspath(settings.store_path(store))
+    return Job(action=action, settings=settings, store=path, session=source.manifest.id, bundle=source.bundle)
 
 
 def program_for(source: Source, typed: Sequence[str], verb: str) -> Sequence[str]:
@@ -95,9 +123,8 @@ def judge(manifest: Manifest, ended: Ended) -> Outcome:
         outcome.divergences += map(refusal_at, ended.notes)
     if outcome.ok and manifest.state == "complete" and manifest.exit_code not in (None, code):
         difference = Difference("exit_code", manifest.exit_code, code)
-        detail = "every effect matched, but the program ended in another way"
         outcome.divergences.append(
-            divergence("event_payload_mismatch", [], difference, seq=manifest.event_count, detail=detail)
+            divergence("event_payload_mismatch", [], difference, seq=manifest.event_count, detail=ENDED_DIFFERENTLY)
         )
     return outcome
 
@@ -109,10 +136,12 @@ def tell(outcome: Outcome, label: str, report: str | None) -> None:
     elif manifest is not None:
         for notice in outcome.notices:
             say(notice, "yellow")
-        failed = f" It failed as it did before, with status {manifest.exit_code}." * bool(
-            manifest.exit_code and manifest.state == "complete"
-        )
-        say(f"Replayed {label}: all {counted(manifest.event_count, 'event')} matched.{failed}", "green")
+        ending = f"all {counted(manifest.event_count, 'event')} matched."
+        if outcome.recorded is not None:
+            ending = f"its changes are accepted, and saved as session {outcome.recorded.id}, marked as edited."
+        if manifest.exit_code and manifest.state == "complete":
+            ending += f" It failed as it did before, with status {manifest.exit_code}."
+        say(f"Replayed {label}: {ending}", "green")
     if report is not None:
         from retape.store.bundle import replacing
 

@@ -77,7 +77,7 @@ class PendingAnswer(asyncio.Future[Answer]):
         self._wait(exchange)
 
     def _wait(self, exchange: Exchange) -> None:
-        self._exchange = exchange
+        self.exchange = exchange
         gate, turn = self._effect.run.gate, exchange.turn
         turn.loop, turn.fire = gate.loop(self.get_loop()), self._fire
         turn.loop.stir()
@@ -86,7 +86,7 @@ class PendingAnswer(asyncio.Future[Answer]):
         gate.submit(turn)
 
     def _fetched(self, task: asyncio.Task[Answer]) -> None:
-        exchange = self._exchange
+        exchange = self.exchange
         exchange.error = _failure(task)
         if exchange.error is None:
             exchange.answer = task.result()
@@ -96,12 +96,12 @@ class PendingAnswer(asyncio.Future[Answer]):
         if self.done():
             return
         try:
-            if self._exchange.live and self._task is None and self._exchange.error is None:
+            if self.exchange.live and self._task is None and self.exchange.error is None:
                 # A fork went live while it waited, and the recording has no answer.
-                self._effect.waits.pop(self._exchange, None)
-                self._wait(self._effect.begin(self._exchange.channel))
+                self._effect.waits.pop(self.exchange, None)
+                self._wait(self._effect.begin(self.exchange.channel))
             else:
-                self.set_result(self._effect.conclude(self._exchange))
+                self.set_result(self._effect.conclude(self.exchange))
         except asyncio.CancelledError:
             super().cancel(self._message)
         except BaseException as error:
@@ -110,7 +110,7 @@ class PendingAnswer(asyncio.Future[Answer]):
     def cancel(self, msg: Any = None) -> bool:
         if self.done():
             return False
-        effect, exchange = self._effect, self._exchange
+        effect, exchange = self._effect, self.exchange
         gate = effect.run.gate
         with gate.lock:
             # anyio cancels again on every pass of the loop, which would cut short the work's own clean-up.
@@ -134,7 +134,7 @@ class PendingAnswer(asyncio.Future[Answer]):
 
     def abandon(self) -> None:
         """Stop the real work, when nobody will look at this future again."""
-        self._effect.run.gate.withdraw(self._exchange.turn)
+        self._effect.run.gate.withdraw(self.exchange.turn)
         if self._task is not None:
             self._task.cancel()
 

@@ -19,8 +19,7 @@ from retape.model.event import Event
 from retape.model.frozen import Payload, freeze
 
 if TYPE_CHECKING:
-    import asyncio
-
+    from retape.engine.awaiting import PendingAnswer
     from retape.engine.run import Run
 
 END = "end"
@@ -107,7 +106,7 @@ class Effect:
         gate.wait(exchange.turn)
         return self.conclude(exchange)
 
-    def pull(self, fetch: Callable[[], Awaitable[Answer]], channel: str = "") -> "asyncio.Future[Answer]":
+    def pull(self, fetch: Callable[[], Awaitable[Answer]], channel: str = "") -> "PendingAnswer":
         """Like `receive`, as a future on the running asyncio loop."""
         from retape.engine.awaiting import PendingAnswer
 
@@ -119,7 +118,11 @@ class Effect:
         from retape.engine.awaiting import is_asyncio
 
         if is_asyncio():
-            return await self.pull(fetch, channel)
+            pending = self.pull(fetch, channel)
+            try:
+                return await pending
+            finally:
+                self.run.reached(pending.exchange.turn.event)
         # Another event loop, such as trio's. Its calls are recorded, though not the order of its tasks.
         exchange = self.begin(channel)
         if exchange.live:
@@ -249,7 +252,7 @@ class Effect:
             self.ended = True
         if error is not None or (answer and answer.step == END) or self.family is effects.PROCESS:
             self.run.commit()
-        if exchange.turn.event is not None:
+        if exchange.turn.loop is None:
             self.run.reached(exchange.turn.event)
         if error is not None:
             raise values.load(error.data) if isinstance(error, Recorded) else error
@@ -287,6 +290,7 @@ class Effect:
                     if self.ordered and run.replaying:
                         run.replayer.order.finish([sent])
                         run.gate.dispatch()
+                    run.reached(sent)
             if run.journal is not None:
                 run.add(self._entry(lane, step, payload))
                 run.commit()

@@ -16,7 +16,7 @@ from retape.engine.matching import Call
 from retape.engine.outcome import Divergence, divergence
 from retape.engine.replacing import replaced
 from retape.engine.replayer import Binding, Replayer, where
-from retape.engine.script import Take
+from retape.engine.script import Script, Take
 from retape.engine.turns import ArrivalOrder, Unwind
 from retape.model import effects
 from retape.model.errors import InvalidInput, RetapeError
@@ -29,7 +29,7 @@ from retape.store.sqlite import Store
 if TYPE_CHECKING:
     from retape.engine.run import Run
 
-UNCHANGED: Any = object()
+UNCHANGED: Any = ...
 
 
 class Plan(NamedTuple):
@@ -55,6 +55,13 @@ def fork_point(session: Session, plan: Plan) -> Event | None:
             f"event {plan.at} ({event.type}) is not part of a call, so it has no result. {_choices(starts)}"
         )
     return next((start for start in starts if start.seq > plan.at), None)
+
+
+def check_plan(session: Session, plan: Plan) -> None:
+    """Raise InvalidInput if the fork could not follow this plan."""
+    point = fork_point(session, plan)
+    if point is not None and plan.result is not UNCHANGED:
+        replaced(Script(session.events).takes[point.seq], plan.result)
 
 
 def _choices(starts: list[Event]) -> str:

@@ -3,6 +3,8 @@
 import os
 import sys
 import time
+from contextlib import suppress
+from hashlib import file_digest
 
 import retape
 from retape.model.frozen import printable
@@ -48,6 +50,14 @@ def timezone() -> str:
 def hash_seed() -> str | None:
     seed = os.environ.get("PYTHONHASHSEED", "")
     return seed if seed.isdigit() else None
+
+
+def hash_file(path: str) -> str | None:
+    with suppress(OSError, ValueError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return file_digest(file, "sha256").hexdigest()
+    return None
 
 
 def environment() -> Environment:

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from retape.engine import machine
-from retape.engine.outcome import Outcome
-from retape.engine.replayer import Mode
+from retape.engine.outcome import Mode, Outcome
 from retape.engine.run import Run
 from retape.engine.settings import Settings
 from retape.model.errors import InvalidInput, StoreError
@@ -15,6 +15,9 @@ from retape.model.manifest import Capture, Manifest, Session
 from retape.model.redaction import Redactor
 from retape.store.database import MEMORY
 from retape.store.sqlite import Store, new_id
+
+if TYPE_CHECKING:
+    from retape.engine.fork import Plan
 
 Warn = Callable[[str], None]
 
@@ -76,6 +79,22 @@ def replaying(session: Session, settings: Settings, warn: Warn, mode: Mode = "st
     run = Run(session.manifest, settings, warn, session, mode)
     if mode == "accept":
         run.readings.remember_served()
+    return run
+
+
+def forking(store: Store, session: Session, manifest: Manifest, plan: "Plan", settings: Settings, warn: Warn) -> Run:
+    """`manifest` is the new session's. It is captured and redacted as its parent was."""
+    from retape.engine.fork import Fork
+
+    parent = session.manifest
+    run = Run(parent, settings, warn, session)
+    Fork(
+        run,
+        session,
+        plan,
+        store,
+        manifest.with_(capture=parent.capture, redaction=parent.redaction, agent=parent.agent),
+    )
     return run
 
 

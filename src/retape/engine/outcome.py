@@ -15,6 +15,11 @@ Code = Literal[
 ]
 
 
+Mode = Literal["strict", "lenient", "accept"]
+
+ENDED_DIFFERENTLY = "every effect matched, but the program ended in another way"
+
+
 class Divergence(msgspec.Struct, frozen=True, kw_only=True):
     """`location` is the innermost user frame as `file:line`; `frames` has them all, with their functions."""
 
@@ -51,6 +56,8 @@ class Outcome(msgspec.Struct, kw_only=True):
     # What may explain a divergence.
     hints: list[str] = []
     matched: int = 0
+    # What made a fork go live, unless it was told where to.
+    parted: Divergence | None = None
     # The replay reached the end of a session that was cut short, and stopped the program there.
     stopped_at_end: bool = False
 

@@ -136,6 +136,14 @@ class Readings:
             plain = any(type(found) is list for found in lists.values())
             yield lane, {"values": lists if plain else FrozenDict(lists)} | ({"after": anchor} if anchor >= 0 else {})
 
+    def made_up_events(self) -> Iterator[tuple[str, Payload]]:
+        """As `drain`, for the readings that a replay had to make up."""
+        self.live = True
+        for seq, shelf, key, value in self._served or ():
+            if seq is None:
+                self.keep(shelf, key, value)
+        return self.drain()
+
     def go_live(self, prefix: int, renumber: Callable[[int], int]) -> None:
         """Start recording, in a session that begins with the first `prefix` events of the replayed one."""
         served, self._served, self.live = self._served or [], None, True

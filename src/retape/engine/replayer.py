@@ -4,22 +4,20 @@ Strict stops at the first divergence. Lenient lists it, re-aligns and goes on. A
 the recorded one. Every method is called with the gate's lock held.
 """
 
-import os
 import sys
 from collections.abc import Callable, Sequence
-from hashlib import file_digest
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from retape.engine import frames, machine, watchdog
 from retape.engine.lanes import Lane
 from retape.engine.matching import Call, Matcher
 from retape.engine.order import RecordedOrder, is_answer
-from retape.engine.outcome import Code, Divergence, divergence
+from retape.engine.outcome import Code, Divergence, Mode, divergence
 from retape.engine.output import RecordedOutput
 from retape.engine.script import Script, Take
 from retape.engine.turns import Turn
 from retape.model import effects
-from retape.model.compare import ABSENT, Comparer, Difference
+from retape.model.compare import Comparer, Difference
 from retape.model.event import Event
 from retape.model.excerpt import one_line
 from retape.model.frozen import Payload
@@ -27,8 +25,6 @@ from retape.model.manifest import Session
 
 if TYPE_CHECKING:
     from retape.engine.run import Run
-
-Mode = Literal["strict", "lenient", "accept"]
 
 # Seconds of quiet before the first guess at what has changed, and before giving up.
 _GRACE = 0.1
@@ -341,55 +337,3 @@ class Replayer:
                 self.divergences.append(self._missing(take, left[0], []))
                 if self.mode != "lenient":
                     return
-
-    def ended_differently(self, expected: str | None, observed: str | None) -> None:
-        if not self.comparer.same(expected, observed):
-            difference = Difference("error", expected or ABSENT, observed or ABSENT)
-            detail = "every effect matched, but the program ended in another way"
-            seq = self.manifest.event_count
-            self.divergences.append(divergence("event_payload_mismatch", [], difference, seq=seq, detail=detail))
-
-    def matched(self) -> int:
-        """How many events came before the first divergence."""
-        seqs = [found.seq for found in self.divergences if found.seq is not None]
-        if self.mode == "lenient":
-            return max(self.manifest.event_count - len(seqs), 0)
-        return min([*seqs, self.manifest.event_count])
-
-    def hints(self) -> list[str]:
-        """What else differs between the two runs, and may be the cause."""
-        hints = []
-        changed = [
-            e.payload["path"]
-            for e in self.script.kept[effects.FILE_HASH]
-            if hash_file(e.payload["path"]) != e.payload["sha256"]
-        ]
-        if changed:
-            hints.append(
-                f"Files that the program read have changed since the recording: {', '.join(changed[:20])}\n"
-                "To replay what it read from them, record with --files."
-            )
-        if variables := self._run.changed_variables():
-            hints.append(f"Environment variables that it read have other values now: {', '.join(variables)}")
-        seed = self.manifest.environment.hash_seed
-        if any(_is_reordering(found) for found in self.divergences) and (seed is None or seed != machine.hash_seed()):
-            hints.append(
-                "The same words come in another order, as when a set is iterated under another hash seed. "
-                f"Sort the set, or set PYTHONHASHSEED{f'={seed}' if seed else ' for both runs'}."
-            )
-        return hints
-
-
-def _is_reordering(found: Divergence) -> bool:
-    old, new = found.expected, found.observed
-    return isinstance(old, str) and isinstance(new, str) and sorted(old) == sorted(new)
-
-
-def hash_file(path: str) -> str | None:
-    try:
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return file_digest(file, "sha256").hexdigest()
-    except (OSError, ValueError):
-        pass
-    return None

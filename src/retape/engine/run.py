@@ -5,7 +5,6 @@ it goes live.
 """
 
 import os
-import sys
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from fnmatch import fnmatchcase
@@ -17,11 +16,12 @@ from retape.engine.gate import Gate
 from retape.engine.journal import Entry, Journal
 from retape.engine.lanes import Lane
 from retape.engine.matching import Call
-from retape.engine.outcome import Outcome, divergence
+from retape.engine.outcome import Mode, Outcome
 from retape.engine.readings import Readings
-from retape.engine.replayer import Mode, Replayer
+from retape.engine.replayer import Replayer
 from retape.engine.settings import Settings
 from retape.engine.turns import ArrivalOrder, Turn, Unwind
+from retape.engine.verdict import judge
 from retape.model import effects, values
 from retape.model.effects import Family
 from retape.model.event import MAIN_LANE, Category, Event
@@ -178,8 +178,9 @@ class Run:
             self.reached(effect.take.start)
         return effect
 
-    def reached(self, event: Event) -> None:
-        if self.on_event is not None:
+    def reached(self, event: Event | None) -> None:
+        """The program has come to a recorded event, and its own frames are on the stack."""
+        if self.on_event is not None and event is not None:
             self.on_event(event)
 
     def add(self, entry: Entry) -> None:
@@ -298,12 +299,6 @@ class Run:
         if not lane.background:
             self.hazard(lane, kind, what, f"A replay refuses this. {remedy}")
 
-    def changed_variables(self) -> list[str]:
-        events = self.replayer.script.kept[effects.ENVIRONMENT] if self.replayer else []
-        recorded = {event.payload["name"]: event.payload["value"] for event in events}
-        same = self.replayer.comparer.same if self.replayer else str.__eq__
-        return [name for name, value in self.variables.items() if not same(recorded.get(name, ""), value)]
-
     # The end
 
     def stop(self) -> None:
@@ -332,7 +327,7 @@ class Run:
             if self.fork is not None and self.journal is None and not self.stopped:
                 self.fork.go_live(at_exit=True)
             if self.replayer is not None:
-                self._judge(self.replayer, outcome, ending, compare_ending)
+                judge(self, self.replayer, outcome, ending, compare_ending=compare_ending)
             if self.journal is not None:
                 self._drain()
                 self.closed = True
@@ -350,54 +345,3 @@ class Run:
             return None
         data = values.dump(error, deep_errors=False)[0]
         return self.redactor.text(f"{type(error).__qualname__}: {data['message']}".removesuffix(": "))[:2000]
-
-    def _judge(self, replayer: Replayer, outcome: Outcome, ending: str | None, compare_ending: bool) -> None:
-        outcome.replayed = replayer.manifest
-        if self.replaying and not self.stopped:
-            self.echo(before=float("inf"))
-            replayer.check_unused()
-            if compare_ending and not replayer.divergences and not replayer.cut_short:
-                replayer.ended_differently(replayer.manifest.error, ending)
-        outcome.divergences = list(replayer.divergences)
-        outcome.matched = replayer.matched()
-        if outcome.divergences:
-            outcome.hints = replayer.hints()
-            # Libraries take readings all the time. Those of the user's own code come first.
-            made_up = sorted(self.readings.made_up.items(), key=lambda item: not self._is_own_reading(item[0]))
-            for key, location in (
-                made_up[:3] if any(d.code == "event_payload_mismatch" for d in outcome.divergences) else ()
-            ):
-                source, _, caller = key.partition(" ")
-                detail = f"the recording has no {source} reading for {caller} here, so one was made up"
-                outcome.divergences.append(
-                    divergence("nondeterministic_underflow", [location] if location else [], detail=detail)
-                )
-        elif self.replaying:
-            outcome.notices = self._notices(replayer)
-
-    def _is_own_reading(self, key: str) -> bool:
-        module = sys.modules.get(key.partition(" ")[2].partition(":")[0])
-        return module is not None and frames.is_user_module(vars(module))
-
-    def _notices(self, replayer: Replayer) -> list[str]:
-        notices = []
-        if replayer.cut_short:
-            notices.append(f"The session was {replayer.manifest.state}, and the replay has reached its end.")
-        printed = replayer.output.notice(self.redactor, replayer.comparer, partial=replayer.cut_short)
-        if printed and not replayer.by_content and replayer.mode != "accept":
-            notices.append(printed)
-        own = [f"{key} ({at})" for key, at in self.readings.made_up.items() if self._is_own_reading(key)]
-        if own and not replayer.by_content and not replayer.cut_short:
-            notices.append(f"The recording lacks some readings, which were made up: {', '.join(own[:5])}")
-        if replayer.order.reordered is not None and not replayer.by_content:
-            notices.append(
-                f"From event {replayer.order.reordered}, answers came in another order than recorded: threads "
-                "waited on something that retape cannot see. Each call still got its own answer."
-            )
-        if replayer.unmatched_background:
-            notices.append(
-                f"{replayer.unmatched_background} background calls were not in the recording, and were not sent."
-            )
-        if replayer.by_content and not replayer.manifest.capture.proxy:
-            notices.append("The session holds no lanes or readings, so calls were matched by their content alone.")
-        return notices

@@ -13,7 +13,7 @@ from typing import Any
 
 from retape.engine import frames, lanes
 from retape.engine.lanes import Lane
-from retape.engine.replayer import hash_file
+from retape.engine.machine import hash_file
 from retape.model import effects
 from retape.model.frozen import printable
 from retape.seams import workspace

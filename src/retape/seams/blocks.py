@@ -13,7 +13,7 @@ from retape.engine.run import Run
 from retape.engine.settings import Settings, read_settings
 from retape.engine.turns import is_unwinding
 from retape.model.errors import InvalidInput
-from retape.model.manifest import Manifest
+from retape.model.manifest import Manifest, Session
 from retape.seams.install import attach
 from retape.store.sqlite import Store
 
@@ -48,7 +48,9 @@ class Block:
         self._store: Store | None = None
         self._exits: ExitStack | None = None
         self._task: Any = None
-        self._after: Callable[[Run, Outcome], None] = lambda run, outcome: None
+        self._bundle: str | None = None
+        # The edited session, if a replay accepted any change.
+        self.accepted: Session | None = None
 
     @property
     def id(self) -> str:
@@ -63,6 +65,17 @@ class Block:
             self._store = self._exits.enter_context(opening.open_store(path, self._settings, create=create))
         return self._store
 
+    def _load(self, session: str | os.PathLike[str] | None) -> Session:
+        name = None if session is None else os.fspath(session)
+        if name is not None and (isinstance(session, os.PathLike) or opening.is_bundle_path(name)):
+            from retape.store.bundle import read_bundle
+
+            self._bundle, loaded = os.path.abspath(name), read_bundle(name)
+        else:
+            loaded = self._open_store(create=False).load(name)
+        self.manifest = loaded.manifest
+        return loaded
+
     def __enter__(self) -> Self:
         if self._exits is not None:
             raise InvalidInput("this block is open already. Call retape.record or retape.replay again for another.")
@@ -72,7 +85,7 @@ class Block:
             self._run = run = self._make(self)
             self._exits.callback(attach(run))
             self._exits = self._exits.pop_all()
-        if outer is not None and not run.replaying:
+        if outer is not None and (run.fork or not run.replaying):
             outer.run.hazard(outer, "process", "opened a recording of its own", "A replay refuses this. Use only one.")
             if outer.run.replaying:
                 run.finish()
@@ -103,10 +116,13 @@ class Block:
         with lanes.within(), self._exits:
             failed_first = error is not None and not run.stopped
             self.outcome = outcome = run.finish(error, compare_ending=False)
+            if run.replayer is not None and run.replayer.mode == "accept" and error is None:
+                from retape.engine.accepting import save_accepted
+
+                self.accepted = save_accepted(run, outcome, self._bundle or self._store)
             self.manifest = outcome.recorded or self.manifest
             if self._store is not None and run.fork is None:
                 opening.log_replay(self._store, outcome)
-            self._after(run, outcome)
         if self._task is not None and run.state.get((sys.modules["asyncio"].CancelledError, self._task)):
             self._task.uncancel()
         if outcome.recorded is not None and outcome.recorded.hazards:
@@ -149,27 +165,47 @@ def record(
     return Block(settings, store, make)
 
 
-def _load(block: Block, session: str | os.PathLike[str] | None) -> Any:
-    name = None if session is None else os.fspath(session)
-    if name is not None and (isinstance(session, os.PathLike) or opening.is_bundle_path(name)):
-        from retape.store.bundle import read_bundle
-
-        loaded = read_bundle(name)
-    else:
-        loaded = block._open_store(create=False).load(name)
-    block.manifest = loaded.manifest
-    return loaded
-
-
 def replay(
     session: str | os.PathLike[str] | None = None,
     *,
     store: StoreLike = None,
     lenient: bool = False,
+    accept: bool = False,
     ignore: Iterable[str] = (),
     pass_through: Iterable[str] = (),
 ) -> Block:
-    """Run the block again, offline, from a session or a bundle. Raises ReplayDiverged if it differs."""
+    """Run the block again, offline, from a session or a bundle. Raises ReplayDiverged if it differs.
+
+    With `accept`, changed requests are taken for the recorded ones, and the session is saved again, marked as edited.
+    """
+    if lenient and accept:
+        raise InvalidInput("choose lenient or accept, not both")
     settings = read_settings().with_(ignore=ignore, pass_through=pass_through)
-    mode: Any = "lenient" if lenient else "strict"
-    return Block(settings, store, lambda block: opening.replaying(_load(block, session), settings, _warn, mode))
+    mode: Any = "accept" if accept else "lenient" if lenient else "strict"
+    return Block(settings, store, lambda block: opening.replaying(block._load(session), settings, _warn, mode))
+
+
+def fork(
+    session: str | os.PathLike[str] | None = None,
+    *,
+    store: StoreLike = None,
+    at: int | None = None,
+    result: Any = ...,
+    keep_tools: bool = False,
+    name: str | None = None,
+) -> Block:
+    """Replay until the block first diverges, or until event `at`; then go live, and record a new session.
+
+    `result`, which is JSON data, replaces the answer of the effect at `at`.
+    """
+    from retape.engine.fork import Plan
+
+    settings = read_settings()
+
+    def make(block: Block) -> Run:
+        parent = block._load(session)
+        block.manifest = opening.new_manifest(settings, name=name)
+        plan = Plan(at, result, keep_tools)
+        return opening.forking(block._open_store(create=True), parent, block.manifest, plan, settings, _warn)
+
+    return Block(settings, store, make)

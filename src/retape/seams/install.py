@@ -14,6 +14,7 @@ ON_IMPORT = {
     "concurrent.futures.thread": "pools",
     "anyio._backends._asyncio": "anyio_threads",
     "subprocess": "processes",
+    "pdb": "debugger",
     "httpx2": "http.httpx",
     "httpx": "http.httpx",
     "urllib3": "http.urllib3",

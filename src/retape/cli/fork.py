@@ -1,0 +1,74 @@
+"""`retape fork`"""
+
+from typing import Annotated
+
+import msgspec
+import typer
+
+from retape.cli.launch import exit_code, launch
+from retape.cli.options import NameOption, SessionOrLatest, Source, StoreOption, WithCommand, store_for
+from retape.cli.record import conclude
+from retape.cli.replay import job_for, program_for
+from retape.cli.terminal import say
+from retape.engine import opening
+from retape.engine.fork import Plan, check_plan
+from retape.engine.outcome import Outcome
+from retape.engine.settings import read_settings
+from retape.model.errors import InvalidInput
+
+EXAMPLES = (
+    "retape fork triage",
+    "retape fork triage --keep-tools --name new-prompt",
+    """retape fork triage --at 14 --result '{"$raise": "TimeoutError"}'""",
+)
+Parser = WithCommand
+
+
+def command(
+    context: typer.Context,
+    session: SessionOrLatest = None,
+    at: Annotated[int | None, typer.Option(metavar="SEQ", help="Go live at this event, if not before.")] = None,
+    result: Annotated[
+        str | None, typer.Option(metavar="JSON", help="Answer the call at --at with this, and go live after it.")
+    ] = None,
+    keep_tools: Annotated[
+        bool, typer.Option("--keep-tools", help="Ask the live model, but answer all else from the recording.")
+    ] = False,
+    name: NameOption = None,
+    store: StoreOption = None,
+) -> None:
+    """Replay until the program diverges, then go live and record a new session. Exits as the program did."""
+    settings = read_settings()
+    try:
+        plan = Plan(at, ... if result is None else msgspec.json.decode(result), keep_tools)
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise InvalidInput(f"""--result takes JSON, such as '"sold out"' or '{{"seats": 0}}': {error}""") from None
+    with Source(session, store, settings) as source:
+        parent = source.load()
+        if parent.manifest.capture.proxy:
+            raise InvalidInput("a session recorded by proxy cannot be forked. Record it again.")
+        program = program_for(source, context.obj, "fork")
+        check_plan(parent, plan)
+        job = job_for(source, "fork", settings, store)
+    store_for(job.store, settings, create=True).close()
+    job.at, job.result, job.keep_tools = at, result, keep_tools
+    job.manifest = opening.new_manifest(settings, name=name, command=program)
+    ended = launch(job, program, hash_seed=parent.manifest.environment.hash_seed)
+    outcome = ended.outcome or Outcome()
+    if outcome.recorded is not None:
+        parted, new = outcome.parted, outcome.recorded
+        why = (
+            f", where it diverged ({' '.join(filter(None, (parted.code, parted.path, parted.location)))})"
+            if parted
+            else ""
+        )
+        if new.forked_at == parent.manifest.event_count and at is None and parted is None:
+            why = ", its end: the program never diverged"
+        say(f"Forked {source.label} at event {new.forked_at}{why}.")
+    if not outcome.ok:
+        say(Outcome(divergences=outcome.divergences).report().replace("Replay diverged", "The fork stopped", 1), "red")
+    with store_for(job.store, settings) as opened:
+        stored = job.manifest.id in opened
+    if stored:
+        conclude(job.store, settings, job.manifest, ended)
+    raise typer.Exit(exit_code(ended.status) if outcome.ok else 1)
