@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from retape.engine.recorder import Recorder as Recorder
     from retape.model.clock import DeterministicClock as DeterministicClock
     from retape.model.errors import RetapeError as RetapeError
+    from retape.model.errors import RetapeWarning as RetapeWarning
     from retape.model.event import Event as Event
     from retape.model.manifest import Manifest as Manifest
-    from retape.seams.blocks import RetapeWarning as RetapeWarning
     from retape.seams.blocks import fork as fork
     from retape.seams.blocks import open_store as open_store
     from retape.seams.blocks import record as record
@@ -28,7 +28,7 @@ _HOMES = {
     "Recorder": "engine.recorder",
     "ReplayDiverged": "engine.outcome",
     "RetapeError": "model.errors",
-    "RetapeWarning": "seams.blocks",
+    "RetapeWarning": "model.errors",
     "fork": "seams.blocks",
     "open_store": "seams.blocks",
     "record": "seams.blocks",

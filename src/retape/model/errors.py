@@ -15,3 +15,7 @@ class Damaged(RetapeError):
 
 class StoreError(RetapeError):
     """A store that cannot be read or written just now, though nothing in it is known to be damaged."""
+
+
+class RetapeWarning(UserWarning):
+    """Something about a run that its owner should know, though it is no failure."""
