@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -51,13 +51,19 @@ def _has_terminal() -> bool:
     return False
 
 
-def run(command: Sequence[str], environment: Mapping[str, str]) -> int:
+def run(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    started: Callable[[subprocess.Popen[bytes]], object] = lambda child: None,
+) -> int:
     """Run a command to its end, passing on the signals that were meant for it."""
     try:
         child = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=_die_with_parent())
     except OSError as error:
         hint = f" Try: retape record -- python {command[0]}" if command[0].endswith(".py") else ""
         raise InvalidInput(f"cannot run {command[0]!r}: {error.strerror}.{hint}") from None
+
+    started(child)
 
     def pass_on(number: int, _: object) -> None:
         if number != signal.SIGINT:

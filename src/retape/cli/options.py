@@ -41,6 +41,14 @@ PassThroughOption = Annotated[
 ]
 
 
+UpstreamOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--upstream", metavar="VARIABLE[=URL]", help="Another base-URL variable to point at the proxy. Repeatable."
+    ),
+]
+
+
 class WithCommand(TyperCommand):
     """Keeps what follows `--` apart from the arguments, in `context.obj`."""
 

@@ -9,7 +9,7 @@ import typer
 
 from retape.cli.job import Job
 from retape.cli.launch import Ended, exit_code, launch
-from retape.cli.options import NameOption, PassThroughOption, StoreOption, WithCommand, store_for
+from retape.cli.options import NameOption, PassThroughOption, StoreOption, UpstreamOption, WithCommand, store_for
 from retape.cli.terminal import counted, say
 from retape.engine import machine, opening
 from retape.engine.outcome import describe_hazards
@@ -37,6 +37,7 @@ def command(
     proxy: Annotated[
         bool, typer.Option("--proxy", help="Record model calls through a proxy, for a program in any language.")
     ] = False,
+    upstream: UpstreamOption = None,
     pass_through: PassThroughOption = None,
     redact: Annotated[str | None, typer.Option(metavar="PROFILE", help="none, default or strict.")] = None,
     notes: Annotated[
@@ -49,7 +50,9 @@ def command(
     program = [*(words or ()), *context.obj]
     if not program:
         raise InvalidInput("say what to run, as in: retape record -- python agent.py")
-    settings = read_settings().with_(tools=tool, pass_through=pass_through, redact=redact)
+    settings = read_settings().with_(tools=tool, pass_through=pass_through, redact=redact, upstreams=upstream)
+    if upstream and not proxy:
+        raise InvalidInput("--upstream goes with --proxy")
     for spec in settings.tools:
         if not all(spec.partition(":")[::2]):
             raise InvalidInput(f"a tool is named as MODULE:FUNCTION, such as mail:send, not {spec!r}")

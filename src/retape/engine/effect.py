@@ -152,7 +152,7 @@ class Effect:
                 self._prepare(exchange)
             elif self.take is not None:
                 turn.key = (self.take.start.seq, channel)
-                if self.take.closed and not self._answers.get(channel):
+                if self.take.stopped_reading and not self._answers.get(channel):
                     self._lacks("the program reads on where the recording stopped reading")
         return exchange
 
@@ -305,13 +305,14 @@ class Effect:
             if self.ended or run.closed:
                 return
             self.ended = True
+            waiting = {"waiting": True} if self.waits else {}
             for exchange in [exchange for exchange in self.waits if exchange.turn.loop is not None]:
                 run.gate.withdraw(exchange.turn)
             if run.replaying and run.replayer is not None and self.ordered and self.take is not None:
                 run.replayer.give_up(self.take, [], f": {how}")
                 run.gate.dispatch()
             if run.journal is not None:
-                entry = self._entry(self._acting(), "closed", self.summary())
+                entry = self._entry(self._acting(), "closed", self.summary() | waiting)
                 entry.stream, entry.duration = (self.seq, ""), round(machine.monotonic() - self._began, 6)
                 run.add(entry)
                 run.commit()

@@ -83,6 +83,7 @@ class Fork:
             self._replacement = replaced(self._replayer.script.takes[self._point.seq], plan.result)
         self._effects: WeakSet[Effect] = WeakSet()
         self._lanes: WeakSet[Lane] = WeakSet()
+        self._numbers: dict[int, int] = {}
         self._dropped: set[int] = set()
         self.cause: Divergence | None = None
         run.fork = self
@@ -94,6 +95,10 @@ class Fork:
                 self._dropped.update(event.seq for event in take.events)
                 self._replayer.order.finish(take.events)
                 take.events = []
+
+    def renumber(self, seq: int) -> int:
+        """An event's seq in the new session, given its seq in the parent."""
+        return self._numbers.get(seq, seq)
 
     def allows_live(self, family: effects.Family) -> bool:
         return not self._plan.keep_tools or family in (effects.LLM, effects.INPUT)
@@ -169,6 +174,7 @@ class Fork:
         run, replayer = self._run, self._replayer
         script, done = replayer.script, replayer.order.done - self._dropped
         prefix = next((step.seq for step in script.steps if step.seq not in done), len(script.events))
+        prefix = min([prefix, *(limit() for limit in run.fork_limits)])
         # A chunk may have handed bytes on to a later event, which the shared part must not lose.
         prefix = min([prefix, *(take.owes_past(prefix) for take in script.takes.values())])
         manifest = self._manifest.with_(parent=replayer.manifest.id, forked_at=prefix)
@@ -183,16 +189,12 @@ class Fork:
             return
         run.hazards = {(hazard.kind, hazard.what): hazard for hazard in manifest.hazards}
         journal = run.record_into(writer)
-        numbers: dict[int, int] = {}
-
-        def renumber(seq: int) -> int:
-            return numbers.get(seq, seq)
-
+        numbers, renumber = self._numbers, self.renumber
         echoed = {event.seq for event in replayer.output.echoed}
         for event in script.events[prefix:]:
             if event.seq in done or event.seq in echoed or event.type in (effects.ENVIRONMENT, effects.FILE_HASH):
                 numbers[event.seq] = journal.next_seq
-                journal.add(self._copy(event, renumber))
+                journal.add(self._copy(event))
         restart = Entry(effects.OUTPUT, "system", MAIN_LANE, {"restart": True})
         restart.stream, restart.data = "output", b"".join(replayer.output.own)
         journal.add(restart)
@@ -208,11 +210,12 @@ class Fork:
     def _is_stored_parent(self) -> bool:
         return self._store.manifest(self._replayer.manifest.id).integrity == self._replayer.manifest.integrity
 
-    def _copy(self, event: Event, renumber: Any) -> Entry:
+    def _copy(self, event: Event) -> Entry:
+        renumber = self.renumber
         payload = {key: value for key, value in event.payload.items() if key not in ("size", "text", "base64")}
         caused_by = None if event.caused_by is None else renumber(event.caused_by)
         entry = Entry(event.type, event.category, event.lane, event.payload, caused_by)
-        entry.time, entry.duration = event.timestamp, event.duration
+        entry.time, entry.duration, entry.correlation = event.timestamp, event.duration, event.correlation_id
         if take := self._replayer.script.take_of(event):
             entry.correlation = f"{effects.PREFIX}{renumber(take.start.seq)}"
             step, binary = effects.step_of(event), len(payload) < len(event.payload)

@@ -4,17 +4,15 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
-import msgspec
-
 from retape.engine import frames
 from retape.engine.effect import END, Answer
 from retape.engine.lanes import Lane
 from retape.engine.mcp import McpCalls
 from retape.model import effects
-from retape.model.conversation import Reasoning
 from retape.model.frozen import FrozenList, Payload, printable
 from retape.wire import dialects, mcp, sse
 from retape.wire.request import Canonicaliser, Headers, header
+from retape.wire.summary import reply_summary
 
 if TYPE_CHECKING:
     import asyncio
@@ -121,14 +119,15 @@ class HttpCall:
             fields = answer.payload
             head = Head(fields["status"], fields["reason"], fields["version"], [(k, v) for k, v in fields["headers"]])
         empty = self._request.method.upper() == "HEAD" or head.status in (204, 304)
-        if answer.value is None and take is not None and not empty and header(head.headers, "content-length"):
-            # Redaction can change a body's length.
-            steps = [effects.step_of(event) for event in take.events]
-            size = sum(len(take.data(event)) for event, step in zip(take.events, steps, strict=True) if step == "chunk")
-            promised = header(head.headers, "content-length")
-            whole = steps[-1] == self.effect.family.end
-            length = str(size if whole or not promised.isdigit() else max(int(promised), size + 1))
-            head = head._replace(headers=[(k, length if k.lower() == "content-length" else v) for k, v in head.headers])
+        promised = header(head.headers, "content-length")
+        if answer.value is None and take is not None and promised.isdigit() and not empty:
+            chunks = [take.data(event) for event in take.events if effects.step_of(event) == "chunk"]
+            if any(b"__redacted_" in chunk for chunk in chunks):
+                # Redaction has changed the body's length. One that was not read to its end stays unfinished.
+                length = str(sum(map(len, chunks)) + (effects.step_of(take.events[-1]) != self.effect.family.end))
+                head = head._replace(
+                    headers=[(k, length if k.lower() == "content-length" else v) for k, v in head.headers]
+                )
         length = header(head.headers, "content-length")
         self._left = 0 if empty else int(length) if length.isdigit() else None
         if self._mcp is not None and header(head.headers, "content-type").startswith("text/event-stream"):
@@ -172,19 +171,8 @@ class HttpCall:
         self.effect.close()
 
     def _summary(self) -> Payload:
-        """What the model said, bar its text, which the chunks and the next request already hold."""
         assert self._dialect is not None
-        reply = self._dialect.read_reply(b"".join(self._body))
-        calls = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in reply.message.tool_calls]
-        summary = {
-            "model": reply.model or self._model,
-            "usage": msgspec.to_builtins(reply.usage),
-            "stop_reason": reply.stop_reason,
-            "tool_calls": calls,
-            "reasoning": "".join(part.text for part in reply.message.parts if isinstance(part, Reasoning)),
-            "provider_error": reply.error,
-        }
-        return {key: value for key, value in summary.items() if value}
+        return reply_summary(self._dialect, b"".join(self._body), self._model)
 
 
 def _then(fetch: Callable[[], Awaitable[Any]], wrap: Callable[[Any], Answer]) -> Callable[[], Awaitable[Answer]]:

@@ -58,6 +58,8 @@ class Entry:
 class Journal:
     def __init__(self, writer: SessionWriter, redactor: Redactor, warn: Callable[[str], None]) -> None:
         self.next_seq = writer.count
+        # Why the store failed, if it has.
+        self.failure: Exception | None = None
         self._writer = writer
         self._redactor = redactor
         self._warn = warn
@@ -129,7 +131,7 @@ class Journal:
         return self.manifest
 
     def _fail(self, error: Exception) -> None:
-        self._stopped = "failed"
+        self._stopped, self.failure = "failed", error
         self._warn(f"Recording has stopped, and session {self.manifest.id} is marked failed: {error}")
 
     def _event(self, seq: int, entry: Entry) -> Event:

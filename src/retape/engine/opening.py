@@ -44,6 +44,7 @@ def is_bundle_path(session: str | None) -> bool:
 def new_manifest(
     settings: Settings,
     *,
+    id: str | None = None,
     name: str | None = None,
     notes: str = "",
     agent: str | None = None,
@@ -57,7 +58,7 @@ def new_manifest(
         tools=settings.tools, pass_through=settings.pass_through, files=files, proxy=proxy, by_content=proxy
     )
     return Manifest(
-        id=new_id(),
+        id=id or new_id(),
         name=printable(name) if name else None,
         notes=redactor.text(printable(notes)),
         agent=agent and printable(agent),

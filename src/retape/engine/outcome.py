@@ -70,10 +70,9 @@ class Outcome(msgspec.Struct, kw_only=True):
         blocks = [_describe(found, first=not number) for number, found in enumerate(self.divergences)]
         blocks += map(inert, self.hints)
         if self.replayed is not None:
-            fork = f"retape fork {shlex.quote(session or self.replayed.label)}"
-            blocks.append(
-                inert(f"{self.matched} of {self.replayed.event_count} events matched. To go live from here: {fork}")
-            )
+            count = f"{self.matched} of {self.replayed.event_count} events matched."
+            fork = f" To go live from here: retape fork {shlex.quote(session or self.replayed.label)}"
+            blocks.append(inert(count if self.replayed.capture.proxy else count + fork))
         return "\n\n".join(blocks)
 
 

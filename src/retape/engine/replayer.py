@@ -39,7 +39,7 @@ class Binding(NamedTuple):
 
 
 def where(lane: Lane) -> list[str]:
-    return frames.user_frames() or lane.waiting_at or ([lane.origin] if lane.origin else [])
+    return lane.waiting_at or frames.user_frames() or ([lane.origin] if lane.origin else [])
 
 
 def _named(type: str, payload: Payload) -> str:

@@ -71,6 +71,8 @@ class Run:
         self.state: dict[object, Any] = {}
         self.on_stop: list[Callable[[], object]] = []
         self.on_finish: list[Callable[[], None]] = []
+        # Each gives a seq that a fork must not share its parent's events beyond.
+        self.fork_limits: list[Callable[[], int]] = []
         self.on_event: Callable[[Event], None] | None = None
         # Prints for a replayed effect: through `sys.stdout`, or directly as a child process does.
         self.print: Callable[[bytes, bool], None] = lambda data, direct: None
@@ -147,7 +149,7 @@ class Run:
         """Begin an effect. `blank` is what a lenient replay answers when the session has nothing like it."""
         effect = Effect(lane, family, blank)
         kind = f"{family.name}:{family.start}"
-        if location := frames.location() or next(iter(lane.waiting_at), lane.origin):
+        if location := lane.waiting_at[0] if lane.waiting_at else frames.location() or lane.origin:
             payload = {**payload, "location": location}
         payload = freeze(self.redactor.data(payload))
         with self.gate.lock:

@@ -21,6 +21,8 @@ class Take:
         # All but the start and any `closed`.
         self.events: list[Event] = []
         self.closed = False
+        # The program itself closed it, and was not waiting for more.
+        self.stopped_reading = False
         self.background = bool(start.payload.get("background"))
         # The lane that it has been given to.
         self.taken_by: str | None = None
@@ -31,6 +33,7 @@ class Take:
         step = effects.step_of(event)
         if step == "closed":
             self.closed = True
+            self.stopped_reading = event.duration is not None and "waiting" not in event.payload
         else:
             self.events.append(event)
         if step not in effects.OUTGOING:

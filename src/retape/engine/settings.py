@@ -18,6 +18,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     pass_through: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     match_headers: tuple[str, ...] = ()
+    upstreams: tuple[str, ...] = ()
     redact: Literal["none", "default", "strict"] = "default"
     redact_fields: tuple[str, ...] = ()
     redact_patterns: tuple[str, ...] = ()

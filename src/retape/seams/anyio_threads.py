@@ -1,47 +1,58 @@
 """anyio's worker threads, which are a pool of its own: each job is a lane, whichever worker takes it."""
 
+from _thread import allocate_lock
 from collections.abc import Callable
+from queue import Queue
 from types import ModuleType
 from typing import Any
 
 from retape.engine import lanes
+from retape.engine.lanes import Lane
 from retape.seams import tasks
 from retape.seams.callers import name_of
 from retape.seams.patching import patch
 from retape.seams.threads import Spawn
 
 
-def _start_worker(real: Callable[[Any], None], worker: Any) -> None:
+class _Job(Spawn):
+    def __init__(self, parent: Lane, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        super().__init__(parent, name_of(function, args))
+        self._function = function
+        self.taken = allocate_lock()
+        self.taken.acquire()
+
+    def __call__(self, *args: Any) -> Any:
+        self.lane.run.gate.submit(self.turn)
+        self.taken.release()
+        # The worker reports the result to the loop after this returns, and the lane lasts until it has.
+        tasks.end_after_handoff(self)
+        lanes.current.set(self.lane)
+        self.begin()
+        return self._function(*args)
+
+
+class _Handover(Queue[Any]):
+    """A worker drops a job that was cancelled before it looked. Waiting for it to look takes the race out of that."""
+
+    def put_nowait(self, item: Any) -> None:
+        with lanes.within():
+            super().put_nowait(item)
+        if item is not None and isinstance(item[1], _Job):
+            item[1].taken.acquire(timeout=10)
+
+
+def _silently(real: Callable[..., None], *args: Any) -> None:
     with lanes.within():
-        real(worker)
+        real(*args)
 
 
 def install(module: ModuleType) -> None:
     real = module.AsyncIOBackend.run_sync_in_worker_thread
 
-    async def run_sync(cls: type, func: Callable[..., Any], args: tuple[Any, ...], *more: Any, **options: Any) -> Any:
+    def run_sync(cls: type, func: Callable[..., Any], args: tuple[Any, ...], *more: Any, **options: Any) -> Any:
         parent = lanes.here()
-        if parent is None:
-            return await real(func, args, *more, **options)
-        spawn, gate = Spawn(parent, name_of(func, args)), parent.run.gate
-        limiter = options.get("limiter") or module.AsyncIOBackend.current_default_thread_limiter()
-        task = module.current_task()
-
-        def job(*args: Any) -> Any:
-            with gate.lock:
-                gate.expected.pop(spawn, None)
-                gate.submit(spawn.turn)
-            # The worker reports the result to the loop after this returns, and the lane lasts until it has.
-            tasks.end_after_handoff(spawn)
-            lanes.current.set(spawn.lane)
-            spawn.begin()
-            return func(*args)
-
-        gate.expected[spawn] = lambda: task in limiter.statistics().borrowers
-        try:
-            return await real(job, args, *more, **options)
-        finally:
-            gate.expected.pop(spawn, None)
+        return real(func if parent is None else _Job(parent, func, args), args, *more, **options)
 
     module.AsyncIOBackend.run_sync_in_worker_thread = classmethod(run_sync)
-    patch(module.WorkerThread, "start")(_start_worker)
+    vars(module)["Queue"] = _Handover
+    patch(module.WorkerThread, "start")(_silently)

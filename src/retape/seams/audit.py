@@ -79,7 +79,8 @@ def _changed(lane: Lane, path: Any, verb: str) -> None:
 def _open(_: str, args: Any) -> None:
     path, _mode, flags = args
     lane = lanes.here()
-    if lane is None or isinstance(path, int):
+    # With no frame of the program's below this hook, it is Python opening the main script.
+    if lane is None or isinstance(path, int) or sys._getframe(1).f_back is None:
         return
     if flags & _WRITING:
         _changed(lane, path, "wrote")

@@ -12,16 +12,12 @@ from retape.engine.outcome import Outcome, ReplayDiverged, describe_hazards
 from retape.engine.run import Run
 from retape.engine.settings import Settings, read_settings
 from retape.engine.turns import is_unwinding
-from retape.model.errors import InvalidInput
+from retape.model.errors import InvalidInput, RetapeWarning
 from retape.model.manifest import Manifest, Session
 from retape.seams.install import attach
 from retape.store.sqlite import Store
 
 StoreLike = Store | str | os.PathLike[str] | None
-
-
-class RetapeWarning(UserWarning):
-    """Something about a run that its owner should know, though it is no failure."""
 
 
 def _warn(message: str) -> None:
@@ -148,6 +144,7 @@ def record(
     name: str | None = None,
     *,
     store: StoreLike = None,
+    id: str | None = None,
     notes: str = "",
     agent: str | None = None,
     tools: Iterable[str] = (),
@@ -159,7 +156,7 @@ def record(
     settings = read_settings().with_(tools=tools, pass_through=pass_through, redact=redact)
 
     def make(block: Block) -> Run:
-        block.manifest = opening.new_manifest(settings, name=name, notes=notes, agent=agent, files=files)
+        block.manifest = opening.new_manifest(settings, id=id, name=name, notes=notes, agent=agent, files=files)
         return opening.recording(block._open_store(create=True), block.manifest, settings, _warn)
 
     return Block(settings, store, make)
@@ -193,6 +190,7 @@ def fork(
     result: Any = ...,
     keep_tools: bool = False,
     name: str | None = None,
+    id: str | None = None,
 ) -> Block:
     """Replay until the block first diverges, or until event `at`; then go live, and record a new session.
 
@@ -204,7 +202,7 @@ def fork(
 
     def make(block: Block) -> Run:
         parent = block._load(session)
-        block.manifest = opening.new_manifest(settings, name=name)
+        block.manifest = opening.new_manifest(settings, id=id, name=name)
         plan = Plan(at, result, keep_tools)
         return opening.forking(block._open_store(create=True), parent, block.manifest, plan, settings, _warn)
 

@@ -55,9 +55,12 @@ class _Live:
         return head.decoded() if decompress and message.compression and not empty else head
 
     async def read(self) -> bytes | None:
-        data, boundary = await self._payload.readchunk()
-        while boundary and not data:
-            data, boundary = await self._payload.readchunk()
+        # An error must not overtake the bytes that came before it.
+        if self._payload.exception() is not None and self._payload._buffer:
+            return bytes(self._payload._read_nowait_chunk(-1))
+        data = b""
+        while not data and not self._payload.at_eof():
+            data, _ = await self._payload.readchunk()
         if not data:
             self._connection.release()
         return data or None

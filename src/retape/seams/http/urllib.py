@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from http.client import IncompleteRead
 from types import ModuleType
 from typing import Any
 
@@ -36,8 +35,6 @@ def _open(real: Callable[..., Any], handler: Any, http_class: Any, request: Any,
 
     def fetch() -> bytes | None:
         data: bytes = live[0].read1(standard.READ_SIZE)
-        if not data and live[0].length:
-            raise IncompleteRead(b"", live[0].length)
         return data or None
 
     response = standard.response(call, method, call.open(fetch_head), fetch, lambda: live[0].close() if live else None)
