@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from retape.model import conversation, effects
-from retape.model.conversation import Message, ModelReply, ToolCall, ToolResult, Usage
+from retape.model.conversation import Message, ModelReply, Text, ToolCall, ToolResult, Usage
 from retape.model.event import MAIN_LANE, Event
 from retape.model.frozen import to_bytes
 from retape.wire.dialects import DIALECTS, Dialect
@@ -145,6 +145,9 @@ class Reader:
             return None
         if event.type in conversation.MESSAGE_EVENTS and isinstance(payload.get("message"), dict):
             return _imported(event)
+        if event.type == "user:input" and isinstance(payload.get("text"), str):
+            prompt = (Message("user", (Text(payload["text"]),)),)
+            return Entry(event, prompt, turns=prompt)
         return Entry(event, _mcp_messages(event), calls=self._unasked(event))
 
     def _new_messages(self, call: _Open) -> tuple[Message, ...]:

@@ -1,0 +1,270 @@
+"""Codex rollouts, from the first ones, which are bare response items, to the current ones.
+
+Nearly everything is written twice: as an item that the model saw, and as an event that the user saw. Items give the
+conversation. Events say which of the user-role items a person wrote, and give usage, errors and interruptions.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from retape.importers.base import Format
+from retape.importers.branches import warn_of_rewind
+from retape.importers.builder import ABANDONED_LANE, UNKNOWN, Builder, Draft, one_session, said
+from retape.importers.content import parts_of, text_of, usage_of
+from retape.importers.source import Source, parse
+from retape.model import conversation
+from retape.model.conversation import Image, Part, Reasoning, ToolCall, Usage
+from retape.model.event import MAIN_LANE
+from retape.wire.dialects.loose import Object, as_text, integer, mapping, string
+from retape.wire.dialects.messages import image_at, tool_call, tool_result
+
+_WRAPPERS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
+_INJECTED = (
+    *("<environment_context>", "<user_instructions>", "# AGENTS.md instructions", "<subagent_notification>"),
+    *("<turn_aborted>", "<user_shell_command>", "<skill>", "<user_action>"),
+)
+_IDE_REQUEST = "## My request for Codex:"
+_SERVER_ITEMS = ("web_search_call", "tool_search_call", "tool_search_output", "image_generation_call")
+_REPEATED = ("agent_message", "agent_reasoning", "item_", "context_compacted", "view_image_", "dynamic_tool_call_")
+_BOOKKEEPING = ("task_", "turn_started", "turn_complete", "thread_", "sub_agent_", "entered_", "exited_", "undo_")
+_EXIT_CODE = re.compile(r"^(?:Exit code: |Process exited with code )(-?\d{1,9})$", re.MULTILINE)
+_JSON_EXIT_CODE = re.compile(r'"metadata": ?\{"exit_code": ?(-?\d{1,9})')
+
+
+def _prompt_in(event: Object) -> list[Part] | None:
+    """What a person said, if this event marks a user turn."""
+    if event.get("type") == "user_message":
+        images = event.get("images")
+        return [*said(string(event.get("message"))), *map(image_at, images if isinstance(images, list) else [])]
+    item = mapping(event.get("item"))
+    marks = event.get("type") == "item_completed" and item.get("type") == "UserMessage"
+    return parts_of(item.get("content")) if marks else None
+
+
+def _survey(source: Source) -> dict[int, str]:
+    """The lane of each line that marks a user turn. A turn that is marked in both ways counts once."""
+    lanes: dict[int, str] = {}
+    live: list[int] = []
+    last: tuple[object, str] = (None, "")
+    for number, line in source.texts():
+        if b'"event_msg"' not in line or not re.search(rb'"(?:user_message|UserMessage|thread_rolled_back)"', line):
+            continue
+        event: Object = {}
+        with suppress(ValueError, RecursionError):
+            event = mapping(mapping(parse(line)).get("payload"))
+        if (prompt := _prompt_in(event)) is not None:
+            kind, text = event["type"], text_of(prompt)
+            twin = last[0] not in (None, kind) and last[1] == text
+            last = (None, "") if twin else (kind, text)
+            if not twin:
+                lanes[number] = MAIN_LANE
+                live.append(number)
+        elif (
+            event.get("type") == "thread_rolled_back" and (count := min(integer(event.get("num_turns")), len(live))) > 0
+        ):
+            warn_of_rewind(source, live[-count])
+            lanes.update(dict.fromkeys(live[-count:], ABANDONED_LANE))
+            del live[-count:]
+    return lanes
+
+
+class _Reader:
+    def __init__(self, source: Source, out: Builder) -> None:
+        self._source = source
+        self._out = out
+        self._marks = _survey(source)
+        self._model = self._instructions = ""
+        self._reply: Draft | None = None
+        self._replying = False
+        # Since the model last spoke: the user-role items that no event has claimed, and a turn that has no item yet.
+        self._unclaimed: list[Draft] = []
+        self._itemless: Draft | None = None
+        self._total = Usage()
+        self._unplaced: Usage | None = None
+
+    def records(self) -> Iterator[Object]:
+        yield from self._source.records()
+        if self._unplaced is not None:
+            self._out.reply([], self._unplaced, model=self._model)
+
+    def read(self, record: Object) -> str | None:
+        kind, payload = record.get("type"), mapping(record.get("payload"))
+        self._out.at(record.get("timestamp"))
+        if kind == "response_item":
+            return self._item(payload)
+        if kind == "event_msg":
+            return self._event(payload)
+        if kind == "turn_context":
+            self._model = string(payload.get("model")) or self._model
+        elif kind == "session_meta" or _is_old_header(record):
+            self._header(payload or record)
+        elif kind == "compacted":
+            self._replying = False
+            self._out.note(conversation.COMPACTION, string(payload.get("message")))
+        elif kind in ("world_state", "inter_agent_communication_metadata") or "record_type" in record:
+            return "bookkeeping"
+        else:
+            return UNKNOWN if "payload" in record else self._item(record)
+        return None
+
+    def _header(self, meta: Object) -> None:
+        instructions = string(mapping(meta.get("base_instructions")).get("text") or meta.get("instructions"))
+        if instructions != self._instructions:
+            self._instructions = instructions
+            self._out.system(said(instructions))
+        spawn = mapping(mapping(mapping(meta.get("source")).get("subagent")).get("thread_spawn"))
+        if parent := string(spawn.get("parent_thread_id")):
+            self._out.facts["notes"] = f"A subagent of the Codex thread {parent}."
+
+    def _item(self, item: Object) -> str | None:
+        kind, out = string(item.get("type")), self._out
+        if kind == "message":
+            return self._message(item.get("role"), parts_of(item.get("content")))
+        if kind == "reasoning":
+            thought = text_of(parts_of(item.get("summary")) + parts_of(item.get("content")))
+            self._say([Reasoning(thought)] if thought else [])
+        elif kind == "function_call":
+            self._say([tool_call(item.get("call_id"), item.get("name"), item.get("arguments"))])
+        elif kind == "custom_tool_call":
+            self._say([ToolCall(string(item.get("call_id")), string(item.get("name")), string(item.get("input")))])
+        elif kind == "local_shell_call":
+            self._say([tool_call(item.get("call_id") or item.get("id"), "local_shell", item.get("action"))])
+        elif kind.endswith("_call_output"):
+            self._replying = False
+            out.results(_result(item))
+        elif kind == "image_generation_call" and string(item.get("result")):
+            self._say([Image("image/png", item["result"])])
+        elif kind in _SERVER_ITEMS:
+            out.note(conversation.NOTE, f"{kind} {as_text(item.get('action') or item.get('arguments'))}".strip())
+        elif kind == "agent_message":
+            out.context(parts_of(item.get("content")))
+        else:
+            return "bookkeeping" if kind in ("ghost_snapshot", "compaction") else UNKNOWN
+        return None
+
+    def _message(self, role: object, parts: list[Part]) -> str | None:
+        out, text = self._out, text_of(parts)
+        if not parts:
+            return "empty"
+        if role == "assistant":
+            self._say(parts)
+            return None
+        self._replying = False
+        injected = text.lstrip().startswith(_INJECTED)
+        if role != "user":
+            out.system(parts)
+        elif injected and self._marks:
+            out.context(parts)
+        elif not self._marks:
+            draft = out.context(parts)
+            if not injected:
+                self._claim(draft, parts)
+        elif self._itemless is not None and text_of(self._itemless.parts) in text:
+            self._itemless.parts = _pictures(parts) + said(text_of(self._itemless.parts))
+            self._itemless = None
+            return "repeated"
+        else:
+            self._unclaimed = [*self._unclaimed[-8:], out.context(parts)]
+        return None
+
+    def _claim(self, draft: Draft, prompt: list[Part]) -> None:
+        """Make a turn of a message. The editor's extension puts its context before the person's words."""
+        text = text_of(prompt)
+        context, found, words = text.partition(_IDE_REQUEST)
+        draft.lane, parts = self._out.lane, _pictures(draft.parts) or _pictures(prompt)
+        if found and context.lstrip().startswith("#"):
+            draft.parts = said(context)
+            self._out.prompt(parts + said(words.strip()))
+        elif parts or text.strip():
+            draft.parts, draft.fields = parts + said(text), {"turn": True}
+
+    def _say(self, parts: list[Part]) -> None:
+        self._unclaimed, self._itemless = [], None
+        if self._replying and self._reply is not None and not self._reply.done:
+            self._reply.parts += parts
+        else:
+            self._reply = self._out.reply(parts, self._unplaced, model=self._model)
+            self._replying, self._unplaced = True, None
+
+    def _event(self, event: Object) -> str | None:
+        kind, out = string(event.get("type")), self._out
+        if kind == "token_count":
+            return self._tokens(mapping(event.get("info")) or event)
+        if (prompt := _prompt_in(event)) is not None:
+            return self._mark(prompt)
+        if kind == "turn_aborted":
+            self._replying = False
+            out.note(conversation.INTERRUPTION, string(event.get("reason")))
+        elif kind in ("error", "stream_error"):
+            out.note(conversation.ERROR, string(event.get("message")))
+        elif kind == "thread_rolled_back":
+            out.lane = MAIN_LANE
+        elif kind == "thread_name_updated":
+            out.facts["notes"] = string(event.get("thread_name"))
+        elif kind.startswith(_REPEATED) or kind.endswith(("_begin", "_end", "_delta")):
+            return "repeated"
+        else:
+            return "bookkeeping" if kind.startswith(_BOOKKEEPING) else UNKNOWN
+        return None
+
+    def _mark(self, prompt: list[Part]) -> str | None:
+        if self._source.number not in self._marks:
+            return "repeated"
+        self._out.lane, self._replying, text = self._marks[self._source.number], False, text_of(prompt)
+        unclaimed, self._unclaimed = [draft for draft in self._unclaimed if not draft.done], []
+        draft = next((draft for draft in reversed(unclaimed) if text in text_of(draft.parts)), None)
+        if draft is None:
+            if not text.strip() and not _pictures(prompt):
+                return "empty"
+            draft = self._itemless = self._out.context([])
+        self._claim(draft, prompt)
+        return None
+
+    def _tokens(self, info: Object) -> str | None:
+        """A count comes before its reply in some versions and after it in others, and is often said again."""
+        total = usage_of(info.get("total_token_usage"))
+        if total is None:
+            usage = usage_of(info) if "input_tokens" in info else None
+        elif total == self._total:
+            return "repeated"
+        else:
+            usage, self._total = usage_of(info.get("last_token_usage")) or _rise(self._total, total), total
+        if usage is None:
+            return "empty"
+        if self._reply is not None and self._reply.usage is None and not self._reply.done:
+            self._reply.usage = usage
+        else:
+            self._unplaced = usage + (self._unplaced or Usage())
+        return None
+
+
+def _rise(old: Usage, new: Usage) -> Usage:
+    return Usage(*(max(getattr(new, name) - getattr(old, name), 0) for name in Usage.__struct_fields__))
+
+
+def _pictures(parts: list[Part]) -> list[Part]:
+    return [part for part in parts if isinstance(part, Image)]
+
+
+def _result(item: Object) -> list[Part]:
+    """A failure has no flag, so the exit code in the output's envelope stands for one."""
+    output = item.get("output")
+    fields = mapping(output)
+    parts = parts_of(fields.get("content", output))
+    text = text_of(parts[:1])
+    code = _EXIT_CODE.search(text[:300].partition("Output:")[0]) or _JSON_EXIT_CODE.search(text[-200:])
+    failed = fields.get("success") is False or bool(code and int(code[1]))
+    return tool_result(item.get("call_id"), parts, is_error=failed)
+
+
+def _is_old_header(record: Object) -> bool:
+    return "type" not in record and {"id", "timestamp", "instructions"} <= record.keys()
+
+
+def _recognises(record: Object) -> bool:
+    wrapped = record.get("type") in _WRAPPERS and isinstance(record.get("payload"), dict)
+    return wrapped or _is_old_header(record) or record.get("record_type") == "state"
+
+
+FORMAT = Format("Codex", _recognises, one_session("codex", _Reader))

@@ -1,0 +1,93 @@
+"""A message's content as neutral parts. Transcripts borrow their blocks from every provider, so all are read here."""
+
+from retape.model.conversation import Image, Part, Reasoning, Text, ToolCall, ToolResult, Usage
+from retape.wire.dialects.loose import Object, as_text, integer, mapping, string
+from retape.wire.dialects.messages import image_at, tool_call, tool_result
+
+_TEXTS = ("text", "input_text", "output_text", "summary_text", "reasoning_text", "Text", "")
+_IMAGES = ("image", "image_url", "input_image", "local_image")
+# These hold nothing that can be read.
+_SEALED = ("redacted_thinking", "encrypted_content")
+
+
+def parts_of(content: object, *, nested: bool = False) -> list[Part]:
+    """A block of no known kind is kept as its JSON."""
+    if isinstance(content, str):
+        return [Text(content)] if content else []
+    parts: list[Part] = []
+    for block in content if isinstance(content, list) else [] if content is None else [content]:
+        if not isinstance(block, dict):
+            parts += parts_of(as_text(block))
+            continue
+        kind = block.get("type", "")
+        if kind in _TEXTS and isinstance(text := block.get("text"), str):
+            if text:
+                parts.append(Text(text))
+        elif kind == "tool_use":
+            parts.append(tool_call(block.get("id"), block.get("name"), block.get("input")))
+        elif kind == "tool_result" and not nested:
+            parts += result_of(block.get("tool_use_id"), block, block.get("name"))
+        elif kind in ("thinking", "reasoning"):
+            if thought := string(block.get("thinking") or block.get("text")):
+                parts.append(Reasoning(thought))
+        elif kind in ("toolCall", "tool_call"):
+            parts.append(call_of(block))
+        elif kind in _IMAGES:
+            parts.append(_image(block))
+        elif kind not in _SEALED:
+            parts.append(Text(string(block.get("refusal")) or as_text(block)))
+    return parts
+
+
+def call_of(call: Object) -> ToolCall:
+    function = mapping(call.get("function") or call.get("custom")) or call
+    arguments = function.get("arguments", function.get("input", function.get("args")))
+    return tool_call(call.get("id"), function.get("name"), arguments)
+
+
+def result_of(call_id: object, fields: Object, name: object) -> list[Part]:
+    failed = fields.get("is_error") is True or fields.get("isError") is True
+    return tool_result(call_id, parts_of(fields.get("content"), nested=True), name=name, is_error=failed)
+
+
+def _image(block: Object) -> Image:
+    if (address := block.get("image_url")) is not None:
+        return image_at(mapping(address).get("url", address))
+    source = mapping(block.get("source")) or block
+    media_type = string(source.get("media_type") or source.get("mimeType"))
+    return Image(media_type, string(source.get("data")), string(source.get("url") or source.get("path")))
+
+
+def results_apart(parts: list[Part]) -> tuple[list[list[Part]], list[Part]]:
+    """Each tool result with the pictures that follow it, and the other parts."""
+    results: list[list[Part]] = []
+    rest: list[Part] = []
+    into = rest
+    for part in parts:
+        if isinstance(part, ToolResult):
+            results.append(into := [])
+        elif not isinstance(part, Image):
+            into = rest
+        into.append(part)
+    return results, rest
+
+
+def text_of(parts: list[Part]) -> str:
+    return "\n".join([part.text for part in parts if isinstance(part, Text)])
+
+
+def usage_of(value: object) -> Usage | None:
+    """Token counts in the spelling of Anthropic, OpenAI, Codex, Pi or ATIF."""
+    if not isinstance(value, dict) or not value:
+        return None
+    get = value.get
+    # Only these two leave cached tokens out of their input.
+    read = integer(get("cache_read_input_tokens") or get("cacheRead"))
+    written = integer(get("cache_creation_input_tokens") or get("cacheWrite"))
+    cached = read or get("cached_input_tokens") or get("cached_tokens")
+    return Usage(
+        integer(get("input_tokens") or get("prompt_tokens") or get("input")) + read + written,
+        integer(get("output_tokens") or get("completion_tokens") or get("output")),
+        integer(cached or mapping(get("prompt_tokens_details")).get("cached_tokens")),
+        integer(get("reasoning_output_tokens") or mapping(get("completion_tokens_details")).get("reasoning_tokens")),
+    )

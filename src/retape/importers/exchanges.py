@@ -1,0 +1,180 @@
+"""HTTP exchanges from another tool's recording, written as the effects that the engine would have recorded."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from http import HTTPStatus
+from importlib import import_module
+from typing import NamedTuple
+
+from retape.importers import limits
+from retape.importers.base import Found
+from retape.importers.source import GZIP_MAGIC, ZSTD_MAGIC, Source
+from retape.model import effects
+from retape.model.errors import InvalidInput
+from retape.model.event import Event
+from retape.model.frozen import FrozenList, Payload, from_bytes
+from retape.model.manifest import Capture
+from retape.model.redaction import Redactor
+from retape.store.compression import zstd
+from retape.wire import dialects
+from retape.wire.dialects.loose import Object
+from retape.wire.request import Canonicaliser, Headers, header
+from retape.wire.summary import reply_summary
+
+
+class Exchange(NamedTuple):
+    """`body` may still be compressed. The times are seconds: since the epoch, to the head, and to the end."""
+
+    method: str
+    url: str
+    request_headers: Headers
+    request_body: bytes
+    status: int
+    reason: str
+    version: str
+    headers: Headers
+    body: bytes
+    started: float | None = None
+    waited: float = 0.0
+    took: float | None = None
+
+
+class Unusable(Exception):
+    """An entry that lacks what a replay needs. The message completes "skipped, since"."""
+
+
+def without_encoding(headers: Headers) -> Headers:
+    return [(name, value) for name, value in headers if name.lower() not in ("content-encoding", "content-length")]
+
+
+def decoded(body: bytes, headers: Headers, source: Source) -> bytes:
+    """Recorders keep `Content-Encoding` whether or not they decompress, so the body has the last word."""
+    most = limits.BODY_BYTES + 1
+    for encoding in reversed(header(headers, "content-encoding").lower().replace(" ", "").split(",")):
+        try:
+            if encoding in ("gzip", "x-gzip") and body.startswith(GZIP_MAGIC):
+                body = _inflated(body, 31)
+            elif encoding == "zstd" and body.startswith(ZSTD_MAGIC):
+                body = zstd.ZstdDecompressor().decompress(body, most)
+            elif encoding == "deflate" and "text" not in from_bytes(body):
+                body = _inflated(body, 15 if body[0] & 15 == 8 else -15)
+            elif encoding == "br" and "text" not in from_bytes(body):
+                body = _unbrotli(body, source)
+        except (zlib.error, zstd.ZstdError) as error:
+            raise Unusable(f"its {encoding} body is damaged ({error})") from None
+        if len(body) >= most:
+            raise limits.past(source.place(), "its decompressed body", limits.BODY_BYTES)
+    return body
+
+
+def _inflated(body: bytes, bits: int) -> bytes:
+    stream = zlib.decompressobj(bits)
+    plain = stream.decompress(body, limits.BODY_BYTES + 1)
+    if not stream.eof and len(plain) <= limits.BODY_BYTES:
+        raise zlib.error("it is cut short")
+    return plain
+
+
+def _unbrotli(body: bytes, source: Source) -> bytes:
+    try:
+        brotli = import_module("brotli")
+
+        plain: bytes = brotli.Decompressor().process(body, output_buffer_limit=limits.BODY_BYTES + 1)
+    except (ImportError, TypeError):
+        raise InvalidInput(f"{source.place()}: its body needs Brotli. Run: pip install 'brotli>=1.2'") from None
+    except brotli.error:
+        # A binary body that the recorder had already decompressed.
+        return body
+    return plain
+
+
+def session_of(
+    entries: Iterator[Object], read: Callable[[Object], Exchange | str], source: Source, redactor: Redactor
+) -> Found:
+    """`read` gives an entry's exchange, or the rule that skips it."""
+    return Found(_events(entries, read, source, redactor), {"capture": Capture(by_content=True)})
+
+
+def _events(
+    entries: Iterator[Object], read: Callable[[Object], Exchange | str], source: Source, redactor: Redactor
+) -> Iterator[Event]:
+    writer, exchanges, size = _Writer(redactor), [], 0
+    for entry in entries:
+        try:
+            exchange = read(entry)
+            if isinstance(exchange, Exchange):
+                exchange = exchange._replace(body=decoded(exchange.body, exchange.headers, source))
+                exchanges.append(writer.prepared(exchange))
+                size += len(exchange.body)
+        except Unusable as error:
+            source.broken(str(error))
+            continue
+        source.count(exchange if isinstance(exchange, str) else None)
+        if size > limits.inflated(source.size):
+            raise limits.past(source.place(), "the decompressed size of the bodies", limits.inflated(source.size))
+    time = next((exchange.started for exchange in exchanges if exchange.started is not None), source.modified)
+    for exchange in exchanges:
+        time = time if exchange.started is None else exchange.started
+        yield from writer.events(exchange, time)
+
+
+class _Writer:
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+        self._canonical = Canonicaliser(redactor)
+        self._seq = 0
+
+    def prepared(self, exchange: Exchange) -> Exchange:
+        """Checks an exchange, and learns its secrets so that they are found in earlier exchanges too."""
+        try:
+            self._canonical.request(exchange.method, exchange.url, exchange.request_headers, b"")
+        except ValueError as error:
+            raise Unusable(f"its URL cannot be read ({error})") from None
+        if not 100 <= exchange.status <= 999:
+            raise Unusable("its response has no status code")
+        for name, value in exchange.headers:
+            self._canonical.header(name, value)
+        return exchange
+
+    def events(self, exchange: Exchange, time: float) -> Iterator[Event]:
+        request = self._canonical.request(
+            exchange.method, exchange.url, exchange.request_headers, exchange.request_body
+        )
+        [body] = self._redactor.chunks([exchange.body])
+        dialect, summary = dialects.recognise(exchange.method, exchange.url), {}
+        if dialect is not None:
+            model = dialect.model(exchange.url, request.get("body"))
+            request = {"dialect": dialect.name, "model": model, **request}
+            summary = reply_summary(dialect, body, model)
+        family, start = effects.LLM if dialect else effects.HTTP, self._seq
+        steps: list[tuple[str, float, Payload]] = [
+            (family.start, 0.0, self._redactor.data(request)),
+            ("open", exchange.waited, self._head(exchange, len(body))),
+            *[("chunk", exchange.waited, from_bytes(body))] * bool(body),
+            (family.end, exchange.took or 0.0, self._redactor.data(summary)),
+        ]
+        for step, after, payload in steps:
+            yield Event(
+                seq=self._seq,
+                timestamp=time + after,
+                type=f"{family.name}:{step}",
+                category=family.category,
+                caused_by=None if self._seq == start else start,
+                correlation_id=f"{effects.PREFIX}{start}",
+                duration=exchange.took if step == family.end else None,
+                payload=payload,
+            )
+            self._seq += 1
+
+    def _head(self, exchange: Exchange, size: int) -> Payload:
+        headers, reason = exchange.headers, exchange.reason
+        if header(headers, "content-encoding"):
+            headers = without_encoding(headers)
+        elif exchange.method.upper() != "HEAD":
+            headers = [(name, str(size) if name.lower() == "content-length" else value) for name, value in headers]
+        with suppress(ValueError):
+            reason = reason or HTTPStatus(exchange.status).phrase
+        shown = FrozenList(FrozenList((name, self._canonical.header(name, value))) for name, value in headers)
+        version = "HTTP/2" if exchange.version.upper() in ("H2", "HTTP/2", "HTTP/2.0") else "HTTP/1.1"
+        return {"status": exchange.status, "reason": self._redactor.text(reason), "version": version, "headers": shown}

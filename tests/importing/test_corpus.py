@@ -1,0 +1,44 @@
+"""Every file of the public corpus imports, with the counts that come with it."""
+
+import json
+from collections import Counter
+
+import pytest
+from support.project import ROOT
+
+from retape.importers.source import Source
+from retape.importers.storing import import_file
+from retape.model import effects
+from retape.model.manifest import Redaction
+from retape.store.sqlite import Store
+from retape.wire.transcript import entries
+
+CORPUS = ROOT.parent / "shared" / "corpus"
+EXPECTED = json.loads((CORPUS / "expected.json").read_text()) if CORPUS.exists() else {}
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_counts(name):
+    with Store(":memory:") as store:
+        report = import_file(Source(str(CORPUS / name)), lambda: store, Redaction())
+        read = [entry for added in report.added for entry in entries(store.load(added.id).events)]
+    expected, tally = EXPECTED[name], report.tally
+    assert len(report.added) == expected.get("conversations", 1)
+    if name.endswith(".jsonl"):
+        lines = [line for line in (CORPUS / name).read_bytes().split(b"\n") if line.strip()]
+        assert tally.mapped + tally.skipped.total() + tally.unknown == len(lines)
+    if expected.get("ambiguous"):
+        return
+    found = {
+        "user_turns": sum(len(entry.turns) for entry in read),
+        "tool_calls": sum(len(entry.calls) for entry in read),
+        "tool_names": Counter(call.name for entry in read for call in entry.calls),
+        "http_calls": sum(effects.is_start(entry.event) for entry in read),
+        "statuses": [entry.head.payload["status"] for entry in read if entry.head],
+        "interruptions": sum(entry.event.type == "system:interruption" for entry in read),
+        "sidechain_user_turns": sum(entry.aside and "turn" in entry.event.payload for entry in read),
+    }
+    assert {key: found[key] for key in found if key in expected} == {
+        key: expected[key] for key in found if key in expected
+    }
+    assert (tally.unknown, tally.skipped["broken"]) == (0, 0)
