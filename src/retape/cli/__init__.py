@@ -10,10 +10,13 @@ COMMANDS = {
     "fork": "fork",
     "ls": "ls",
     "show": "show",
+    "play": "play",
+    "analyze": "analyze",
     "verify": "verify",
     "rm": "rm",
     "export": "export",
     "import": "import_",
+    "scrub": "scrub",
 }
 
 

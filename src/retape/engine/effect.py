@@ -33,6 +33,8 @@ class Answer(NamedTuple):
     payload: Payload = {}  # noqa: RUF012 (never changed)
     data: bytes | None = None
     value: Any = None
+    # No more bytes will come on this channel.
+    last: bool = False
 
 
 class Exchange:
@@ -228,6 +230,7 @@ class Effect:
         entry = self._entry(exchange.turn.lane, step, {**payload, **marks} if marks else payload)
         if step != "open":
             entry.stream, entry.data = (self.seq, exchange.channel), answer.data if answer and not error else None
+            entry.last = answer is not None and (answer.last or not answer.data)
         if step not in ("open", "chunk"):
             entry.duration = round(machine.monotonic() - self._began, 6)
         self.run.add(entry)
@@ -306,9 +309,9 @@ class Effect:
                 return
             self.ended = True
             waiting = {"waiting": True} if self.waits else {}
-            for exchange in [exchange for exchange in self.waits if exchange.turn.loop is not None]:
-                run.gate.withdraw(exchange.turn)
-            if run.replaying and run.replayer is not None and self.ordered and self.take is not None:
+            # Another lane may be in the middle of reading, and is still owed whatever it got.
+            reading = any(not exchange.turn.granted for exchange in self.waits)
+            if run.replaying and run.replayer is not None and self.ordered and self.take is not None and not reading:
                 run.replayer.give_up(self.take, [], f": {how}")
                 run.gate.dispatch()
             if run.journal is not None:

@@ -106,9 +106,8 @@ class HttpCall:
         payload = {"status": head.status, "reason": printable(head.reason), "version": head.version, "headers": headers}
         return Answer("open", payload, value=head)
 
-    @staticmethod
-    def chunk(data: bytes | None) -> Answer:
-        return Answer(END) if data is None else Answer("chunk", data=data)
+    def chunk(self, data: bytes | None) -> Answer:
+        return Answer(END) if data is None else Answer("chunk", data=data, last=len(data) == self._left)
 
     # What the program gets
 

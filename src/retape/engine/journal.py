@@ -25,20 +25,14 @@ _MOST_HELD = 4096
 
 
 class Entry:
-    """An event to be. `data` is its part of the stream named by `stream`; an entry with none ends that stream."""
+    """An event to be. `data` is its part of the stream named by `stream`, which ends with an entry that has none."""
 
-    __slots__ = (
-        "category",
-        "caused_by",
-        "correlation",
-        "data",
-        "duration",
-        "lane",
-        "payload",
-        "stream",
-        "time",
-        "type",
-    )
+    correlation: str | None = None
+    duration: float | None = None
+    stream: Hashable = None
+    data: bytes | None = None
+    # Nothing follows its data, so none of it need be held back.
+    last = False
 
     def __init__(
         self, type: str, category: Category, lane: str, payload: Payload, caused_by: int | None = None
@@ -49,10 +43,6 @@ class Entry:
         self.payload = payload
         self.caused_by = caused_by
         self.time = machine.wall()
-        self.correlation: str | None = None
-        self.duration: float | None = None
-        self.stream: Hashable = None
-        self.data: bytes | None = None
 
 
 class Journal:
@@ -158,8 +148,7 @@ class Journal:
             chunks = [entry.data or b"" for entry in parts]
             chunks[0] = held + chunks[0]
             kept = [b""] * len(chunks)
-            # What an effect printed is not held, or it would lose its place among the program's own writes.
-            if self._redactor.enabled and parts[-1].data is not None and not final and "effect" not in parts[0].payload:
+            if self._redactor.enabled and parts[-1].data is not None and not (final or parts[-1].last):
                 kept = _cut_tail(chunks)
                 if any(kept):
                     self._held[stream] = (b"".join(kept), parts[-1])

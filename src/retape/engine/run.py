@@ -263,6 +263,8 @@ class Run:
             else:
                 entry = Entry(effects.OUTPUT, "system", MAIN_LANE, payload)
                 entry.stream, entry.data = ("output", *payload.values()), data
+                # Bytes held back would lose their place among the program's own writes.
+                entry.last = True
                 self.add(entry)
 
     def echo(self, *, before: float) -> None:

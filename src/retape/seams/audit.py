@@ -48,7 +48,8 @@ def _reach(host: Any, port: Any, verb: str) -> None:
 
 def _connect(_: str, args: Any) -> None:
     address = args[1]
-    if address is not None:
+    # multiprocessing talks to the run's own children through sockets in the file system.
+    if address is not None and (isinstance(address, tuple) or not is_housekeeping("multiprocessing")):
         host, port = address[:2] if isinstance(address, tuple) else (address, None)
         _reach(host, port, "opened a socket to")
 

@@ -1,6 +1,7 @@
 """Who is taking a reading, and whether it is one to record."""
 
 import sys
+from functools import cache
 from types import FrameType
 from typing import NamedTuple
 
@@ -37,7 +38,7 @@ def site() -> Site | None:
         return Site(lane, (lane.name, lane.anchor), "")
     if module in _LEFT_ALONE or module.partition(".")[0] in _LEFT_ALONE:
         return None
-    caller = f"{module}:{frame.f_code.co_qualname}"
+    caller = f"{module}:{_plain(frame.f_code.co_qualname)}"
     if (library := frames.importing(frame)) is not None:
         if library.partition(".")[0] in sys.stdlib_module_names:
             return None
@@ -71,4 +72,11 @@ def name_of(function: object, arguments: tuple[object, ...] = ()) -> str:
     name = getattr(function, "__qualname__", None) or type(function).__qualname__
     if name == "Context.run" and arguments:
         return name_of(arguments[0], arguments[1:])
-    return str(name).replace("<locals>.", "")
+    return _plain(str(name))
+
+
+@cache
+def _plain(qualname: str) -> str:
+    """The same on every Python, though from 3.12 a comprehension is no function of its own."""
+    hidden = ("<locals>", "<listcomp>", "<dictcomp>", "<setcomp>")
+    return ".".join(part for part in qualname.split(".") if part not in hidden) or "<module>"

@@ -134,3 +134,4 @@ class _Loader:
             self._real.exec_module(module)
         for install in _waiting.pop(name, ()):
             install(module)
+        rebind()

@@ -172,7 +172,7 @@ class _Shell:
         outputs = [self._pipes.get(channel) for channel in ("stdout", "stderr")]
         for index, pipe in enumerate(outputs):
             while pipe is not None and not pipe.closed and not pipe.at_end:
-                pipe.fill(lambda index=index: Answer("chunk", {"eof": True}, collect()[index] or b""))  # type: ignore[misc]
+                pipe.fill(lambda index=index: Answer("chunk", {"eof": True}, collect()[index] or b"", last=True))  # type: ignore[misc]
         while popen.returncode is None:
             self._ask(popen, lambda: collect() and self.hidden.returncode)
         streams = (popen.stdout, popen.stderr)

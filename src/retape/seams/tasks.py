@@ -115,6 +115,13 @@ def _all_tasks(real: Real, loop: Loop | None = None) -> set[asyncio.Task[Any]]:
     return _Tasks(task for task in real(loop) if not isinstance(task, awaiting.HiddenTask))
 
 
+def _as_completed(real: Real, fs: Any, **options: Any) -> Any:
+    """It would make tasks of coroutines in the order of their addresses."""
+    if lanes.here() is not None and not asyncio.isfuture(fs) and not asyncio.iscoroutine(fs):
+        fs = [asyncio.ensure_future(awaitable) for awaitable in dict.fromkeys(fs)]
+    return real(fs, **options)
+
+
 # Callbacks
 
 
@@ -283,4 +290,4 @@ def install(module: ModuleType) -> None:
         patch(gathering, "__init__")(_make_gathering)
         gathering.__hash__ = lambda future: getattr(future, "_stamp", None) or object.__hash__(future)
         patch(asyncio.tasks, "all_tasks")(_all_tasks)
-        vars(asyncio)["all_tasks"] = asyncio.tasks.all_tasks
+        patch(asyncio.tasks, "as_completed")(_as_completed)
