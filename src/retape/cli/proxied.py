@@ -1,0 +1,95 @@
+"""Records or replays a command through the proxy. The command and all its children are one client."""
+
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from retape.cli import launch
+from retape.cli.launch import Ended
+from retape.cli.terminal import say
+from retape.engine import opening
+from retape.engine.http import passes_through
+from retape.engine.outcome import Mode
+from retape.engine.run import Run
+from retape.engine.settings import Settings
+from retape.model.errors import InvalidInput
+from retape.model.manifest import Manifest, Session
+from retape.server import proxy_routes
+from retape.server.proxy import Proxy
+from retape.server.proxy_clients import http_only
+from retape.server.proxy_routes import Upstream
+from retape.store.sqlite import Store
+
+# How long a program has to end by itself once its replay cannot go on.
+_SECONDS_TO_UNWIND = 3
+
+
+def warn(message: str) -> None:
+    say(f"retape: {message}", "yellow")
+
+
+@contextmanager
+def recording(settings: Settings, store: Store, manifest: Manifest, port: int = 0) -> Iterator[tuple[Run, Proxy]]:
+    """A proxy that records into a new session. The caller finishes the run."""
+    upstreams = proxy_routes.configured(os.environ, settings.upstreams)
+    run = opening.recording(store, manifest, settings, warn)
+    upstreams = _captured(run, upstreams)
+    proxy_routes.note(run, upstreams, os.environ)
+    try:
+        with Proxy(upstreams, lambda _: run, port=port) as proxy:
+            yield run, proxy
+    except InvalidInput:
+        # The proxy or the program could not start. An empty session would only hide the last real one.
+        run.finish()
+        store.delete(manifest.id)
+        raise
+    if not proxy.calls:
+        warn(
+            "no call came through the proxy, so whatever the program did was live and unrecorded. It has to take its "
+            f"base URL from one of {', '.join(proxy.environ)}, or from a variable named with --upstream."
+        )
+
+
+def record(settings: Settings, store_path: str, manifest: Manifest, program: Sequence[str]) -> Ended:
+    with opening.open_store(store_path, settings) as store:
+        with recording(settings, store, manifest) as (run, proxy):
+            status = launch.run(program, _environment(proxy, {}))
+        if status < 0 or status == launch.exit_code(-signal.SIGINT):
+            run.stop()
+        return Ended(status, run.finish(), [])
+
+
+def replay(settings: Settings, session: Session, mode: Mode, program: Sequence[str]) -> Ended:
+    run = opening.replaying(http_only(session), settings, warn, mode)
+    upstreams = _captured(run, proxy_routes.recorded(session.events))
+    keys = proxy_routes.placeholder_keys(session.events, upstreams)
+
+    def watch(child: subprocess.Popen[bytes]) -> None:
+        """A program that catches every error and tries again would never end."""
+        timer = threading.Timer(_SECONDS_TO_UNWIND, child.kill)
+        timer.daemon = True
+        with run.gate.lock:
+            timer.start() if run.stopped else run.on_stop.append(timer.start)
+
+    with Proxy(upstreams, lambda _: run) as proxy:
+        status = launch.run(program, _environment(proxy, keys), watch)
+    outcome = run.finish(compare_ending=False)
+    outcome.replayed = session.manifest
+    return Ended(status, outcome, [])
+
+
+def _captured(run: Run, upstreams: Sequence[Upstream]) -> list[Upstream]:
+    """A host that is passed through keeps its own address, and the proxy never sees its calls."""
+    return [upstream for upstream in upstreams if not passes_through(run.main, upstream.url)]
+
+
+def _environment(proxy: Proxy, keys: Mapping[str, str]) -> dict[str, str]:
+    environment = {**os.environ, **{name: key for name, key in keys.items() if not os.environ.get(name)}}
+    # The network's own proxy cannot reach this machine's loopback.
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    if exempt != "*" and any(name.lower() in ("http_proxy", "all_proxy") for name in os.environ):
+        environment |= dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, (exempt, "127.0.0.1"))))
+    return environment | proxy.environ
