@@ -5,6 +5,7 @@ Importing retape patches nothing, and loads each part only when it is first used
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from retape.analysis.analyzer import analyze as analyze
     from retape.engine.outcome import ReplayDiverged as ReplayDiverged
     from retape.engine.recorder import Recorder as Recorder
     from retape.model.clock import DeterministicClock as DeterministicClock
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from retape.seams.blocks import replay as replay
     from retape.seams.tools import tool as tool
     from retape.seams.tools import value as value
+    from retape.timeline.player import Player as Player
+    from retape.timeline.tape import Tape as Tape
 
 __version__ = "0.1.0"
 
@@ -25,10 +28,13 @@ _HOMES = {
     "DeterministicClock": "model.clock",
     "Event": "model.event",
     "Manifest": "model.manifest",
+    "Player": "timeline.player",
     "Recorder": "engine.recorder",
     "ReplayDiverged": "engine.outcome",
     "RetapeError": "model.errors",
     "RetapeWarning": "model.errors",
+    "Tape": "timeline.tape",
+    "analyze": "analysis.analyzer",
     "fork": "seams.blocks",
     "open_store": "seams.blocks",
     "record": "seams.blocks",

@@ -1,0 +1,1 @@
+"""What sessions add up to, and where two of them differ."""

@@ -1,0 +1,232 @@
+"""The analyzer: one pass over the events of some sessions, keeping counts and never the events."""
+
+import heapq
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import groupby
+from typing import Any
+
+import msgspec
+
+from retape.analysis import report, tables
+from retape.analysis.repeats import Loops, Sequences
+from retape.analysis.report import Failure, Findings, Loop, Operation, Tokens
+from retape.analysis.timing import FirstToken, Latencies
+from retape.model import effects
+from retape.model.conversation import Usage
+from retape.model.errors import InvalidInput
+from retape.model.event import Event
+from retape.model.excerpt import one_line, spell
+from retape.store import queries
+from retape.store.queries import Sessions, Time
+from retape.store.sqlite import Store
+from retape.wire.transcript import Entry, Reader
+
+_MOST_ERRORS = 1000
+_UNKNOWN = "unknown"
+# How an answer arrived, which says nothing of what the program did.
+_PIECES = ("open", "chunk")
+
+
+class Analysis(Findings, frozen=True, kw_only=True):
+    def to_json(self) -> str:
+        return msgspec.json.format(msgspec.json.encode(self), indent=2).decode()
+
+    def to_markdown(self) -> str:
+        return tables.as_markdown(self)
+
+    def to_text(self) -> str:
+        return tables.as_text(self)
+
+
+def analyze(
+    store: Store,
+    sessions: Sessions = None,
+    *,
+    slow: float = 1.0,
+    top: int = 10,
+    since: Time = None,
+    until: Time = None,
+) -> Analysis:
+    """Analyze the named sessions, or all of them. `slow` is in seconds, and `top` is the length of the rankings."""
+    analyzer = Analyzer(slow=slow, top=top)
+    for session, found in groupby(queries.query(store, sessions, since=since, until=until), lambda each: each.session):
+        analyzer.add(session, (each.event for each in found))
+    return analyzer.result()
+
+
+class Analyzer:
+    def __init__(self, *, slow: float = 1.0, top: int = 10) -> None:
+        if not 0 <= slow < float("inf"):
+            raise InvalidInput(f"the threshold for a slow operation must be zero or more seconds, not {slow!r}")
+        if top < 1:
+            raise InvalidInput(f"top must be 1 or more, not {top!r}")
+        self._slow = slow
+        self._top = top
+        self._sessions: Counter[str] = Counter()
+        self._types: Counter[str] = Counter()
+        self._first, self._last = float("inf"), float("-inf")
+        self._sequences = Sequences()
+        self._loops: list[Loop] = []
+        self._slowest: list[tuple[float, int, Operation]] = []
+        self._errors: list[Failure] = []
+        self._counts: Counter[str] = Counter()
+        self._tools: Counter[str] = Counter()
+        self._usage: defaultdict[str, Usage] = defaultdict(Usage)
+        self._model_latency, self._tool_latency, self._first_tokens = Latencies(), Latencies(), Latencies()
+
+    def add(self, session: str, events: Iterable[Event]) -> None:
+        """One session's events, in order."""
+        reader = Reader()
+        before: dict[str, tuple[str, ...]] = {}
+        streams: dict[int | None, FirstToken] = {}
+        loops: defaultdict[str, Loops] = defaultdict(lambda: Loops(session))
+        for event in events:
+            self._sessions[session] += 1
+            self._types[event.type] += 1
+            self._first, self._last = min(self._first, event.timestamp), max(self._last, event.timestamp)
+            if event.type in effects.BOOKKEEPING:
+                continue
+            entry = reader.feed(event)
+            if effects.is_effect(event):
+                self._add_effect(event, entry, streams)
+                if effects.step_of(event) in _PIECES:
+                    continue
+            before[event.lane] = self._sequences.add(before.get(event.lane, ()), event.type)
+            if entry is not None:
+                self._add_entry(entry, loops)
+            if event.duration is not None:
+                self._add_duration(session, event, entry, event.duration)
+            if (error := _error_of(event, entry)) is not None:
+                self._add_error(session, event, error)
+        for entry in reader.unfinished():
+            self._add_entry(entry, loops)
+        self._loops += (loop for lane in loops.values() for loop in lane.finish())
+
+    def _add_effect(self, event: Event, entry: Entry | None, streams: dict[int | None, FirstToken]) -> None:
+        if event.caused_by is None:
+            self._counts["http"] += event.type in ("llm:request", "http:request")
+            if event.type == "llm:request":
+                streams[event.seq] = FirstToken(event)
+        elif event.caused_by in streams:
+            if event.type == "llm:chunk":
+                streams[event.caused_by].add(event)
+            elif entry is not None and effects.step_of(event) not in effects.OUTGOING:
+                seconds = streams.pop(event.caused_by).seconds
+                # A cassette keeps no times, and an effect with no duration has none to measure.
+                if seconds is not None and event.duration:
+                    self._first_tokens.add(_model_of(event, entry), seconds)
+
+    def _add_entry(self, entry: Entry, loops: defaultdict[str, Loops]) -> None:
+        self._counts["turns"] += len(entry.turns)
+        for call in entry.calls:
+            self._tools[call.name or _UNKNOWN] += 1
+            if call.name:
+                self._loops += loops[entry.event.lane].add(entry.event.seq, call)
+        if entry.usage.total_tokens:
+            self._usage[_model_of(entry.event, entry)] += entry.usage
+
+    def _add_duration(self, session: str, event: Event, entry: Entry | None, duration: float) -> None:
+        if event.category == "llm":
+            self._model_latency.add(name := _model_of(event, entry), duration)
+        else:
+            name = _name_of(event, entry)
+            if event.category == "tool":
+                self._tool_latency.add(name or event.type, duration)
+        if duration > self._slow:
+            self._counts["slow"] += 1
+            found = Operation(**_place(session, event), name=name, duration=duration)
+            keep = heapq.heappush if len(self._slowest) < self._top else heapq.heappushpop
+            keep(self._slowest, (duration, -self._counts["slow"], found))
+
+    def _add_error(self, session: str, event: Event, error: str) -> None:
+        self._counts["errors"] += 1
+        if len(self._errors) < _MOST_ERRORS:
+            self._errors.append(Failure(**_place(session, event), error=error[:500]))
+
+    def result(self) -> Analysis:
+        total = self._types.total()
+        span = round(self._last - self._first, 6) if total else 0.0
+        summary = report.Summary(
+            total_events=total,
+            time_span=span,
+            first_event=self._first if total else None,
+            last_event=self._last if total else None,
+            event_types=dict(self._types.most_common()),
+            sessions_involved=list(self._sessions),
+        )
+        patterns = report.Patterns(
+            most_active_session=self._sessions.most_common(1)[0][0] if total else None,
+            average_event_rate=total / span if span else 0.0,
+            common_event_sequences=self._sequences.most_common(self._top),
+            loops=sorted(self._loops, key=lambda loop: -loop.count),
+        )
+        performance = report.Performance(
+            slow_threshold=self._slow,
+            slow_count=self._counts["slow"],
+            slowest_operations=[found for *_, found in sorted(self._slowest, reverse=True)],
+            error_count=self._counts["errors"],
+            error_events=list(self._errors),
+            model_latency=self._model_latency.percentiles(),
+            tool_latency=self._tool_latency.percentiles(),
+            time_to_first_token=self._first_tokens.percentiles(),
+        )
+        said = report.Conversation(
+            user_turns=self._counts["turns"],
+            tool_calls=self._tools.total(),
+            http_calls=self._counts["http"],
+            tool_names=dict(self._tools.most_common()),
+            token_usage=_tokens(sum(self._usage.values(), Usage())),
+            tokens_by_model={model: _tokens(usage) for model, usage in sorted(self._usage.items())},
+        )
+        return Analysis(summary=summary, patterns=patterns, performance=performance, conversation=said)
+
+
+def _place(session: str, event: Event) -> dict[str, Any]:
+    return {"session": session, "seq": event.seq, "timestamp": event.timestamp, "type": event.type}
+
+
+def _tokens(usage: Usage) -> Tokens:
+    return Tokens(**msgspec.structs.asdict(usage), total_tokens=usage.total_tokens)
+
+
+def _first_text(*candidates: object) -> str:
+    return next((each for each in candidates if isinstance(each, str) and each), "")
+
+
+def _model_of(event: Event, entry: Entry | None) -> str:
+    replied = entry.reply.model if entry and entry.reply else None
+    asked = entry.start.payload.get("model") if entry and entry.start else None
+    return _first_text(replied, event.payload.get("model"), asked, _UNKNOWN)
+
+
+def _name_of(event: Event, entry: Entry | None) -> str:
+    if entry is not None and entry.start is not None:
+        return one_line(effects.title(entry.start.payload), 200)
+    return _first_text(*map(event.payload.get, ("name", "tool", "toolName", "tool_name")))
+
+
+@lru_cache(maxsize=1024)
+def _is_error_type(type: str) -> bool:
+    """As `llm:error`, `task:failed`, `error:occurred` and `toolError` are."""
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", type)
+    return not {"error", "errored", "failed", "failure"}.isdisjoint(map(str.lower, words))
+
+
+def _error_of(event: Event, entry: Entry | None) -> str | None:
+    """What went wrong, if this event tells of a failure."""
+    payload = event.payload
+    status = entry.head.payload.get("status") if entry and entry.head else None
+    refused = f"HTTP {status}" if isinstance(status, int) and status >= 400 else ""
+    in_reply = entry.reply.error if entry and entry.reply else None
+    error = payload.get("error") or payload.get("provider_error") or in_reply
+    if isinstance(error, dict) and isinstance(error.get("message"), str):
+        error = ": ".join(filter(None, [str(error.get("class", "")).rpartition(":")[2], error["message"]]))
+    if error or refused:
+        return ": ".join(filter(None, [refused, error if isinstance(error, str) or not error else spell(error)]))
+    if payload.get("is_error") or _is_error_type(event.type):
+        results = (result.content for message in (entry.messages if entry else ()) for result in message.tool_results)
+        return _first_text(*results, payload.get("text"), payload.get("message"), event.type)
+    return None

@@ -1,0 +1,56 @@
+"""Latency percentiles, and the moment at which a streamed reply began to say something."""
+
+from array import array
+from collections import defaultdict
+from math import ceil, fsum
+
+from retape.analysis.report import Latency
+from retape.model.event import Event
+from retape.model.frozen import to_bytes
+from retape.wire.dialects import DIALECTS, Dialect
+
+# A stream is read from its start for each chunk, until it has said something or has sent this many.
+_MOST_SILENT_CHUNKS = 64
+
+
+class Latencies:
+    """Keeps 8 bytes for each duration, so that percentiles are exact. They are by nearest rank."""
+
+    def __init__(self) -> None:
+        self._durations: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
+
+    def add(self, name: str, duration: float) -> None:
+        self._durations[name].append(duration)
+
+    def percentiles(self) -> dict[str, Latency]:
+        return {name: _latency(sorted(self._durations[name])) for name in sorted(self._durations)}
+
+
+def _latency(ordered: list[float]) -> Latency:
+    ranks = {f"p{share}": ordered[ceil(len(ordered) * share / 100) - 1] for share in (50, 90, 95, 99)}
+    return Latency(count=len(ordered), mean=round(fsum(ordered) / len(ordered), 6), max=ordered[-1], **ranks)
+
+
+def dialect_of(start: Event) -> Dialect | None:
+    return next((dialect for dialect in DIALECTS if dialect.name == start.payload.get("dialect")), None)
+
+
+class FirstToken:
+    """Watches one model call. Openings and keep-alives come first in most streams, and are no token."""
+
+    def __init__(self, start: Event) -> None:
+        self.seconds: float | None = None
+        self._start = start
+        self._dialect = dialect_of(start)
+        self._chunks: list[bytes] = []
+
+    def add(self, chunk: Event) -> None:
+        if self._dialect is None or self.seconds is not None or len(self._chunks) >= _MOST_SILENT_CHUNKS:
+            return
+        self._chunks.append(to_bytes(chunk.payload))
+        body = b"".join(self._chunks)
+        if body.lstrip().startswith(b"{"):
+            # A whole reply, which has a latency and no first token.
+            self._dialect = None
+        elif self._dialect.read_reply(body).message.parts:
+            self.seconds = round(max(0.0, chunk.timestamp - self._start.timestamp), 6)

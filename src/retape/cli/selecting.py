@@ -1,0 +1,43 @@
+"""What `play` and `analyze` share: one session or all of them, and a range of time."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Annotated
+
+import typer
+
+from retape.cli.options import Source, store_for
+from retape.engine import opening
+from retape.engine.settings import Settings
+from retape.model.errors import InvalidInput
+from retape.store.database import MEMORY
+from retape.store.sqlite import Store
+
+_TIME = "ISO 8601 with a zone, or seconds since the epoch."
+
+AllOption = Annotated[bool, typer.Option("--all", help="Every session in the store.")]
+SinceOption = Annotated[str | None, typer.Option(metavar="T", help=f"Only events at or after this time: {_TIME}")]
+UntilOption = Annotated[str | None, typer.Option(metavar="T", help="Only events at or before this time.")]
+
+
+def time_of(text: str | None) -> float | str | None:
+    with suppress(ValueError):
+        return None if text is None else float(text)
+    return text
+
+
+@contextmanager
+def selected(session: str | None, everything: bool, store: str | None) -> Iterator[tuple[Store, str | None]]:
+    """A store, and the id of the session in it, or None for all. A bundle is read into a store in memory."""
+    if everything and session is not None:
+        raise InvalidInput("name a session or give --all, not both")
+    if everything:
+        with store_for(store) as opened:
+            yield opened, None
+        return
+    with Source(session, store) as source:
+        if source.store is not None:
+            yield source.store, source.manifest.id
+        else:
+            with opening.open_store(MEMORY, Settings()) as memory:
+                yield memory, memory.add(*source.load()).id

@@ -1,0 +1,127 @@
+"""Where a run's records go: nowhere, straight to a store, or into a run of the engine beside its agents' calls.
+
+A record is an event or an agent's result. Records are numbered from 0, and `cause` is such a number. A write returns
+the record's time, once the record is committed.
+"""
+
+import os
+from array import array
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import msgspec
+
+from retape.engine import lanes, machine, opening
+from retape.engine.declared import Series
+from retape.engine.lanes import Lane
+from retape.engine.settings import read_settings
+from retape.model.errors import RetapeError, StoreError
+from retape.model.event import Event
+from retape.model.manifest import Manifest, State
+from retape.model.redaction import Redactor
+from retape.store.sqlite import Store
+from retape.timeline.handlers import describe
+from retape.timeline.sources import series_prefix
+from retape.timeline.typed import Kind
+
+_decode = msgspec.json.Decoder().decode
+
+
+class Log:
+    """Keeps nothing."""
+
+    # Whether the run was cancelled, which leaves its session interrupted.
+    cancelled = False
+
+    def __init__(self, session_id: str) -> None:
+        self.session_id = session_id
+
+    @property
+    def has_parted(self) -> bool:
+        """Whether a resumed run has gone live, and so left its history behind."""
+        return False
+
+    def write(self, kind: Kind, json: bytes, cause: int | None, duration: float | None = None) -> float:
+        return machine.wall()
+
+
+class StoreLog(Log):
+    """A session with no effects, which needs no seams. The records in `held` are its parent's, and are not written."""
+
+    def __init__(
+        self, store: Store, name: str, session_id: str, parent: Manifest | None = None, held: Sequence[Event] = ()
+    ) -> None:
+        super().__init__(session_id)
+        with lanes.within():
+            manifest = opening.new_manifest(read_settings(), name=name, agent=name).with_(id=session_id)
+            if parent is None:
+                self._writer = store.create(manifest)
+            else:
+                manifest = manifest.with_(parent=parent.id, forked_at=parent.event_count, redaction=parent.redaction)
+                self._writer = store.create(manifest, parent=parent.id, prefix=parent.event_count)
+            self._redactor = Redactor(manifest.redaction)
+            self._redactor.learn_environment(os.environ)
+        self._series = held[0].correlation_id if held else series_prefix(name) + session_id
+        self._seqs = array("q", (event.seq for event in held))
+        self._to_skip = len(held)
+
+    def write(self, kind: Kind, json: bytes, cause: int | None, duration: float | None = None) -> float:
+        now = machine.wall()
+        if self._to_skip:
+            self._to_skip -= 1
+            return now
+        event = Event(
+            seq=self._writer.count,
+            timestamp=now,
+            type=kind.name,
+            category=kind.category,
+            caused_by=None if cause is None else self._seqs[cause],
+            correlation_id=self._series,
+            duration=duration,
+            payload=self._redactor.data(_decode(json)),
+        )
+        self._writer.append([event])
+        self._seqs.append(event.seq)
+        return now
+
+    @contextmanager
+    def sealing(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            said = self._redactor.text(describe(error))
+            state: State = "failed" if isinstance(error, Exception) else "interrupted"
+            # The first failure is the one to tell. Whoever opens the store next seals what this cannot.
+            with lanes.within(), suppress(RetapeError):
+                self._writer.close(state, error=said, ended=machine.wall())
+            raise
+        with lanes.within():
+            self._writer.close("interrupted" if self.cancelled else "complete", ended=machine.wall())
+
+
+class EngineLog(Log):
+    """Part of an open run. `copy` also gets every record. If the run is the workflow's `own`, its failure is too."""
+
+    def __init__(self, lane: Lane, name: str, session_id: str, *, own: bool, copy: Log | None = None) -> None:
+        self._series = Series(lane, series_prefix(name), session_id)
+        super().__init__(self._series.name)
+        self._run = lane.run
+        self._own = own
+        self._copy = copy
+
+    @property
+    def has_parted(self) -> bool:
+        return self._own and not self._run.replaying
+
+    def write(self, kind: Kind, json: bytes, cause: int | None, duration: float | None = None) -> float:
+        time = self._series.declare(kind.name, kind.category, _decode(json), cause, duration)
+        if self._own:
+            self.check_store()
+        if self._copy is not None:
+            with lanes.within():
+                self._copy.write(kind, json, cause, duration)
+        return time
+
+    def check_store(self) -> None:
+        if self._run.journal is not None and self._run.journal.failure is not None:
+            raise StoreError(f"the run has stopped, since it cannot be recorded: {self._run.journal.failure}")
