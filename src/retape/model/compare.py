@@ -20,10 +20,13 @@ class _Absent:
 ABSENT = _Absent()
 
 _PORT = re.compile(r"(?:127\.0\.0\.1|localhost|\[::1\]):\d+")
+_TEMPORARY = re.compile(
+    r"<temp>/(?:pytest-of-[^/\s]+/pytest-\d+(?:/popen-gw\d+)?|(?:tmp|[\w.-]*?[_.-])[a-z0-9_]{8}(?![a-z0-9]))"
+)
 
 
 def without_ports(text: str) -> str:
-    return _PORT.sub("localhost", text)
+    return _PORT.sub("localhost", text) if "127.0.0.1:" in text or "localhost:" in text or "[::1]:" in text else text
 
 
 class Difference(NamedTuple):
@@ -59,8 +62,15 @@ class Comparer:
                     old = expected[index] if index < len(expected) else ABSENT
                     new = observed[index] if index < len(observed) else ABSENT
                     yield from self.differences(old, new, step(path, index))
-        elif not self._same_leaf(expected, observed, path):
+        elif not self._same_leaf(expected, observed, path) and not self._holds_nothing(expected, observed, path):
             yield Difference(path, expected, observed)
+
+    def _holds_nothing(self, expected: Any, observed: Any, path: str) -> bool:
+        """Whether one side is absent and the other has only fields that do not count, as a query with just a key."""
+        return any(
+            one is ABSENT and isinstance(other, dict) and other and not any(self.differences(other, {}, path))
+            for one, other in ((expected, observed), (observed, expected))
+        )
 
     def _in_dicts(self, expected: dict[str, Any], observed: dict[str, Any], path: str) -> Iterator[Difference]:
         # A conversation's messages come back in every request, and are worth comparing only once.
@@ -95,10 +105,10 @@ class Comparer:
 
     def neutral(self, text: str) -> str:
         """Text without this machine's ports and folders."""
-        if self._folders:
+        if self._folders and "/" in text:
             text = self._folders.sub(lambda found: f"<{self._all_roles[found[0]]}>", text)
             # tempfile's names and pytest's numbered folders are new in every run.
-            text = re.sub(r"<temp>/(?:pytest-of-[^/]+/pytest-\d+(?:/popen-gw\d+)?|[\w.-]*?[a-z0-9_]{8}\b)", _temp, text)
+            text = _TEMPORARY.sub(_temp, text)
         return without_ports(text)
 
 

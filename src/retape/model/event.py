@@ -1,6 +1,5 @@
 """The event: one immutable fact about a run. `seq` alone decides order."""
 
-import math
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Literal, get_args
@@ -8,7 +7,7 @@ from typing import Literal, get_args
 import msgspec
 
 from retape.model.errors import InvalidInput
-from retape.model.frozen import FrozenDict, Payload, freeze
+from retape.model.frozen import FrozenDict, Payload, freeze, is_unicode
 
 Category = Literal["llm", "tool", "message", "file", "state", "system", "user"]
 CATEGORIES: tuple[Category, ...] = get_args(Category)
@@ -31,19 +30,22 @@ class Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbi
     def __post_init__(self) -> None:
         if type(self.seq) is not int or self.seq < 0:
             raise InvalidInput(f"seq must be a whole number from 0, not {self.seq!r}")
-        if type(self.timestamp) is not float or not math.isfinite(self.timestamp):
+        if type(self.timestamp) is not float or not 0 < self.timestamp < 1e15:
             self._number("timestamp")
         if self.duration is not None and self._number("duration") < 0:
             raise InvalidInput(f"duration must not be negative, but is {self.duration!r}")
-        if type(self.type) is not str or not self.type:
+        if not _is_text(self.type) or not self.type:
             raise InvalidInput(f"type must be text such as 'llm:request', not {self.type!r}")
         if self.category not in CATEGORIES:
             raise InvalidInput(f"category must be one of {', '.join(CATEGORIES)}, not {self.category!r}")
-        if type(self.lane) is not str:
+        if not _is_text(self.lane):
             raise InvalidInput(f"lane must be text, not {self.lane!r}")
-        if self.caused_by is not None and (type(self.caused_by) is not int or self.caused_by < 0):
+        if self.lane is not MAIN_LANE and self.lane == MAIN_LANE:
+            # A default is left out of JSON only if it is that very object, and equal events must be written alike.
+            msgspec.structs.force_setattr(self, "lane", MAIN_LANE)
+        if self.caused_by is not None and (type(self.caused_by) is not int or not 0 <= self.caused_by < 2**63):
             raise InvalidInput(f"caused_by must be the seq of an event, not {self.caused_by!r}")
-        if self.correlation_id is not None and type(self.correlation_id) is not str:
+        if self.correlation_id is not None and not _is_text(self.correlation_id):
             raise InvalidInput(f"correlation_id must be text, not {self.correlation_id!r}")
         if type(self.payload) is not FrozenDict:
             payload = freeze(self.payload)
@@ -55,8 +57,14 @@ class Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbi
         value = getattr(self, field)
         if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e15:
             raise InvalidInput(f"{field} must be a number of seconds, not {value!r}")
-        msgspec.structs.force_setattr(self, field, float(value))
-        return float(value)
+        # Adding zero also turns -0.0, which a database does not keep, into 0.0.
+        seconds = float(value) + 0.0
+        msgspec.structs.force_setattr(self, field, seconds)
+        return seconds
+
+
+def _is_text(value: object) -> bool:
+    return type(value) is str and is_unicode(value)
 
 
 def category_of(event_type: str, default: Category = "system") -> Category:

@@ -7,6 +7,7 @@ thousand times exists once in memory and is hashed once.
 import math
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
+from enum import Enum
 from hashlib import sha256
 from typing import Any, NoReturn
 
@@ -17,6 +18,7 @@ from retape.model.errors import InvalidInput
 Payload = dict[str, Any]
 
 MAX_DEPTH = 200
+_MOST_BITS = 14_000
 
 encode = msgspec.json.Encoder().encode
 
@@ -73,12 +75,18 @@ def _freeze(value: Any, room: int) -> Any:
         if not is_unicode(value):
             raise _NotJson("holds a lone surrogate, which JSON text cannot carry")
         return value
-    if kind is FrozenDict or kind is FrozenList or kind is int or kind is bool or value is None:
+    if kind is FrozenDict or kind is FrozenList or kind is bool or value is None:
+        return value
+    if kind is int:
+        if value.bit_length() > _MOST_BITS:
+            raise _NotJson("has more digits than Python will read back")
         return value
     if kind is float:
         if not math.isfinite(value):
             raise _NotJson(f"is {value}, which JSON cannot carry")
         return value
+    if isinstance(value, Enum):
+        return _freeze(value.value, room)
     if not room:
         raise _NotJson(f"is nested more than {MAX_DEPTH} deep")
     key: Any = None

@@ -9,6 +9,8 @@ from collections import Counter
 from hashlib import sha256
 from typing import Any
 
+import msgspec
+
 from retape.model import effects
 from retape.model.compare import without_ports
 from retape.model.errors import Damaged
@@ -18,6 +20,8 @@ from retape.model.manifest import Manifest
 
 # The fields of these parts of a payload repeat from one call to the next.
 REPEATING = ("body", "arguments")
+# The fields of a manifest and its parts that have no default.
+_REQUIRED = frozenset({"id", "kind", "what"})
 
 
 def payload_digest(payload: Payload) -> bytes:
@@ -32,7 +36,20 @@ def payload_digest(payload: Payload) -> bytes:
 
 
 def integrity(manifest: Manifest, chain: bytes) -> str:
-    return "sha256:" + sha256(chain + encode(manifest.with_(integrity="", replay_count=0))).hexdigest()
+    # As it will be read back, so that `5` given for a time hashes as `5.0`.
+    read = msgspec.json.decode(encode(manifest.with_(integrity="", replay_count=0)), type=Manifest)
+    return "sha256:" + sha256(chain + encode(_without_defaults(read))).hexdigest()
+
+
+def _without_defaults(value: Any) -> Any:
+    """A field that a later version adds must not change the hash of a session that lacks it."""
+    if isinstance(value, tuple):
+        return list(map(_without_defaults, value))
+    if not isinstance(value, msgspec.Struct):
+        return value
+    blank = msgspec.structs.asdict(type(value)(**dict.fromkeys(_REQUIRED.intersection(value.__struct_fields__))))
+    fields = msgspec.structs.asdict(value).items()
+    return {name: _without_defaults(item) for name, item in fields if item != blank[name] or name == "format_version"}
 
 
 def extend(chain: bytes, event: Event) -> bytes:
@@ -48,6 +65,13 @@ def check(manifest: Manifest, chain: bytes, count: int) -> None:
         raise Damaged(f"it holds {count} of its {manifest.event_count} events")
     if integrity(manifest, chain) != manifest.integrity:
         raise Damaged("its content does not match its integrity hash")
+
+
+def _content(payload: Payload) -> bytes:
+    try:
+        return to_bytes(payload)
+    except ValueError:
+        return encode(payload)
 
 
 class Totals:
@@ -80,11 +104,11 @@ class Totals:
     def _add_behaviour(self, event: Event) -> None:
         payload = event.payload
         if effects.is_effect(event):
-            if "text" in payload or "base64" in payload:
+            if isinstance(payload.get("text", payload.get("base64")), str):
                 key = (event.caused_by, str(payload.get("channel")))
                 if key not in self._bodies:
                     self._bodies[key] = sha256()
-                self._bodies[key].update(to_bytes(payload))
+                self._bodies[key].update(_content(payload))
                 if effects.step_of(event) == "chunk":
                     return
             payload = {k: v for k, v in effects.compared(payload).items() if k not in ("ticks", "overlap", "pid")}

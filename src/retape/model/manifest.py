@@ -1,7 +1,7 @@
 """The manifest, which describes a session, and the states that a session can be in."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
 
@@ -11,6 +11,7 @@ from retape.model.event import Event
 FORMAT_VERSION = 1
 
 State = Literal["recording", "complete", "failed", "interrupted"]
+_STATES = get_args(State)
 Action = Literal["started", "stopped", "replayed", "diverged", "exported"]
 
 
@@ -95,6 +96,8 @@ class Manifest(_Part, frozen=True, kw_only=True):
     def with_(self, **changes: Any) -> "Manifest":
         """A changed copy. A session leaves `recording` once, and never changes state again."""
         state = changes.get("state", self.state)
+        if state not in _STATES:
+            raise InvalidInput(f"state must be one of {', '.join(_STATES)}, not {state!r}")
         if state != self.state and self.state != "recording":
             raise InvalidInput(f"session {self.id} is {self.state}, so it cannot become {state}")
         return msgspec.structs.replace(self, **changes)

@@ -4,58 +4,23 @@ A placeholder names its secret, is safe in a URL, a header or JSON, and survives
 Signatures and encrypted reasoning are left as they are, since a provider rejects them once altered.
 """
 
+import json
 import re
 from base64 import b64decode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus
 
+from retape.model import shapes
 from retape.model.errors import InvalidInput
 from retape.model.frozen import FrozenDict, FrozenList, encode, from_bytes, printable, to_bytes
 from retape.model.manifest import Redaction
 
 PLACEHOLDER = re.compile(r"__redacted_([A-Za-z0-9]+(?:_[A-Za-z0-9]+)*)__")
 
-# Each shape begins with a literal, which is looked for first: most text holds none of them.
-_SHAPES = {
-    "api_key": (("sk-",), r"sk-(?=[\w-]{0,200}?[0-9A-Z])[\w-]{16,}|sk-(?:ant|proj|or|test|live|fake)-[\w-]{8,}"),
-    "google_key": (("AIza", "ya29."), r"AIza[\w-]{30,}|ya29\.[\w-]{20,}"),
-    "aws_key": (("AKIA", "ASIA"), r"A[KS]IA[A-Z0-9]{16}\b"),
-    "github_token": (("ghp_", "gho_", "ghs_", "ghu_", "github_pat_"), r"gh[posu]_\w{20,}|github_pat_\w{20,}"),
-    "slack_token": (("xox",), r"xox[abeprs]-[\w-]{10,}"),
-    "service_key": (
-        ("hf_", "gsk_", "xai-", "glpat-", "k_live_", "k_test_", "lsv2_", "pplx-"),
-        r"(?:hf_|gsk_|xai-|pplx-|[sr]k_live_|[sr]k_test_)[A-Za-z0-9]{20,}|(?:glpat-|lsv2_)[\w-]{20,}",
-    ),
-    "jwt": (("eyJ",), r"eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]+"),
-    "private_key": (("PRIVATE KEY",), r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]{20,}+-----END [A-Z ]{0,32}-----"),
-    "bearer": (("Bearer ",), r"Bearer (?P<secret>(?=[\w.~+/-]{0,200}?\d)[\w.~+/-]{12,}=*)"),
-}
-_URL_PASSWORD = (("@",), r"://[^\s:/@\"]{0,100}:(?P<secret>[^\s/@\"]{1,200})@")
-_PERSONAL = {
-    "email": (("@",), r"(?:(?<![\w.+\\-])|(?<=\\[nrt]))[\w.+-]{1,64}@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)*\.[A-Za-z]{2,}"),
-    "phone": (("+", "-", "("), r"(?<![\w.+-])(?:\+\d[\d ()-]{7,16}\d|(?:\(\d{3}\) ?|\d{3}-)\d{3}-\d{4})(?![\w-])"),
-    "ssn": (("-",), r"(?<![\w-])\d{3}-\d{2}-\d{4}(?![\w-])"),
-    "card": ((" ", "-"), r"(?<![\w-])[3-6]\d{3}(?:[ -]\d{4}){3}(?![\w-])"),
-    "ip_address": ((".",), r"(?<![\w.])(?!127\.|0\.0\.0\.0)(?:(?:25[0-5]|2[0-4]\d|1?\d?\d)\.){3}\d{1,3}(?!\w|\.\d)"),
-}
-
-_SECRET_FIELD = re.compile(
-    r"(?:^|_)(?:api_?key|api_?secret|secret_key|access_key|private_key|subscription_key|client_secret|password|passwd"
-    r"|passphrase|authorization|cookie|(?:access|refresh|id|auth|api|bearer|session|security|private|bot)_?token)$"
-)
-# These name a credential in one API and plain data in another, so their value decides.
-_DOUBTFUL_FIELD = re.compile(r"(?:^|_)(?:secret|credentials?)$|^(?:token|key)$")
-_SECRET_PARAMETER = re.compile(r"^(?:key|token|secret|auth|sig|signature|x_(?:amz|goog)_(?:signature|credential))$")
-_SECRET_HEADER = re.compile(r"(?:^|_)(?:auth|key|token|secret|session|organization|project|organization_id)$")
-_SECRET_VARIABLE = re.compile(r"(?:^|_)(?:(?:api)?key|token|secret|password|passwd|pass|pat|credentials?|dsn)(?:_|$)")
-_NOT_SECRET_VARIABLE = re.compile(r"_(?:file|path|dir|url|name|limit|count|max|budget|size|type|ttl)$|(?:^|_)max_")
-
-_FIELD_WORDS = ("key", "token", "secret", "passw", "passphrase", "authorization", "cookie", "credential", "sig", "auth")
-_QUOTED = re.compile(r"""\\?["']([\w-]{3,40})\\?["']\s?:\s?(\\?["'])""")
-_ASSIGNED = re.compile(r"(?<![\w-])(?:(?<=[?&])|(--)|(?=[\w-]{5}))([A-Za-z][\w-]{1,40})=([^\s&\"'\\<>]+)")
-_SEALED = ("signature", "thoughtSignature", "thought_signature", "encrypted_content")
-_SEALED_TEXT = re.compile(rf'"(?:{"|".join(_SEALED)}|redacted_thinking",\s?"data)":\s?"[^"]*')
+# Every text is searched for each value that is known, so only the newest of those met in passing are kept.
+_MOST_PASSING = 256
 
 
 class Span(NamedTuple):
@@ -74,7 +39,19 @@ def _words(name: str) -> str:
 
 
 def _looks_random(value: str) -> bool:
-    return len(value) >= 16 and " " not in value and any(map(str.isdigit, value))
+    mixed = len(value) >= 16 and any(map(str.isdigit, value)) and any(map(str.isalpha, value))
+    return mixed and " " not in value and not PLACEHOLDER.search(value)
+
+
+def _is_opaque(value: str) -> bool:
+    """Whether it has a long unbroken part that looks random, as a credential has and a file's key has not."""
+    return not PLACEHOLDER.search(value) and any(map(_looks_random, re.findall("[A-Za-z0-9]{16,}", value)))
+
+
+def _forms(value: str) -> list[str]:
+    """The ways in which a secret is spelled in URLs and in JSON, and the lines of a long one."""
+    forms = [value, quote(value, safe=""), quote_plus(value), encode(value).decode()[1:-1], json.dumps(value)[1:-1]]
+    return [*forms, value.replace("/", "\\/"), *(line for line in value.splitlines()[:100] if len(line) >= 32)]
 
 
 class Redactor:
@@ -83,17 +60,21 @@ class Redactor:
     def __init__(self, rules: Redaction) -> None:
         self.enabled = rules.profile != "none"
         self._fields = {_words(name) for name in rules.fields}
-        self._field_words = (*_FIELD_WORDS, *(name.lower() for name in rules.fields))
+        self._field_words = (*shapes.FIELD_WORDS, *(name.lower() for name in rules.fields))
+        # Each form of each secret, and its name. These are replaced, not updated: another thread may be reading them.
         self._known: dict[str, str] = {}
+        self._passing: dict[str, str] = {}
+        # Rises with each secret that it learns. What was redacted before then may still hold that secret.
+        self.learned = 0
         self._field_kinds: dict[str, int] = {}
         # Compiled on first use: a short run would spend longer compiling than matching.
         self._rules: list[tuple[str, tuple[str, ...], str]] = [
-            (name, starts, rf"(?:(?<![A-Za-z0-9_])|(?<=\\[nrt]))(?:{shape})")
-            for name, (starts, shape) in _SHAPES.items()
+            (name, starts, rf"(?:(?<![A-Za-z0-9_])|{shapes.AFTER_ESCAPE})(?:{shape})")
+            for name, (starts, shape) in shapes.SHAPES.items()
         ]
-        self._rules.append(("password", *_URL_PASSWORD))
+        self._rules.append(("password", *shapes.URL_PASSWORD))
         if rules.profile == "strict":
-            self._rules += [(name, starts, shape) for name, (starts, shape) in _PERSONAL.items()]
+            self._rules += [(name, starts, shape) for name, (starts, shape) in shapes.PERSONAL.items()]
         for pattern in rules.patterns:
             try:
                 re.compile(pattern)
@@ -107,14 +88,15 @@ class Redactor:
         if not self.enabled or value in self._known or PLACEHOLDER.search(value):
             return
         if len(value) >= 8 or (len(value) >= 6 and not value.isalpha() and not value.isdigit()):
-            forms = [value, quote(value, safe=""), quote_plus(value), encode(value).decode()[1:-1]]
-            forms += [value.replace("/", "\\/"), *(line for line in value.splitlines() if len(line) >= 32)]
-            # Replaced, not updated: another thread may be going through it.
-            self._known = dict.fromkeys(forms, name) | self._known
+            self._known = dict.fromkeys(_forms(value), self._name(value, name)) | self._known
+            self.learned += 1
+
+    def _name(self, value: str, default: str) -> str:
+        return self._known.get(value) or self._passing.get(value, default)
 
     def is_secret_variable(self, name: str, value: str) -> bool:
         words = name.lower()
-        named = _SECRET_VARIABLE.search(words) and not _NOT_SECRET_VARIABLE.search(words)
+        named = shapes.SECRET_VARIABLE.search(words) and not shapes.NOT_SECRET_VARIABLE.search(words)
         plain = value.lower() in ("", "true", "false") or (value.isdigit() and len(value) < 8)
         return self.enabled and (words in self._fields or bool(named and not plain))
 
@@ -127,20 +109,28 @@ class Redactor:
         kind = self._field_kinds.get(name)
         if kind is None:
             words = _words(name)
-            kind = 2 if words in self._fields or _SECRET_FIELD.search(words) else bool(_DOUBTFUL_FIELD.search(words))
+            kind = (
+                2
+                if words in self._fields or shapes.SECRET_FIELD.search(words)
+                else bool(shapes.DOUBTFUL_FIELD.search(words))
+            )
             if len(self._field_kinds) < 10_000:
                 self._field_kinds[name] = kind
-        return bool(value) and (kind == 2 or (kind == 1 and _looks_random(value)))
+        if kind == 1:
+            return _is_opaque(value) if name.lower() == "key" else _looks_random(value)
+        return kind == 2 and not shapes.TEMPLATE.fullmatch(value)
 
     def _is_secret_parameter(self, name: str, value: str) -> bool:
-        return self._is_secret_field(name, value) or bool(value and _SECRET_PARAMETER.match(_words(name)))
+        return self._is_secret_field(name, value) or bool(value and shapes.SECRET_PARAMETER.match(_words(name)))
 
     def _hide(self, name: str, value: str) -> str:
         if PLACEHOLDER.fullmatch(value):
             return value
-        if _looks_random(value):
-            self.learn(name, value)
-        return placeholder(self._known.get(value, name))
+        if _looks_random(value) and value not in self._known and value not in self._passing:
+            older = islice(self._passing.items(), _MOST_PASSING)
+            self._passing = dict.fromkeys(_forms(printable(value)), name) | dict(older)
+            self.learned += 1
+        return placeholder(self._name(value, name))
 
     def parameter(self, name: str, value: str) -> str:
         """The value of a query or form parameter."""
@@ -160,14 +150,16 @@ class Redactor:
             return placeholder(name)
         if words.endswith("authorization"):
             scheme, _, credential = value.rpartition(" ")
+            if PLACEHOLDER.fullmatch(credential):
+                return credential
             self.learn(words, credential)
             if scheme == "Basic" and re.fullmatch(r"(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2,3}=+)?", credential):
                 self.learn("password", b64decode(credential + "==").decode(errors="replace").partition(":")[2])
-            return placeholder(self._known.get(credential, words))
+            return placeholder(self._name(credential, words))
         if self._is_secret_field(name, value):
             self.learn(words, value)
             return self._hide(words, value)
-        if _SECRET_HEADER.search(words) and "idempotency" not in words:
+        if shapes.SECRET_HEADER.search(words) and "idempotency" not in words:
             return self._hide(words, value)
         return self.text(value)
 
@@ -185,17 +177,17 @@ class Redactor:
         """Where the secrets are, in order and without overlap."""
         if not self.enabled or len(text) < 5:
             return []
-        found = [*self._known_spans(text), *self._shape_spans(text), *self._field_spans(text)]
-        if not found:
-            return found
-        kept = bytearray(len(text))
-        for pattern in (PLACEHOLDER, _SEALED_TEXT):
-            for match in pattern.finditer(text):
-                kept[match.start() : match.end()] = b"\1" * len(match[0])
+        # Fields first, since their values may also be elsewhere in the text.
+        fields, known, shaped = [*self._field_spans(text)], [*self._known_spans(text)], [*self._shape_spans(text)]
+        if not (fields or known or shaped):
+            return []
+        placed, sealed = _marked(PLACEHOLDER, text), _marked(shapes.SEALED_TEXT, text)
+        # A placeholder is made of word characters, and must not complete a shape that was too short without it.
+        found = [span for span in known if not placed[span.start]]
+        found += [span for span in shaped if placed.find(1, span.start, span.end) < 0 and not sealed[span.start]]
+        found += [span for span in fields if not placed[span.start] and not sealed[span.start]]
         spans: list[Span] = []
         for span in sorted(found, key=lambda span: (span.start, -span.end)):
-            if span.start == span.end or kept[span.start]:
-                continue
             if spans and span.start < spans[-1].end:
                 spans[-1] = spans[-1]._replace(end=max(span.end, spans[-1].end))
             else:
@@ -203,7 +195,7 @@ class Redactor:
         return spans
 
     def _known_spans(self, text: str) -> Iterator[Span]:
-        for value, name in self._known.items():
+        for value, name in chain(self._known.items(), self._passing.items()):
             at = text.find(value)
             while at >= 0:
                 yield Span(at, at + len(value), name)
@@ -214,7 +206,9 @@ class Redactor:
             for start in starts:
                 if start in text:
                     for match in re.finditer(shape, text):
-                        yield Span(*match.span("secret" if "secret" in match.re.groupindex else 0), name)
+                        begin, end = match.span("secret" if "secret" in match.re.groupindex else 0)
+                        if begin < end:
+                            yield Span(begin, end, name)
                     break
 
     def _field_spans(self, text: str) -> Iterator[Span]:
@@ -222,20 +216,24 @@ class Redactor:
         lower = text.lower()
         if not any(word in lower for word in self._field_words):
             return
-        for match in _QUOTED.finditer(text):
+        for match in shapes.QUOTED.finditer(text):
             name, start = match[1], match.end()
-            if self._is_secret_field(name, "0" * 16):
+            if self._is_secret_field(name, "a0" * 8):
                 end = _closing(text, start, match[2])
                 if self._is_secret_field(name, text[start:end]):
                     self._hide(name, text[start:end])
-                    yield Span(start, end, self._known.get(text[start:end], name))
-        if "=" in text:
-            for match in _ASSIGNED.finditer(text):
-                name, value = match[2], match[3]
+                    yield Span(start, end, self._name(text[start:end], name))
+        end = 0
+        for match in shapes.ASSIGNED.finditer(text) if "=" in text else ():
+            name, start = match[2], match.end()
+            if start > end and self._is_secret_parameter(name, "a0" * 8):
+                end = shapes.VALUE.match(text, start).end()  # type: ignore[union-attr]
+                value = text[start:end]
                 in_query = match[1] or text[match.start() - 1 : match.start()] in ("?", "&")
                 # Outside a query this may be source code, as in `api_key=settings.key`.
-                if self._is_secret_parameter(name, value) and (in_query or _is_literal(value)):
-                    yield Span(*match.span(3), self._known.get(value, name))
+                wanted = not shapes.TEMPLATE.fullmatch(value) if in_query else _is_literal(value)
+                if wanted and self._is_secret_parameter(name, value):
+                    yield Span(start, end, self._name(value, name))
 
     def text(self, text: str) -> str:
         spans = self.spans(text)
@@ -266,23 +264,35 @@ class Redactor:
 
     def data(self, value: Any, name: str = "") -> Any:
         """JSON data, redacted. What is frozen has been through here already."""
+        if not self.enabled:
+            return value
+        learned = self.learned
+        value = self._data(value, name)
+        # A field can give away a secret that an earlier text holds too.
+        return value if learned == self.learned else self._data(value, name)
+
+    def _data(self, value: Any, name: str = "") -> Any:
         kind = type(value)
-        if not self.enabled or kind is FrozenDict or kind is FrozenList:
+        if kind is FrozenDict or kind is FrozenList:
             return value
         if kind is str:
-            if name in _SEALED:
-                return value
+            if name in shapes.SEALED:
+                return self.text(value) if any(self._known_spans(value)) else value
             return self._hide(name, value) if name and self._is_secret_field(name, value) else self.text(value)
-        if kind is dict:
+        if isinstance(value, dict):
             if value.get("type") == "redacted_thinking":
                 return value
             if type(value.get("base64")) is str:
                 return self._binary(value)
-            return {self.text(key) if len(key) > 15 else key: self.data(item, key) for key, item in value.items()}
-        return [self.data(item, name) for item in value] if kind is list else value
+            return {self._key(key): self._data(item, key) for key, item in value.items()}
+        return [self._data(item, name) for item in value] if isinstance(value, list | tuple) else value
+
+    def _key(self, key: str) -> str:
+        # Most keys are short words, which are not worth a search.
+        return key if len(key) < 16 and key.isidentifier() and key not in self._known else self.text(key)
 
     def _binary(self, value: dict[str, Any]) -> dict[str, Any]:
-        rest = self.data({key: item for key, item in value.items() if key != "base64"})
+        rest = self._data({key: item for key, item in value.items() if key != "base64"})
         try:
             data = to_bytes({"base64": value["base64"]})
         except ValueError:
@@ -292,13 +302,23 @@ class Redactor:
 
 
 def _is_literal(value: str) -> bool:
-    return len(value) >= 6 and any(map(str.isdigit, value)) and not re.search(r"[(\[{$]", value)
+    return len(value) >= 6 and any(map(str.isdigit, value)) and not re.search(r"[(\[{$]|[,)]$|__redacted_", value)
+
+
+def _marked(pattern: re.Pattern[str], text: str) -> bytearray:
+    marks = bytearray(len(text))
+    for match in pattern.finditer(text):
+        marks[match.start() : match.end()] = b"\1" * len(match[0])
+    return marks
 
 
 def _closing(text: str, start: int, quote_mark: str) -> int:
-    """Where the string that opened with this quote mark ends, or else where the line does."""
-    body = r"(?:[^\\\n]|\\\\\\.|\\[^\"'\n])*+" if len(quote_mark) == 2 else rf"(?:[^\\\n{quote_mark}]|\\.)*+"
-    found = re.compile(body).match(text, start, start + 8192)
+    """Where the string that opened with this quote mark ends, or else the line or the JSON string that holds it."""
+    if len(quote_mark) == 2:
+        body = r"""(?:[^\\\n"]|\\\\\\.|\\[^"'\n])*+"""
+    else:
+        body = r'(?:[^\\\n"]|\\.)*+' if quote_mark == '"' else r"""(?:[^\\\n'"]|"(?![,}\]])|\\.)*+"""
+    found = re.compile(body).match(text, start)
     return found.end() if found else start
 
 

@@ -15,7 +15,7 @@ from typing import IO, Any
 import msgspec
 
 from retape.model import hashes
-from retape.model.errors import Damaged, InvalidInput
+from retape.model.errors import Damaged, InvalidInput, RetapeError
 from retape.model.event import Event
 from retape.model.frozen import encode, freeze
 from retape.model.manifest import FORMAT_VERSION, Manifest, Session
@@ -25,6 +25,8 @@ from retape.store.pieces import Packer, unpack
 
 MAX_LINE_BYTES = 256 * 2**20
 MAX_BYTES = 2 * 2**30
+# How often its events may name a piece, in all.
+MAX_USES = 100_000_000
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
@@ -58,7 +60,7 @@ def write_bundle(path: StrPath, manifest: Manifest, events: Iterable[Event]) -> 
     """Compressed if the name ends in `.zst`."""
     with replacing(path) as file:
         if os.fspath(path).endswith(".zst"):
-            with zstd.ZstdFile(file, "w") as packed:
+            with zstd.ZstdFile(file, "w", options={zstd.CompressionParameter.checksum_flag: 1}) as packed:
                 packed.writelines(_lines(manifest, events))
         else:
             file.writelines(_lines(manifest, events))
@@ -95,14 +97,14 @@ def _read_lines(path: StrPath) -> Iterator[tuple[int, bytes]]:
     name = os.fspath(path)
     try:
         with open(path, "rb") as file:
-            source = zstd.ZstdFile(file) if file.peek(4).startswith(_ZSTD_MAGIC) else file
+            source = zstd.ZstdFile(file) if file.peek(4).startswith(_ZSTD_MAGIC) or name.endswith(".zst") else file
             size = 0
             for number, line in enumerate(iter(lambda: source.readline(MAX_LINE_BYTES + 1), b""), 1):
                 size += len(line)
                 if len(line) > MAX_LINE_BYTES or size > MAX_BYTES:
                     limit = f"{MAX_LINE_BYTES >> 20} MB a line and {MAX_BYTES >> 20} MB in all"
                     raise InvalidInput(f"{name}, line {number}: past the limit of {limit}")
-                if line := line.removeprefix(BOM_UTF8).strip():
+                if line := line.removeprefix(BOM_UTF8).strip(b" \t\r\n"):
                     yield number, line
     except (zstd.ZstdError, EOFError) as error:
         raise Damaged(f"{name} is damaged: {error}. Restore it from a copy, or export it again.") from None
@@ -133,9 +135,9 @@ def read_bundle(path: StrPath) -> Session:
 
 
 class _Refused(Exception):
-    """The file is not a damaged bundle: it is no bundle, or a newer one."""
+    """Carries an error that has its own remedy past the handler for damaged lines."""
 
-    def __init__(self, error: InvalidInput) -> None:
+    def __init__(self, error: RetapeError) -> None:
         self.error = error
 
 
@@ -146,6 +148,7 @@ class _Reader:
         self.chain = b""
         self.ended = False
         self._pieces: list[Any] = []
+        self._uses = 0
         self._whole = sha256()
 
     def add(self, name: str, line: bytes) -> None:
@@ -169,13 +172,16 @@ class _Reader:
 
     def _add_head(self, name: str, line: bytes) -> None:
         if b'"retape"' not in line[:4096] and b'"format_version"' not in line[:4096]:
-            utf16 = " It is saved as UTF-16; save it as UTF-8." * line.startswith((b"\xff\xfe", b"\xfe\xff"))
-            raise _Refused(InvalidInput(f"{name} is not a retape bundle: it does not begin with a manifest.{utf16}"))
+            cause = "it does not begin with a manifest on one line of UTF-8"
+            raise _Refused(InvalidInput(f"{name} is not a retape bundle: {cause}. Make one with: retape export"))
         head = msgspec.json.decode(line, type=dict[str, Any])
         inner = head["manifest"].get("format_version") if isinstance(head.get("manifest"), dict) else None
         for version in (head.get("retape"), inner):
             if type(version) is int and version > FORMAT_VERSION:
-                raise _Refused(newer_format(name, version))
+                refusal = newer_format(name, version)
+                if inner is not None and inner != head.get("retape"):
+                    raise _Refused(Damaged(f"{refusal} Its first line names two formats, so it may have been altered."))
+                raise _Refused(refusal)
         self.manifest = msgspec.convert(head, _Head).manifest
 
     def _add_event(self, event: Event) -> None:
@@ -188,4 +194,7 @@ class _Reader:
     def _fetch(self, first: int, last: int) -> list[Any]:
         if not 0 <= first <= last < len(self._pieces):
             raise ValueError(f"pieces {first} to {last} are not among the lines above")
+        self._uses += last + 1 - first
+        if self._uses > MAX_USES:
+            raise ValueError(f"its events name pieces more than {MAX_USES:,} times, which is the limit")
         return self._pieces[first : last + 1]

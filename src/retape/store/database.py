@@ -16,6 +16,7 @@ from retape.model.manifest import FORMAT_VERSION
 MEMORY = ":memory:"
 _APPLICATION_ID = int.from_bytes(b"rtap")
 _PATIENCE = 30.0
+_FAULTS = (sqlite3.Error, OSError, UnicodeDecodeError)
 
 # A log is a run of events. A fork's log continues its parent's after `prefix` events, so a log can outlive
 # its session.
@@ -49,6 +50,7 @@ class Database:
         self.path = path if path == MEMORY else os.path.abspath(path)
         self._lock = RLock()
         self._claims: dict[int, int | None] = {}
+        self._failed: set[int] = set()
         with self._errors():
             if path != MEMORY:
                 _create_private(self.path)
@@ -93,11 +95,12 @@ class Database:
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
+        except _FAULTS as error:
             raise self._explain(error) from None
 
     def _explain(self, error: Exception) -> RetapeError:
-        if type(error) in (sqlite3.DatabaseError, UnicodeDecodeError) or "decode to UTF-8" in str(error):
+        signs = ("decode to UTF-8", "no such table", "no such column", "unsupported file format")
+        if type(error) in (sqlite3.DatabaseError, UnicodeDecodeError) or any(sign in str(error) for sign in signs):
             return Damaged(
                 f"{self.path} is damaged, or is not a retape store ({error}). "
                 "Restore it from a copy, or move it away and record again."
@@ -108,8 +111,12 @@ class Database:
         )
 
     def rows(self, sql: str, *parameters: Any) -> list[Any]:
-        with self._lock, self._errors():
-            return self._connection.execute(sql, parameters).fetchall()
+        # Not through `_errors`, which costs as much as a small statement does.
+        try:
+            with self._lock:
+                return self._connection.execute(sql, parameters).fetchall()
+        except _FAULTS as error:
+            raise self._explain(error) from None
 
     def value(self, sql: str, *parameters: Any) -> Any:
         rows = self.rows(sql, *parameters)
@@ -149,9 +156,13 @@ class Database:
         descriptor = None
         if self.path != MEMORY:
             with self._errors():
+                # A store that had this path before may have left its mark.
+                with suppress(FileNotFoundError):
+                    os.unlink(self._side_file(log, "failed"))
                 descriptor = os.open(self._side_file(log, "recording"), os.O_CREAT | os.O_RDWR, 0o600)
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
         self._claims[log] = descriptor
+        self._failed.discard(log)
 
     def release(self, log: int, *, failed: bool = False) -> None:
         """Give up a claim. `failed` leaves a mark that needs no free space, for when the store has none."""
@@ -161,11 +172,13 @@ class Database:
                     os.rename(self._side_file(log, "recording"), self._side_file(log, "failed"))
                 else:
                     os.unlink(self._side_file(log, "failed" if self.has_failed(log) else "recording"))
+        elif failed:
+            self._failed.add(log)
         if (descriptor := self._claims.pop(log, None)) is not None:
             os.close(descriptor)
 
     def has_failed(self, log: int) -> bool:
-        return os.path.exists(self._side_file(log, "failed"))
+        return log in self._failed or os.path.exists(self._side_file(log, "failed"))
 
     def is_claimed(self, log: int) -> bool:
         if log in self._claims:
@@ -180,6 +193,7 @@ class Database:
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+            self._drop_claims()
         _open.discard(self)
 
     def _disown(self) -> None:
@@ -190,6 +204,9 @@ class Database:
         self._connection = sqlite3.connect(MEMORY)
         self._connection.close()
         self._lock = RLock()
+        self._drop_claims()
+
+    def _drop_claims(self) -> None:
         for descriptor in filter(None, self._claims.values()):
             os.close(descriptor)
         self._claims.clear()

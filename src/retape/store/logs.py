@@ -15,6 +15,9 @@ _COLUMNS = ", ".join(Row._fields)
 _PAGE = 1000
 _NO_END = 2**62
 
+# A type of event, its count, and its first and last timestamp.
+Span = tuple[str, int, float, float]
+
 
 class Filter(NamedTuple):
     """Which events are wanted. Type patterns use `*`; `since` and `until` are both included."""
@@ -25,14 +28,16 @@ class Filter(NamedTuple):
     until: float | None = None
 
     def sql(self) -> tuple[str, list[Any]]:
+        types, categories = ([names] if isinstance(names, str) else names for names in (self.types, self.categories))
         tests = [
-            " OR ".join(["type GLOB ?"] * len(self.types)),
-            " OR ".join(["category = ?"] * len(self.categories)),
+            " OR ".join(["type GLOB ?"] * len(types)),
+            " OR ".join(["category = ?"] * len(categories)),
             "" if self.since is None else "timestamp >= ?",
             "" if self.until is None else "timestamp <= ?",
         ]
         times = [time for time in (self.since, self.until) if time is not None]
-        return "".join(f" AND ({test})" for test in tests if test), [*self.types, *self.categories, *times]
+        globs = (pattern.replace("[!", "[^") for pattern in types)
+        return "".join(f" AND ({test})" for test in tests if test), [*globs, *categories, *times]
 
 
 class _Segment(NamedTuple):
@@ -49,7 +54,7 @@ class LogReader:
         key, end = log, _NO_END
         while key is not None:
             found = database.rows("SELECT parent, prefix FROM logs WHERE key = ?", key)
-            if not found or not (found[0][0] or 0) < key:
+            if not found or {type(found[0][0] or 0), type(found[0][1])} != {int} or (found[0][0] or 0) >= key:
                 raise Damaged("the record of where its events begin is missing")
             parent, prefix = found[0]
             self._segments.insert(0, _Segment(key, prefix, end))
@@ -69,7 +74,15 @@ class LogReader:
                     offset -= offset and self._database.value(f"SELECT count(*) {where}", log, first, end, *values)
                     break
                 yield from map(self._event, rows)
+                if rows[-1][0] < first:
+                    raise Damaged("its events are out of order")
                 first, offset, left = rows[-1][0] + 1, 0, left - len(rows)
+
+    def summary(self, wanted: Filter) -> list[Span]:
+        tests, values = wanted.sql()
+        columns = "type, count(*), min(timestamp), max(timestamp)"
+        sql = f"SELECT {columns} FROM events WHERE log = ? AND seq >= ? AND seq < ?{tests} GROUP BY type"
+        return [span for segment in self._segments for span in self._database.rows(sql, *segment, *values)]
 
     def _event(self, columns: Sequence[Any]) -> Event:
         try:
@@ -78,7 +91,7 @@ class LogReader:
             raise Damaged(f"event {columns[0]} cannot be read") from None
 
     def _frame(self, frame: int) -> list[tuple[int, bytes]]:
-        log, _, end = next(segment for segment in reversed(self._segments) if segment.start <= frame)
+        log, _, end = next(segment for segment in reversed(self._segments) if segment.start <= max(frame, 0))
         # Bounded by the next frame's first row, or the search would run on to the end of the log.
         following = "SELECT seq FROM events WHERE log = ?1 AND seq > ?2 AND frame > ?2 ORDER BY seq LIMIT 1"
         return self._database.rows(
@@ -98,6 +111,19 @@ class LogReader:
                 if columns[0] < end:
                     return Row(*columns)
         raise KeyError(piece)
+
+
+def new_log(database: Database, parent: int | None, prefix: int) -> int:
+    database.rows("INSERT INTO logs (parent, prefix) VALUES (?, ?)", parent, prefix)
+    return int(database.value("SELECT last_insert_rowid()"))
+
+
+def collect_abandoned(database: Database) -> None:
+    """Delete what an import that was killed has left."""
+    for (log,) in database.rows("SELECT key FROM logs EXCEPT SELECT log FROM sessions EXCEPT SELECT parent FROM logs"):
+        if not database.is_claimed(log):
+            collect(database, log)
+            database.release(log)
 
 
 def collect(database: Database, log: int | None) -> None:

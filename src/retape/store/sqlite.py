@@ -14,13 +14,18 @@ import msgspec
 from retape.model import hashes
 from retape.model.errors import Damaged, InvalidInput, StoreError
 from retape.model.event import Event
-from retape.model.frozen import encode
+from retape.model.frozen import encode, printable
 from retape.model.manifest import FORMAT_VERSION, Action, LogEntry, Manifest, Session, State
+from retape.store import queries
 from retape.store.database import Database, newer_format
-from retape.store.logs import Filter, LogReader, collect
-from retape.store.writer import SessionWriter, log_action, save_manifest
+from retape.store.logs import Filter, LogReader, Span, collect, collect_abandoned, new_log
+from retape.store.writer import SessionWriter, log_action, save_manifest, save_progress
 
-_MANIFEST = "SELECT manifest, event_count, replay_count, id, name, state FROM sessions"
+_MANIFEST = (
+    "SELECT manifest, max(event_count, ifnull((SELECT max(seq) + 1 FROM events WHERE log = sessions.log), 0)),"
+    " replay_count, id, name, state FROM sessions"
+)
+_BATCH = 128
 
 
 def new_id() -> str:
@@ -48,19 +53,20 @@ class Store:
     def sessions(self, *, limit: int | None = None, offset: int = 0) -> list[Manifest]:
         """Manifests, newest first."""
         self._seal_abandoned()
-        return self._manifests("ORDER BY log DESC LIMIT ? OFFSET ?", -1 if limit is None else limit, offset)
+        return self._manifests("ORDER BY log DESC LIMIT ? OFFSET ?", -1 if limit is None else min(limit, 2**62), offset)
 
     def count(self) -> int:
         return int(self._database.value("SELECT count(*) FROM sessions"))
 
     def __contains__(self, session_id: object) -> bool:
-        return bool(self._database.value("SELECT 1 FROM sessions WHERE id = ?", session_id))
+        return bool(self._database.value("SELECT 1 FROM sessions WHERE id = ?", printable(str(session_id))))
 
     def manifest(self, session: str | None = None) -> Manifest:
         self._seal_abandoned()
         if session is None:
             found = self.sessions(limit=1)
         else:
+            session = printable(session)
             found = (
                 self._manifests("WHERE id = ?", session)
                 or self._manifests("WHERE name = ? ORDER BY log DESC LIMIT 1", session)
@@ -91,8 +97,23 @@ class Store:
         """Stream a session's events in order, filtered and paged in SQL. `load` also verifies them."""
         if offset < 0 or (limit or 0) < 0:
             raise InvalidInput("limit and offset must not be negative")
-        patterns, kinds = ([names] if isinstance(names, str) else names for names in (types, categories))
-        return self._stream(self.manifest(session), Filter(patterns, kinds, since, until), offset=offset, limit=limit)
+        return self._stream(self.manifest(session), Filter(types, categories, since, until), offset=offset, limit=limit)
+
+    def summary(
+        self,
+        session: str | None = None,
+        types: Sequence[str] = (),
+        categories: Sequence[str] = (),
+        since: float | None = None,
+        until: float | None = None,
+    ) -> list[Span]:
+        """The count and the first and last time of each type of event. A fork may give a type more than once."""
+        manifest = self.manifest(session)
+        with self._naming(manifest):
+            return LogReader(self._database, self._log(manifest.id)).summary(Filter(types, categories, since, until))
+
+    query = queries.query
+    statistics = queries.statistics
 
     def load(self, session: str | None = None) -> Session:
         """A whole session. Raises Damaged unless it is exactly what was written."""
@@ -114,7 +135,7 @@ class Store:
 
     def create(self, manifest: Manifest, *, parent: str | None = None, prefix: int = 0) -> SessionWriter:
         """Start a session. With `parent`, it begins with that session's first `prefix` events, which are shared."""
-        totals, pieces, parent_log = hashes.Totals(), [], None
+        manifest, totals, pieces, parent_log = self._checked(manifest), hashes.Totals(), [], None
         if parent is not None and prefix:
             parent_log = self._log(parent)
             reader = LogReader(self._database, parent_log)
@@ -122,34 +143,33 @@ class Store:
                 totals.add(event)
             pieces = [piece for _, piece in sorted(reader.rows.pieces.items())]
         with self._database.transaction():
-            if manifest.id in self:
-                raise InvalidInput(f"{self.path} already holds a session with the id {manifest.id!r}")
             if parent is not None and prefix and parent not in self:
                 raise InvalidInput(f"session {parent} has been deleted")
-            self._database.rows("INSERT INTO logs (parent, prefix) VALUES (?, ?)", parent_log, totals.count)
-            log = self._database.value("SELECT last_insert_rowid()")
-            self._database.rows(
-                "INSERT INTO sessions VALUES (?, ?, ?, 'recording', ?, ?, ?, ?, ?)",
-                *(manifest.id, log, manifest.name, manifest.started, totals.count, manifest.replay_count),
-                *(totals.chain, encode(manifest).decode()),
-            )
-            log_action(self._database, manifest.id, "started")
+            log = new_log(self._database, parent_log, totals.count)
+            self._register(manifest, log, totals)
             self._database.claim(log)
         return SessionWriter(self._database, log, manifest, totals, pieces)
 
     def add(self, manifest: Manifest, events: Iterable[Event]) -> Manifest:
         """Store a finished session, all of it or none. Its totals and hashes are worked out anew."""
         state: State = "complete" if manifest.state == "recording" else manifest.state
+        manifest, totals = self._checked(msgspec.structs.replace(manifest, state="recording")), hashes.Totals()
         with self._database.transaction():
-            writer = self.create(msgspec.structs.replace(manifest, state="recording"))
-            try:
-                stream = iter(events)
-                while batch := list(islice(stream, 1000)):
-                    writer.append(batch)
-            except BaseException:
-                self._database.release(self._log(manifest.id))
-                raise
-            return writer.close(state, ended=manifest.ended)
+            log = new_log(self._database, None, 0)
+            self._database.claim(log)
+        # The log gets its session last. Until then nobody sees it, and other writers go in between its batches.
+        writer, stream = SessionWriter(self._database, log, manifest, totals, ()), iter(events)
+        try:
+            while batch := list(islice(stream, _BATCH)):
+                writer.append(batch)
+            with self._database.transaction():
+                self._register(manifest, log, totals)
+                return writer.close(state, ended=manifest.ended)
+        except BaseException:
+            with suppress(StoreError), self._database.transaction():
+                collect(self._database, log)
+            self._database.release(log)
+            raise
 
     def amend(self, session: str, **changes: Any) -> Manifest:
         """Change a sealed manifest, as when the exit code becomes known after the recorder has gone."""
@@ -183,10 +203,33 @@ class Store:
                 self._database.rows("DELETE FROM sessions WHERE id = ?", session_id)
                 self._database.rows("DELETE FROM lifecycle WHERE session = ?", session_id)
                 collect(self._database, log)
+                self._database.release(log)
+            collect_abandoned(self._database)
         self._database.shrink()
         return ids
 
     # Internals
+
+    def _checked(self, manifest: Manifest) -> Manifest:
+        """A new session's manifest, as it will be read back."""
+        try:
+            manifest = msgspec.json.decode(encode(manifest), type=Manifest)
+        except (msgspec.ValidationError, TypeError, UnicodeError) as error:
+            raise InvalidInput(f"the manifest cannot be stored: {str(error).replace('`$.', '`')}") from None
+        if manifest.state != "recording":
+            raise InvalidInput(f"session {manifest.id} is {manifest.state}, so it cannot be recorded into")
+        if manifest.id in self:
+            raise InvalidInput(f"{self.path} already holds a session with the id {manifest.id!r}")
+        return manifest
+
+    def _register(self, manifest: Manifest, log: int, totals: hashes.Totals) -> None:
+        self._database.rows(
+            "INSERT INTO sessions VALUES (?, ?, ?, 'recording', ?, ?, ?, ?, ?)",
+            *(manifest.id, log, manifest.name, manifest.started, totals.count, manifest.replay_count),
+            # Checked again, now that no other writer can take its id.
+            *(totals.chain, encode(self._checked(manifest)).decode()),
+        )
+        log_action(self._database, manifest.id, "started")
 
     def _log(self, session_id: str) -> int:
         log: int | None = self._database.value("SELECT log FROM sessions WHERE id = ?", session_id)
@@ -205,7 +248,7 @@ class Store:
             manifest = msgspec.json.decode(text, type=Manifest)
             if keys != (manifest.id, manifest.name, manifest.state):
                 raise msgspec.ValidationError("its id, name or state is not that of its row")
-        except (msgspec.MsgspecError, TypeError) as error:
+        except (msgspec.MsgspecError, TypeError, UnicodeError) as error:
             remedy = f"Remove it with: retape rm {keys[0]}"
             raise Damaged(f"the manifest of session {keys[0]} in {self.path} is damaged: {error}. {remedy}") from None
         count = event_count if manifest.state == "recording" else manifest.event_count
@@ -237,19 +280,23 @@ class Store:
     def _seal_abandoned(self) -> None:
         for session_id, log in self._database.rows("SELECT id, log FROM sessions WHERE state = 'recording'"):
             if not self._database.is_claimed(log):
-                # A read-only or full store can still be read; the session is sealed another time.
-                with suppress(StoreError), self._database.transaction():
+                # A read-only or full store can still be read, and a damaged session is no reason to refuse the rest.
+                with suppress(StoreError, Damaged), self._database.transaction():
                     for manifest in self._manifests("WHERE id = ? AND state = 'recording'", session_id):
                         self._seal(manifest, log)
 
     def _seal(self, manifest: Manifest, log: int) -> None:
         totals, ended = hashes.Totals(), manifest.started
+        [(count, chain)] = self._database.rows("SELECT event_count, chain FROM sessions WHERE log = ?", log)
+        intact = not count
         with suppress(Damaged):
             for event in self._stream(manifest, Filter()):
                 totals.add(event)
-                ended = event.timestamp
-        # Sealed with what the recorder wrote down, so that damage done since still fails to verify.
-        totals.chain = self._database.value("SELECT chain FROM sessions WHERE log = ?", log)
+                ended, intact = event.timestamp, intact or (totals.count, totals.chain) == (count, chain)
+        if not intact:
+            # Sealed with what the recorder wrote down, so that damage done since still fails to verify.
+            totals.chain = chain
+        save_progress(self._database, log, totals)
         state = "failed" if self._database.has_failed(log) else "interrupted"
         save_manifest(self._database, totals.seal(manifest.with_(state=state, ended=ended)))
         log_action(self._database, manifest.id, "stopped", state)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from time import time
 from typing import Any
 
+from retape.model.effects import is_effect
 from retape.model.errors import InvalidInput, RetapeError
 from retape.model.event import Event
 from retape.model.frozen import encode
@@ -13,6 +14,7 @@ from retape.store.database import Database
 from retape.store.rows import Row, RowWriter
 
 _INSERT = f"INSERT INTO events (log, {', '.join(Row._fields)}) VALUES (?{', ?' * len(Row._fields)})"
+_PROGRESS_EVERY = 64
 
 
 def log_action(database: Database, session: str, action: Action, detail: str = "") -> None:
@@ -23,6 +25,12 @@ def save_manifest(database: Database, manifest: Manifest) -> None:
     database.rows(
         "UPDATE sessions SET name = ?, state = ?, manifest = ? WHERE id = ?",
         *(manifest.name, manifest.state, encode(manifest).decode(), manifest.id),
+    )
+
+
+def save_progress(database: Database, log: int, totals: Totals) -> None:
+    database.write_many(
+        "UPDATE sessions SET event_count = ?, chain = ? WHERE log = ?", [(totals.count, totals.chain, log)]
     )
 
 
@@ -55,12 +63,15 @@ class SessionWriter:
         for event in events:
             self._totals.add(event)
             rows.append((self._log, *self._rows.row(event, blobs)))
-        with self._database.transaction():
-            if blobs:
-                self._database.write_many("INSERT OR IGNORE INTO blobs VALUES (?, ?)", [*blobs.items()])
-            self._database.write_many(_INSERT, rows)
-            progress = (self.count, self._totals.chain, self._log)
-            self._database.write_many("UPDATE sessions SET event_count = ?, chain = ? WHERE log = ?", [progress])
+        if len(rows) == 1 and not blobs and self.count % _PROGRESS_EVERY and not is_effect(events[0]):
+            # A workflow commits event after event, and the session's row would be another page to write each time.
+            self._database.rows(_INSERT, *rows[0])
+        else:
+            with self._database.transaction():
+                if blobs:
+                    self._database.write_many("INSERT OR IGNORE INTO blobs VALUES (?, ?)", [*blobs.items()])
+                self._database.write_many(_INSERT, rows)
+                save_progress(self._database, self._log, self._totals)
         self._broken = False
 
     def describe(self, **changes: Any) -> None:
@@ -83,6 +94,7 @@ class SessionWriter:
             if not self._broken:
                 self.manifest = self._totals.seal(self.manifest)
                 with self._database.transaction():
+                    save_progress(self._database, self._log, self._totals)
                     save_manifest(self._database, self.manifest)
                     log_action(self._database, self.manifest.id, "stopped", state)
         except RetapeError:

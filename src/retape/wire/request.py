@@ -23,6 +23,8 @@ SIGNIFICANT_HEADERS = ("anthropic-beta", "openai-beta", "range", "x-amz-target")
 _RECENT_BODIES = 16
 _CACHE_BYTES = 16 * 2**20
 _MOST_INFLATED = 256 * 2**20
+# Stands for the items that are known, so that the parser still checks the commas around them.
+_KNOWN_ITEMS = b'"retape: known items"'
 
 _fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _items = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -63,9 +65,12 @@ class Canonicaliser:
         if significant := {name: shown[name] for name in sorted(self._significant) if name in shown}:
             payload["significant_headers"] = FrozenDict(significant)
         if body:
-            payload["body"] = self._body(
-                _inflated(body, shown.get("content-encoding")), header(headers, "content-type")
-            )
+            body, learned = _inflated(body, shown.get("content-encoding")), self._redactor.learned
+            payload["body"] = self._body(body, header(headers, "content-type"))
+            if learned != self._redactor.learned:
+                # One field has given away a secret that another may hold too.
+                self._recent, self._cache, self._cached_bytes = (), {}, 0
+                payload["body"] = self._body(body, header(headers, "content-type"))
         payload["headers"] = FrozenDict(shown)
         return payload
 
@@ -93,7 +98,9 @@ class Canonicaliser:
         except (msgspec.DecodeError, InvalidInput, RecursionError, UnicodeDecodeError):
             pass
         if kind.startswith("multipart/") and (found := re.search(r'boundary="?([^";]+)', content_type, re.I)):
-            return _grouped(map(self._part, body.split(b"--" + found[1].encode())[1:-1]))
+            *parts, ending = body.split(b"--" + found[1].encode())
+            if len(parts) > 1 and ending.startswith(b"--"):
+                return _grouped(map(self._part, parts[1:]))
         return self._opaque(body)
 
     def _opaque(self, body: bytes, name: str = "") -> Any:
@@ -120,17 +127,19 @@ class Canonicaliser:
 
     def _object(self, body: bytes) -> FrozenDict:
         base = next((recent for recent in self._recent if body.startswith(recent.start)), None)
-        rest = body
-        if base is not None:
-            after = body[len(base.start) :].lstrip()
-            rest = body[: base.opening] + after.removeprefix(b",")
+        rest = body if base is None else body[: base.opening] + _KNOWN_ITEMS + body[len(base.start) :]
+        parsed = _fields(rest)
+        if base is not None and not bytes(parsed[base.field]).startswith(b"[" + _KNOWN_ITEMS):
+            # The body names that field twice, and the later one counts.
+            base, rest, parsed = None, body, _fields(body)
         fields, longest = {}, ("", b"")
-        for field, value in _fields(rest).items():
+        for field, value in parsed.items():
             raw = bytes(value)
             extends = base is not None and field == base.field
             if extends or (raw[:1] == b"[" and raw[1:64].lstrip().startswith(b"{")):
                 known = base.items if base is not None and extends else []
-                fields[field] = FrozenList([*known, *(self._value(field, bytes(item)) for item in _items(raw))])
+                new = _items(raw)[extends:]
+                fields[field] = FrozenList([*known, *(self._value(field, bytes(item)) for item in new)])
                 if extends or (base is None and field != "tools" and len(raw) > len(longest[1])):
                     longest = (field, raw)
             else:

@@ -1,6 +1,7 @@
 """Names for classes, and the way back from a name to a class that is already loaded."""
 
 import sys
+from collections import Counter, OrderedDict, defaultdict, deque
 from typing import Any
 
 # A subclass of one of these is stored as that type's value, plus its own attributes.
@@ -30,8 +31,15 @@ def resolve(name: str) -> type | None:
     found: Any = sys.modules.get(module)
     for part in qualname.split("."):
         # Through __dict__, since a module's __getattr__ may import.
-        found = getattr(found, "__dict__", {}).get(part)
-    return found if isinstance(found, type) else _search(module, qualname)
+        found = _namespace(found).get(part)
+    return found if issubclass(type(found), type) else _search(module, qualname)
+
+
+def _namespace(holder: Any) -> Any:
+    """Only a module or a class is looked into: any attribute of a lazy proxy can run code."""
+    if issubclass(type(holder), type):
+        return type.__dict__["__dict__"].__get__(holder)
+    return object.__getattribute__(holder, "__dict__") if issubclass(type(holder), type(sys)) else {}
 
 
 def _search(module: str, qualname: str) -> type | None:
@@ -52,7 +60,8 @@ def _search(module: str, qualname: str) -> type | None:
 def stand_in(name: str, base: type = StandIn, **attributes: Any) -> type:
     module, _, qualname = name.partition(":")
     fields = {"__module__": module, "__qualname__": qualname, "_stands_in": True, **attributes}
-    return type(qualname.rpartition(".")[2], (base,), fields)
+    made: type = type(base)(qualname.rpartition(".")[2], (base,), fields)
+    return made
 
 
 def can_build(cls: type) -> bool:
@@ -71,6 +80,18 @@ _HEAP_TYPE = 1 << 9
 def _is_native(cls: type) -> bool:
     made_in_c = type(vars(cls).get("__new__")).__name__ == "builtin_function_or_method"
     return made_in_c or bool(cls.__flags__ & _IMMUTABLE_TYPE) or not cls.__flags__ & _HEAP_TYPE
+
+
+def is_harmless_factory(factory: object) -> bool:
+    """The program calls a defaultdict's factory, so it is never one that the data could do harm with."""
+    return any(factory is cls for cls in (None, *BUILTIN_BASES, bool, deque, OrderedDict, Counter, defaultdict))
+
+
+def native_base(cls: type) -> type:
+    """The class, written in C, that lays out this one's instances."""
+    while cls.__base__ is not None and not _is_native(cls):
+        cls = cls.__base__
+    return cls
 
 
 def slots_of(cls: type) -> dict[str, Any]:

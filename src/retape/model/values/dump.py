@@ -8,12 +8,12 @@ from enum import Enum
 from typing import Any
 
 from retape.model.frozen import encode, from_bytes, is_unicode, printable, step
-from retape.model.values import scalars
-from retape.model.values.classes import BUILTIN_BASES, can_build, name_of, slots_of
+from retape.model.values import scalars, validation
+from retape.model.values.classes import BUILTIN_BASES, can_build, is_harmless_factory, name_of, slots_of
 
 MAX_DEPTH = 48
 # Shared parts are written once for each use, so a small graph of objects can unfold into a huge tree.
-MAX_OBJECTS = 200_000
+MAX_REPEATED = 1_000_000
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _NATIVE_ERROR_FIELDS = {
@@ -21,6 +21,8 @@ _NATIVE_ERROR_FIELDS = {
     SyntaxError: ("msg", "filename", "lineno", "offset", "text"),
     UnicodeError: ("encoding", "object", "start", "end", "reason"),
     ImportError: ("msg", "name", "path"),
+    AttributeError: ("name",),
+    NameError: ("name",),
     SystemExit: ("code",),
     StopIteration: ("value",),
 }
@@ -52,13 +54,20 @@ def _shown(value: Any, show: Callable[[Any], str]) -> str:
         return f"<{type(value).__name__}>"
 
 
+def _is_plain_group(group: BaseExceptionGroup[Any]) -> bool:
+    """Whether its args are its message and members, as they are unless a subclass takes others."""
+    return len(group.args) == 2 and group.args[0] is group.message and group.args[1] == list(group.exceptions)
+
+
 class _Dumper:
     def __init__(self, opens: Callable[[type], bool] | None, *, comparing: bool = False) -> None:
         self.lost: list[str] = []
         self._opens = opens
         self._comparing = comparing
         self._open: set[int] = set()
-        self._objects = 0
+        # Held, so that no id is used again.
+        self._seen: dict[int, Any] = {}
+        self._repeated = 0
 
     def dump(self, value: Any, path: str) -> Any:
         cls = type(value)
@@ -75,10 +84,17 @@ class _Dumper:
         if id(value) in self._open:
             return self._lose(value, path, "refers back to itself")
         if len(self._open) >= MAX_DEPTH:
-            return self._lose(value, path, f"is nested more than {MAX_DEPTH} deep")
+            return self._lose(value, path, f"is nested more than {MAX_DEPTH} deep", show=False)
+        if id(value) in self._seen and not isinstance(value, Enum):
+            self._repeated += len(value) if cls in BUILTIN_BASES else 5
+            if self._repeated > MAX_REPEATED:
+                return self._lose(value, path, f"is past the limit of {MAX_REPEATED:,} repeated items", show=False)
+        self._seen[id(value)] = value
         self._open.add(id(value))
         try:
             return self._compound(value, cls, path)
+        except Exception as error:
+            return self._lose(value, path, f"could not be read ({type(error).__name__})")
         finally:
             self._open.discard(id(value))
 
@@ -99,7 +115,9 @@ class _Dumper:
         if cls is deque:
             return {"$": "deque", "items": self._items(value, path), "maxlen": value.maxlen}
         if cls is defaultdict:
-            factory = self.dump(value.default_factory, step(path, "default_factory"))
+            maker, where = value.default_factory, step(path, "default_factory")
+            harmless = is_harmless_factory(maker)
+            factory = self.dump(maker, where) if harmless else self._lose(maker, where, "is not a built-in container")
             return {"$": "defaultdict", "factory": factory, "value": self._dict(value, path)}
         if scalar := scalars.BY_CLASS.get(name_of(cls)):
             return {"$": scalar.kind, "value": self.dump(scalar.dump(value), path)}
@@ -127,9 +145,6 @@ class _Dumper:
         return state
 
     def _object(self, value: Any, cls: type, path: str) -> Any:
-        self._objects += 1
-        if self._objects > MAX_OBJECTS:
-            return self._lose(value, path, f"is past the limit of {MAX_OBJECTS:,} objects")
         if not can_build(cls) or (self._opens and not self._opens(cls)):
             return self._lose(value, path, f"is a {cls.__qualname__}, which cannot be rebuilt from data")
         data = {"$": "object", "class": name_of(cls)}
@@ -146,6 +161,10 @@ class _Dumper:
         data: dict[str, Any] = {"$": "error", "class": name_of(cls), "message": _shown(error, str)}
         data["bases"] = [name_of(base) for base in cls.__mro__[1:] if issubclass(base, BaseException)]
         data["args"] = self._items(error.args, step(path, "args"))
+        if isinstance(error, BaseExceptionGroup) and not _is_plain_group(error):
+            data["group"] = self._items((error.message, list(error.exceptions)), step(path, "exceptions"))
+        if data["class"] == validation.NAME:
+            data["details"] = self.dump(validation.details(error), step(path, "errors()"))
         state = self._state(error)
         for base, names in _NATIVE_ERROR_FIELDS.items():
             if isinstance(error, base):
@@ -159,12 +178,15 @@ class _Dumper:
             self.lost = lost
         return data
 
-    def _lose(self, value: Any, path: str, why: str) -> Any:
+    def _lose(self, value: Any, path: str, why: str, *, show: bool = True) -> Any:
+        """What is too large to store is not shown either, since its repr is as large."""
         if len(self.lost) < 10:
             self.lost.append(f"{path} {why}")
         data = {"$": "lost", "class": name_of(type(value))}
+        if not show:
+            return data
         if self._comparing:
             # The repr of a handle, such as a lock or a socket, shows a state that no two runs share.
-            shown = "" if len(self._open) >= MAX_DEPTH else _shown(value, repr)
+            shown = _shown(value, repr)
             return data if not shown or shown.startswith("<") else {**data, "repr": _ADDRESS.sub("", shown)}
         return {**data, "repr": _shown(value, repr), "str": _shown(value, str)}

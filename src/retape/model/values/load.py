@@ -2,15 +2,26 @@
 
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
-from enum import Enum
+from contextlib import suppress
+from enum import Enum, Flag
+from types import SimpleNamespace
 from typing import Any
 
 import msgspec
 
 from retape.model.errors import Damaged
 from retape.model.frozen import to_bytes
-from retape.model.values import scalars
-from retape.model.values.classes import BUILTIN_BASES, StandIn, can_build, resolve, slots_of, stand_in
+from retape.model.values import scalars, validation
+from retape.model.values.classes import (
+    BUILTIN_BASES,
+    StandIn,
+    can_build,
+    is_harmless_factory,
+    name_of,
+    native_base,
+    resolve,
+    stand_in,
+)
 
 Data = dict[str, Any]
 
@@ -35,13 +46,13 @@ def _load(data: Any) -> Any:
 
 
 def _set_state(value: Any, data: Data) -> Any:
-    slots = slots_of(type(value))
     for name, item in _load(data.get("state", {})).items():
-        member = slots.get(name) or getattr(type(value), name, None)
+        # Neither through getattr nor setattr, which would run the class's own code.
+        member = next((vars(base)[name] for base in type(value).__mro__ if name in vars(base)), None)
         if type(member).__name__ == "member_descriptor":
             member.__set__(value, item)  # type: ignore[union-attr]
-        elif hasattr(value, "__dict__"):
-            vars(value)[name] = item
+        elif type(value).__dictoffset__:
+            object.__getattribute__(value, "__dict__")[name] = item
     return value
 
 
@@ -52,7 +63,7 @@ def _object(data: Data) -> Any:
     if cls is None or not can_build(cls) or not issubclass(cls, base):
         cls = stand_in(data["class"], StandIn if base is object else base)
     if issubclass(cls, msgspec.Struct):
-        return cls(**_load(data.get("state", {})))
+        return _set_state(_blank_struct(cls), data)
     if base in (dict, list, set):
         base = OrderedDict if issubclass(cls, OrderedDict) else base
         value = base.__new__(cls)
@@ -62,10 +73,18 @@ def _object(data: Data) -> Any:
         else:
             base.__init__(value, plain)
     elif base is object:
-        value = cls() if cls.__module__ == "types" and cls.__name__ == "SimpleNamespace" else object.__new__(cls)
+        value = (SimpleNamespace if issubclass(cls, SimpleNamespace) else object).__new__(cls)
     else:
         value = base.__new__(cls, plain)
     return _set_state(value, data)
+
+
+def _blank_struct(cls: Any) -> Any:
+    """A Struct can only be made by a call, so the call goes to a subclass that has no `__post_init__`."""
+    quiet = stand_in(name_of(cls), cls, __post_init__=lambda _: None) if hasattr(cls, "__post_init__") else cls
+    value = quiet(**dict.fromkeys(cls.__struct_fields__))
+    vars(object)["__class__"].__set__(value, cls)
+    return value
 
 
 def _is_error(cls: type | None) -> bool:
@@ -75,37 +94,42 @@ def _is_error(cls: type | None) -> bool:
 def _error(data: Data) -> BaseException:
     args = _load(data["args"])
     cls: Any = resolve(data["class"])
-    if not _is_error(cls):
-        base = next(filter(_is_error, map(resolve, data["bases"])), None) or Exception
-        cls = stand_in(data["class"], base, __str__=lambda _: data["message"])
-    builtin: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins")
-    try:
-        error: BaseException = builtin.__new__(cls, *(args if issubclass(cls, BaseExceptionGroup) else ()))
-    except TypeError:
-        # The class is native, as pydantic's ValidationError is, and only its own code can make one.
-        error = _native_error(cls, data)
-    error.args = tuple(args)
+    if cls is not None and data["class"] == validation.NAME and "details" in data:
+        error = validation.rebuild(cls, **_load(data["details"]))
+    else:
+        error = _blank_error(cls, data, _load(data["group"]) if "group" in data else args)
+        vars(BaseException)["args"].__set__(error, args)
     if "cause" in data and isinstance(cause := _load(data["cause"]), BaseException):
-        error.__cause__ = cause
+        vars(BaseException)["__cause__"].__set__(error, cause)
     _set_state(error, data)
     return error
 
 
-def _native_error(cls: Any, data: Data) -> BaseException:
-    for base in cls.__mro__[:-1]:
-        try:
-            made: Any = stand_in(data["class"], base, __str__=lambda _: data["message"])
-            return made.__new__(made)  # type: ignore[no-any-return]
-        except TypeError:
-            continue
-    return Exception(data["message"])
+def _blank_error(cls: Any, data: Data, group: list[Any]) -> BaseException:
+    """An instance of the class, or else of a stand-in for it under the nearest of its bases that can have one."""
+    for base in filter(_is_error, [cls, *map(resolve, data["bases"]), Exception]):
+        with suppress(TypeError):
+            made = base if base is cls else _error_stand_in(base, data)
+            maker: Any = next(b for b in native_base(made).__mro__ if b.__module__ == "builtins")
+            error: BaseException = maker.__new__(made, *(group if issubclass(made, BaseExceptionGroup) else ()))
+            return error
+    raise TypeError(f"no exception can stand for {data['class']}")
+
+
+def _error_stand_in(base: Any, data: Data) -> type:
+    if type(base) is not type or any("__init_subclass__" in vars(each) for each in base.__mro__[:-1]):
+        raise TypeError("making a subclass would run this class's code")
+    return stand_in(data["class"], base, __str__=lambda _: data["message"])
 
 
 def _enum(data: Data) -> Any:
     cls, value = resolve(data["class"]), _load(data["value"])
     if cls is not None and issubclass(cls, Enum):
-        # A combination of flags has no name of its own.
-        return cls.__members__[data["name"]] if data["name"] in cls.__members__ else cls(value)
+        if data["name"] in cls.__members__:
+            return cls.__members__[data["name"]]
+        if issubclass(cls, Flag):
+            # A combination of flags is no member.
+            return vars(Flag)["_missing_"].__func__(cls, value)
     member = stand_in(data["class"])()
     vars(member).update(name=data["name"], value=value)
     return member
@@ -113,9 +137,7 @@ def _enum(data: Data) -> Any:
 
 def _defaultdict(data: Data) -> Any:
     factory = _load(data["factory"])
-    # The program calls the factory, so it is never one that the data could do harm with.
-    harmless = factory in (*BUILTIN_BASES, bool, deque, OrderedDict) or getattr(factory, "__name__", "") == "Counter"
-    return defaultdict(factory if harmless else None, _load(data["value"]))
+    return defaultdict(factory if is_harmless_factory(factory) else None, _load(data["value"]))
 
 
 _KINDS: dict[str, Callable[[Data], Any]] = {
