@@ -1,7 +1,11 @@
 """`retape show`"""
 
+import re
 import shlex
+import sys
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from itertools import islice
 from typing import Annotated, Any
 
 import msgspec
@@ -11,41 +15,121 @@ from retape.cli.ls import state_of, when
 from retape.cli.options import SessionOrLatest, Source, StoreOption
 from retape.cli.terminal import counted, paint, print_json
 from retape.engine.outcome import describe_hazards
-from retape.model import effects
+from retape.model import conversation, effects
 from retape.model.conversation import Image, Message, Reasoning, Text, ToolCall
+from retape.model.errors import InvalidInput
 from retape.model.event import MAIN_LANE
 from retape.model.excerpt import inert, one_line, spell
 from retape.model.manifest import Manifest
+from retape.wire.dialects.loose import as_text, string
 from retape.wire.transcript import Entry, Reader, entries
+from retape.wire.turns import turns
 
-EXAMPLES = ("retape show", "retape show triage --full", "retape show triage --json | jq .type")
+EXAMPLES = (
+    "retape show",
+    "retape show triage --outline",
+    "retape show triage --turn 3-5 --full",
+    "retape show triage --json | jq .type",
+)
 
-_MOST_LINES = 12
-_MOST_CHARACTERS = 1200
+# The lines and characters that a text may take. What nobody typed or answered gets fewer.
+_ROOM = (12, 1200)
+_ROOMS = dict.fromkeys(("context", "command", "summary", "note", "unknown"), (2, 200)) | {"system": (4, 400)}
 _COLOURS = {"system": "magenta", "user": "cyan", "assistant": "green", "tool": "yellow", "error": "red"}
+_NOTES = {
+    conversation.COMPACTION: "compacted",
+    conversation.INTERRUPTION: "stopped",
+    conversation.ERROR: "error",
+    conversation.NOTE: "note",
+}
 
 
 def command(
     session: SessionOrLatest = None,
     full: Annotated[bool, typer.Option("--full", help="Do not shorten long texts.")] = False,
+    outline: Annotated[bool, typer.Option("--outline", help="Print one line for each user turn.")] = False,
+    turn: Annotated[str | None, typer.Option(metavar="N[-M]", help="Only these user turns, counted from 1.")] = None,
+    lane: Annotated[str | None, typer.Option(metavar="PATTERN", help="Only these lanes, such as 'main/*'.")] = None,
     json: Annotated[bool, typer.Option("--json", help="Print every event, one to a line.")] = False,
     store: StoreOption = None,
 ) -> None:
     """Print a session as a conversation. The numbers are the events' seq."""
+    if (json and (outline or turn or lane)) or (outline and lane):
+        raise InvalidInput("--json prints every event, and --outline every lane. Leave out one of the options.")
+    wanted = _turn_range(turn)
     with Source(session, store) as source:
         if json:
             _print_events(source)
             return
         print(_heading(source.manifest))
-        lane = MAIN_LANE
-        for entry in entries(source.events()):
-            for label, text in lines_of(entry):
-                if entry.event.lane != lane:
-                    lane = entry.event.lane
-                    print(paint(f"      ── lane {one_line(lane, 200)}", "dim"))
-                print(format_line(entry.event.seq, label, text, full=full))
+        if outline:
+            _print_outline(source, wanted)
+        else:
+            _print_conversation(source, wanted, lane, full)
         if source.manifest.hazards:
             print("\n" + describe_hazards(source.manifest.hazards))
+
+
+def _turn_range(text: str | None) -> range:
+    if text is None:
+        return range(sys.maxsize)
+    found = re.fullmatch(r"([1-9][0-9]{0,9})(-([0-9]{0,10}))?", text.strip())
+    wanted = found and range(
+        int(found[1]), int(found[3]) + 1 if found[3] else sys.maxsize if found[2] else int(found[1]) + 1
+    )
+    if not wanted:
+        raise InvalidInput(f"--turn takes a number from 1 or a range, such as 3, 3-5 or 3-, not {text!r}")
+    return wanted
+
+
+def _check_turns(wanted: range, count: int) -> None:
+    if wanted.start > count:
+        raise InvalidInput(f"there is no turn {wanted.start}: the session has {counted(count, 'user turn')}")
+
+
+def _print_outline(source: Source, wanted: range) -> None:
+    found = turns(source.events())
+    _check_turns(wanted, len(found))
+    print(paint(" TURN    SEQ  CALLS  FAILED     TOKENS  PROMPT" if found else "It has no user turns.", "dim"))
+    for number, turn in enumerate(found, 1):
+        if number in wanted:
+            failed = len(turn.errors) + sum(use.result is not None and use.result.is_error for use in turn.tools)
+            prompt = (
+                one_line(" ".join(turn.prompt.text[:400].split()) or "[image]", 70) + " (stopped)" * turn.interrupted
+            )
+            print(f"{number:5} {turn.seq:6} {len(turn.tools):6} {failed:7} {turn.usage.total_tokens:10,}  {prompt}")
+
+
+def _print_conversation(source: Source, wanted: range, pattern: str | None, full: bool) -> None:
+    """Lanes interleave, so each is named once and then marked by a number."""
+    tags = {MAIN_LANE: ""}
+    lanes: dict[str, int] = {}
+    count = calls = 0
+    shown = False
+    for entry in entries(source.events()):
+        lane, first = entry.event.lane, count + 1
+        count, calls = count + len(entry.turns), calls + len(entry.calls)
+        if entry.turns:
+            lanes[lane] = count
+        last = lanes.setdefault(lane, 0) or count
+        if not any(number in wanted for number in range(first if entry.turns else last, last + 1)):
+            continue
+        if pattern is not None and pattern != lane and not fnmatchcase(lane, pattern):
+            continue
+        if entry.turns:
+            print(paint("\n" * shown + f"      ── turn {f'{first}-' * (first < count)}{count}", "dim"))
+        for label, text in lines_of(entry):
+            if lane not in tags:
+                tags[lane] = f"[{len(tags)}] "
+                print(paint(f"      ── {tags[lane]}is the lane {one_line(lane, 200)}", "dim"))
+            print(format_line(entry.event.seq, label, tags[lane] + text, full=full))
+            shown = True
+    _check_turns(wanted, count)
+    if pattern is not None and not any(pattern == lane or fnmatchcase(lane, pattern) for lane in lanes):
+        raise InvalidInput(f"no lane is like {pattern!r}. The session has: {', '.join(islice(lanes, 20))}")
+    if count:
+        hint = " For one line a turn, add --outline." * (count > 10 and not wanted.start)
+        print(paint(f"\n{counted(count, 'user turn')}, {counted(calls, 'tool call')}.{hint}", "dim"))
 
 
 def _print_events(source: Source) -> None:
@@ -59,12 +143,21 @@ def _print_events(source: Source) -> None:
         print_json(fields)
 
 
+def _span(seconds: float) -> str:
+    return (
+        f"{seconds:.1f} s"
+        if seconds < 600
+        else f"{seconds // 3600:.0f} h {seconds % 3600 // 60:.0f} min".removeprefix("0 h ")
+    )
+
+
 def _heading(manifest: Manifest) -> str:
     counts = ", ".join(f"{count:,} {category}" for category, count in manifest.counts.items())
-    took = f", {manifest.ended - manifest.started:.1f} s" if manifest.ended else ""
+    took = f", {_span(manifest.ended - manifest.started)}" if manifest.ended else ""
     tokens = f" ({manifest.input_tokens:,} tokens in, {manifest.output_tokens:,} out)"
     facts = {
         "command": shlex.join(manifest.command),
+        "source": manifest.source,
         "started": when(manifest.started) + took,
         "models": ", ".join(manifest.models) + tokens * bool(manifest.models),
         "events": f"{manifest.event_count:,}" + f" ({counts})" * bool(counts),
@@ -79,10 +172,11 @@ def _heading(manifest: Manifest) -> str:
 
 
 def format_line(seq: int, label: str, text: str, *, full: bool) -> str:
-    shown = text if full else "\n".join(text[:_MOST_CHARACTERS].split("\n")[:_MOST_LINES])
+    text, (lines, characters) = text.replace("\r\n", "\n").rstrip("\n"), _ROOMS.get(label, _ROOM)
+    shown = text if full else "\n".join(text[:characters].split("\n")[:lines])
     if len(shown) < len(text):
         shown += f"… ({len(text) - len(shown):,} more characters; see --full)"
-    indented = inert(shown.rstrip("\n")).replace("\n", "\n" + " " * 17)
+    indented = re.sub("\n(?!\n)", "\n" + " " * 17, inert(shown))
     return f"{seq:5}  {paint(f'{one_line(label, 40):9}', _COLOURS.get(label, 'dim'))} {indented}".rstrip()
 
 
@@ -110,18 +204,19 @@ def _plain(value: Any) -> str:
     return spell(bare(value))
 
 
-def _message_lines(message: Message) -> Iterator[tuple[str, str]]:
+def _message_lines(message: Message, speaker: str) -> Iterator[tuple[str, str]]:
     for part in message.parts:
         if isinstance(part, Text):
-            yield message.role, part.text
+            if part.text.strip():
+                yield speaker, part.text.lstrip("\n")
         elif isinstance(part, Reasoning):
             yield "thinking", part.text
         elif isinstance(part, Image):
-            yield message.role, f"[image {part.media_type or one_line(part.url)}]"
+            yield speaker, f"[image {part.media_type or one_line(part.url)}]"
         elif isinstance(part, ToolCall):
             yield message.role, f"→ {_call(part.name, part.arguments)}"
         else:
-            yield "tool", f"{part.name or part.call_id} {'failed:' if part.is_error else '←'} {part.content}"
+            yield "tool", f"{part.name or part.call_id} {'failed:' if part.is_error else '←'} {part.content}".lstrip()
 
 
 def lines_of(entry: Entry) -> Iterator[tuple[str, str]]:
@@ -129,10 +224,10 @@ def lines_of(entry: Entry) -> Iterator[tuple[str, str]]:
     event, payload = entry.event, entry.event.payload
     family, _, step = event.type.partition(":")
     for message in entry.messages:
-        yield from _message_lines(message)
+        injected = event.type == conversation.USER and string(payload.get("kind"))
+        yield from _message_lines(message, injected or message.role)
     if not effects.is_effect(event):
-        if not entry.messages:
-            yield event.category, f"{event.type} {spell(payload) if payload else ''}"
+        yield from _other_lines(entry)
     elif entry.start is None:
         if family == "tool":
             yield "call", _call(payload["name"], payload["arguments"])
@@ -151,6 +246,20 @@ def lines_of(entry: Entry) -> Iterator[tuple[str, str]]:
         yield from _answer_lines(entry, family)
 
 
+def _other_lines(entry: Entry) -> Iterator[tuple[str, str]]:
+    """What an event that is no effect has to say, its messages aside."""
+    event, payload = entry.event, entry.event.payload
+    if entry.reply is not None:
+        if entry.reply.error:
+            yield "error", entry.reply.error
+    elif event.type in _NOTES and payload.keys() in ({"text"}, {"summary"}):
+        yield _NOTES[event.type], as_text(*payload.values())
+    elif event.type == conversation.UNKNOWN and "record" in payload:
+        yield "unknown", spell(payload["record"])
+    elif not entry.messages:
+        yield event.category, f"{event.type} {spell(payload) if payload else ''}"
+
+
 def _answer_lines(entry: Entry, family: str) -> Iterator[tuple[str, str]]:
     payload, body = entry.event.payload, entry.body.decode(errors="replace")
     status = entry.head.payload.get("status", "") if entry.head else ""
@@ -164,4 +273,5 @@ def _answer_lines(entry: Entry, family: str) -> Iterator[tuple[str, str]]:
     elif family == "user":
         yield "stdin", payload["value"] if isinstance(payload.get("value"), str) else _plain(payload.get("value"))
     elif payload.get("value") is not None or family == "tool":
-        yield "result", _plain(payload.get("value"))
+        name = entry.start.payload.get("name") if entry.start and family == "tool" else None
+        yield "result", f"{name} ← " * bool(name) + _plain(payload.get("value"))

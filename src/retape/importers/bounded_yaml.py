@@ -12,9 +12,17 @@ class _Loader(yaml.CSafeLoader):
     """Older vcrpy tags its strings and tuples as Python's. Dates stay text, as they were in the JSON body."""
 
 
+def _as_text(loader: _Loader, node: Any) -> Any:
+    return loader.construct_scalar(node)
+
+
+def _as_list(loader: _Loader, node: Any) -> Any:
+    return loader.construct_sequence(node)
+
+
 for _tag in ("python/unicode", "python/str", "timestamp"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
-_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_yaml_seq)
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _as_text)
+_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _as_list)
 
 
 def load(text: bytes, path: str) -> Any:
