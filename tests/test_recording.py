@@ -154,7 +154,7 @@ def fail(key):
 
 headers = {"Authorization": "Bearer header-0123456789abcdef", "Cookie": "id=cookie-0123456789abcdef"}
 body = {"note": f"my key is {KEY}", "password": "in-the-body", "max_tokens": 5, "shape": "sk-proj-" + "a1" * 20}
-httpx2.post(WEB + "/echo", params={"key": os.environ.get("QUERY", "")}, headers=headers, json=body)
+httpx2.post(WEB + "/echo", params={"key": os.environ["MAPS_KEY"]}, headers=headers, json=body)
 note = requests.get(WEB + "/leak", params={"secret": KEY[::-1]}).json()["note"]
 with httpx2.stream("GET", WEB + "/leak", params={"secret": KEY[::-1], "split": 1}) as response:
     for chunk in response.iter_text():
@@ -186,14 +186,14 @@ SECRETS = [
 
 def test_secrets_reach_no_store_bundle_fork_or_report(project):
     project.write("agent.py", LEAKY)
-    env = {"SERVICE_API_KEY": KEY, "QUERY": "query-key-A"}
+    env = {"SERVICE_API_KEY": KEY, "MAPS_KEY": "query-key-A"}
     with Web() as web:
         recorded = project.record(
             "--name", "leaky", args=["--api-key", "argv-0123456789"], env=web.environ | env, code=1
         )
         assert f"the key is {KEY}, keep it safe" in recorded.stdout
         assert KEY.encode() in web.seen[0][2]
-        for key in ({"QUERY": "query-key-B"}, {}):
+        for key in ({"MAPS_KEY": "query-key-B"}, {"MAPS_KEY": ""}, {}):
             project.replay(env=key)
         project.edit("agent.py", '"first"', '"second"')
         report = project.diverges(env=env)

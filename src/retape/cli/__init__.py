@@ -1,6 +1,5 @@
 """The command line: the only code that prints or exits. Each command is a module with a `command` function."""
 
-import os
 import sys
 
 COMMANDS = {
@@ -8,6 +7,7 @@ COMMANDS = {
     "record": "record",
     "replay": "replay",
     "fork": "fork",
+    "serve": "serve",
     "ls": "ls",
     "show": "show",
     "play": "play",
@@ -31,9 +31,4 @@ def main() -> None:
 
     gc.freeze()
     gc.enable()
-    try:
-        run(sys.argv[1:])
-    except BrokenPipeError:
-        # The reader has had enough, as `head` does.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        sys.exit(141)
+    run(sys.argv[1:])

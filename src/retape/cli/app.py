@@ -43,6 +43,9 @@ def run(arguments: list[str]) -> None:
         app.command(name, epilog=examples, cls=getattr(module, "Parser", None))(module.command)
     try:
         app(arguments, prog_name="retape")
+    except SystemExit as stop:
+        # Typer exits 1 when the reader has had enough, as `head` has, and here 1 means "different".
+        sys.exit(141 if isinstance(stop.__context__, BrokenPipeError) else stop.code)
     except RetapeError as error:
         say(f"retape: {error}", "red")
         sys.exit(2)

@@ -98,6 +98,10 @@ def conclude(path: str, settings: Settings, manifest: Manifest, ended: Ended) ->
 
             hazards += tuple(map(hazard_at, ended.notes))
         manifest = store.amend(manifest.id, exit_code=exit_code(ended.status), hazards=hazards)
+    announce(manifest)
+
+
+def announce(manifest: Manifest) -> None:
     if manifest.hazards:
         say(describe_hazards(manifest.hazards), "yellow")
     if manifest.state != "failed":

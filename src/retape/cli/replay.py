@@ -142,6 +142,10 @@ def tell(outcome: Outcome, label: str, report: str | None) -> None:
         if manifest.exit_code and manifest.state == "complete":
             ending += f" It failed as it did before, with status {manifest.exit_code}."
         say(f"Replayed {label}: {ending}", "green")
+    write_report(outcome, report)
+
+
+def write_report(outcome: Outcome, report: str | None) -> None:
     if report is not None:
         from retape.store.bundle import replacing
 

@@ -68,6 +68,7 @@ class Replayer:
         self._loosened = False
         self._stuck: tuple[int | None, float] | None = None
         self._progress = 0
+        self._last_effect = max((step.seq for step in self.script.steps if step.type != effects.TURN), default=-1)
 
     # Calls
 
@@ -258,8 +259,10 @@ class Replayer:
 
     def watch_for_end(self) -> None:
         """A program that was stopped in an endless loop would never come back to the gate."""
-        if self.cut_short and not self.by_content and not self._run.can_go_live and self.order.head is None:
-            self._run.gate.watchdog.set_alarm(_PATIENCE, self._run.stop_at_end)
+        if self.cut_short and not self.by_content and not self._run.can_go_live:
+            head = self.order.head
+            if head is None or head.seq > self._last_effect:
+                self._run.gate.watchdog.set_alarm(_PATIENCE, self._run.stop_at_end)
 
     # Waiting
 

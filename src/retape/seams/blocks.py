@@ -22,13 +22,14 @@ StoreLike = Store | str | os.PathLike[str] | None
 
 def _warn(message: str) -> None:
     with lanes.within():
-        warnings.warn(message, RetapeWarning, stacklevel=4)
+        warnings.warn(message, RetapeWarning, stacklevel=3)
 
 
 def open_store(path: str | os.PathLike[str] | None = None) -> Store:
     """Open a store, making it if need be. `":memory:"` is one that lasts until it is closed."""
-    settings = read_settings()
-    return opening.open_store(settings.store_path(path), settings)
+    with lanes.within():
+        settings = read_settings()
+        return opening.open_store(settings.store_path(path), settings)
 
 
 class Block:

@@ -52,17 +52,20 @@ def is_housekeeping(*modules: str) -> bool:
         if frames.is_user_module(frame.f_globals):
             return False
         module = frames.module_of(frame)
-        if module.partition(".")[0] in modules or (frame.f_code.co_name == "<module>" and module != "__main__"):
+        named = module in modules or module.partition(".")[0] in modules
+        if named or (frame.f_code.co_name == "<module>" and module != "__main__"):
             return True
     return False
 
 
-def called_by_user() -> bool:
+def called_by_user(*, through_standard_library: bool = False) -> bool:
     """Whether the nearest frame outside retape is the user's."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frames.module_of(frame).startswith("retape.seams"):
-        frame = frame.f_back
-    return frame is not None and frames.is_user_module(frame.f_globals)
+    for frame in frames.stack(sys._getframe(1)):
+        module = frames.module_of(frame)
+        standard = through_standard_library and module.partition(".")[0] in sys.stdlib_module_names
+        if frames.is_user_module(frame.f_globals) or not (standard or module.startswith("retape.seams")):
+            return frames.is_user_module(frame.f_globals)
+    return False
 
 
 def name_of(function: object, arguments: tuple[object, ...] = ()) -> str:

@@ -19,7 +19,7 @@ from retape.engine.lanes import Lane
 from retape.model import effects, values
 from retape.model.frozen import Payload, from_bytes, printable
 from retape.seams import workspace
-from retape.seams.callers import is_housekeeping
+from retape.seams.callers import called_by_user, is_housekeeping
 from retape.seams.patching import patch, replace, when_imported
 
 Real = Callable[..., Any]
@@ -55,7 +55,8 @@ def _data_file(path: Any, options: dict[str, Any] | None = None) -> tuple[Lane, 
         or any(v is not None for k, v in (options or {}).items() if "dir_fd" in k)
     ):
         return None
-    name = workspace.relative(lane.run, path)
+    # A walk of the folder goes into the virtual environment too, where a library's own reads have to stay real.
+    name = workspace.relative(lane.run, path, all_is_data=called_by_user(through_standard_library=True))
     return None if name is None or is_housekeeping(*workspace.CODE_READERS) else (lane, printable(name))
 
 

@@ -20,7 +20,9 @@ class GatedLock:
     def __init__(self) -> None:
         self._lock = allocate_lock()
         self._turns: list[Turn] = []
-        self.locked = self._lock.locked
+
+    def locked(self) -> bool:
+        return self._lock.locked()
 
     def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
         if self._lock.acquire(False):

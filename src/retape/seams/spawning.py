@@ -23,13 +23,15 @@ from retape.wire import mcp
 PIPE, STDOUT = -1, -2
 
 _BLANK = (Answer("open", {"pid": 2**22 + 1}), *[Answer(END, {"returncode": 0, "eof": True})] * 8)
+# These only ask what machine or commit they are running on.
+_SURVEYORS = ("platform", "ctypes", "uuid", "distro", "sysconfig", "langsmith.env._git")
 # By pid. A replayed pid may by now be a stranger's, so signals to it must never be sent.
 _by_pid: "WeakValueDictionary[int, Child]" = WeakValueDictionary()
 
 
 def spawning_lane() -> Lane | None:
-    """The standard library runs `uname` and the like once in a process, which a replay cannot count on."""
-    if lanes.place() is not None and is_housekeeping("platform", "ctypes", "uuid", "distro", "sysconfig"):
+    """Libraries run `uname` or `git describe` once in a process, which a replay cannot count on."""
+    if lanes.place() is not None and is_housekeeping(*_SURVEYORS):
         return None
     return lanes.acting()
 

@@ -15,7 +15,7 @@ CODE_READERS = (
 _NOT_DATA = frozenset({"__pycache__", ".retape", "site-packages"})
 
 
-def relative(run: Run, path: Any) -> str | None:
+def relative(run: Run, path: Any, *, all_is_data: bool = False) -> str | None:
     """A data file's path from the working folder, or None for any other."""
     if not isinstance(path, str | bytes | os.PathLike) or not (name := os.fsdecode(path)):
         return None
@@ -23,7 +23,11 @@ def relative(run: Run, path: Any) -> str | None:
     if full == run.root:
         return "."
     inside = full.removeprefix(run.root.rstrip(os.sep) + os.sep)
-    if inside == full or _NOT_DATA.intersection(inside.split(os.sep)) or full.startswith(("/dev/", "/proc/", "/sys/")):
+    if inside == full or full.startswith(("/dev/", "/proc/", "/sys/")):
+        return None
+    if all_is_data:
+        return inside
+    if _NOT_DATA.intersection(inside.split(os.sep)):
         return None
     installed = (prefix + os.sep for prefix in (sys.prefix, sys.base_prefix) if not run.root.startswith(prefix))
     return None if full.startswith(tuple(installed)) else inside
