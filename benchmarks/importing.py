@@ -3,7 +3,8 @@
     python benchmarks/importing.py [--megabytes 20 200] [--format claude-code pi] [--repeat 3]
 
 The transcripts are synthetic: an agent reads and edits files, whose text is cut from Python's own library so that
-it is as hard to redact and compress as real code. Both sides are whole processes, timed by CPU; the best run counts.
+it is as hard to redact and compress as real code. Both sides are whole processes, and the best run counts.
+An import uses two processes, so it is timed by the clock as well as by CPU. Its peak is that of the larger one.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import time
 import uuid
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
@@ -108,14 +110,16 @@ def write(path: Path, format: str, megabytes: int) -> None:
                 return
 
 
-def cost(*arguments: object) -> tuple[float, float]:
-    """CPU seconds, and peak megabytes."""
+def cost(*arguments: object) -> tuple[float, float, float]:
+    """Seconds by the clock, CPU seconds, and peak megabytes."""
+    start = time.perf_counter()
     child = subprocess.Popen([sys.executable, *map(str, arguments)], stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     child.returncode = os.waitstatus_to_exitcode(status)
     if child.returncode:
         sys.exit(f"{arguments} exited with {child.returncode}")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (10**6 if sys.platform == "darwin" else 1000)
+    took, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+    return took, cpu, usage.ru_maxrss / (10**6 if sys.platform == "darwin" else 1000)
 
 
 def main() -> None:
@@ -124,7 +128,7 @@ def main() -> None:
     parser.add_argument("--format", choices=FORMATS, nargs="+", default=list(FORMATS))
     parser.add_argument("--repeat", type=int, default=3)
     options = parser.parse_args()
-    print("format         MB  json.loads   import   ratio  ms a MB  peak MB")
+    print("format         MB  json.loads   import   ratio  by CPU  ms a MB  peak MB")
     for format in options.format:
         for megabytes in options.megabytes:
             with tempfile.TemporaryDirectory() as folder:
@@ -133,9 +137,9 @@ def main() -> None:
                 for run in range(options.repeat):
                     parses.append(cost("-c", BASELINE, path))
                     imports.append(cost("-m", "retape", "import", path, "--store", Path(folder, f"{run}.db")))
-            (parsed, _), (took, peak) = min(parses), min(imports)
-            figures = f"{parsed:9.2f} s {took:6.2f} s {took / parsed:6.1f}x {1000 * took / megabytes:8.0f} {peak:8.0f}"
-            print(f"{format:12} {megabytes:4} {figures}", flush=True)
+            (parsed, parsed_cpu, _), (took, cpu, peak) = min(parses), min(imports)
+            figures = f"{parsed:9.2f} s {took:6.2f} s {took / parsed:6.1f}x {cpu / parsed_cpu:6.1f}x"
+            print(f"{format:12} {megabytes:4} {figures} {1000 * took / megabytes:8.0f} {peak:8.0f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -10,9 +10,13 @@ from hypothesis import strategies as st
 from support.transcripts import KEY, Claude, Result, result, text, use, write
 
 from retape.cli.show import lines_of
-from retape.importers import limits
+from retape.importers import ahead, claude_code, limits
+from retape.importers.files import sessions
+from retape.importers.source import Source
 from retape.model.errors import InvalidInput
+from retape.model.manifest import Redaction
 from retape.store.compression import zstd
+from retape.store.sqlite import Store
 
 
 def conversation():
@@ -172,3 +176,20 @@ def test_a_failed_file_leaves_nothing_and_does_not_stop_the_next(project):
     assert "long.jsonl, line 3001" in told
     assert "1 new session from 1 file. 3 files failed." in told
     assert [session["source"] for session in project.sessions()] == ["good.jsonl"]
+
+
+def test_a_long_file_read_by_a_second_process_gives_the_same_session(project):
+    log = Claude()
+    for number in range(600):
+        log.user(f"question {number}")
+        log.assistant(use(f"c{number}", huge=10**30))
+        log.user([result(f"c{number}", f"{KEY} " + "words " * 2500)])
+    path = write(project.folder / "long.jsonl", [*log.records, {"type": "summary", "summary": KEY}, b"torn"])
+    assert path.stat().st_size > ahead.SMALLEST_BYTES
+    assert "line 1802: it is cut short" in project.retape("import", "--strict", path, code=2).stderr
+    assert "1,801 mapped, 1 skipped" in project.retape("import", path).stderr
+    with Store(str(project.store)) as store:
+        [manifest] = store.sessions()
+        [alone] = [[*session.events()] for session in sessions(Source(str(path)), claude_code.FORMAT, Redaction())]
+        assert store.load().events == alone
+    assert (manifest.notes, manifest.ended) == ("__redacted_api_key__", alone[-1].timestamp)

@@ -85,9 +85,9 @@ def _progress(label: str, source: Source) -> Iterator[Callable[[float], None] | 
     from rich.markup import escape
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True) as bar:
+    with Progress(console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
         task = bar.add_task(escape(one_line(label, 40)), total=1)
-        yield lambda share: bar.update(task, completed=share)
+        yield lambda share: bar.update(task, completed=share, refresh=True)
 
 
 def _named(manifests: list[Manifest]) -> str:

@@ -21,6 +21,8 @@ class Found(NamedTuple):
     part: str = ""
     # The id that the file gives it. Otherwise it has one made from the file's content.
     id: str | None = None
+    # Whether its events are all that is left to read of the file, so that another process can read them.
+    is_last: bool = False
 
 
 class Format(NamedTuple):

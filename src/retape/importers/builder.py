@@ -277,7 +277,7 @@ def one_session(
         out = Builder(source, redactor)
         out.facts["agent"] = agent
         each = reader(source, out)
-        yield Found(out.events(each.records(), each.read), out.facts)
+        yield Found(out.events(each.records(), each.read), out.facts, is_last=True)
 
     return read
 

@@ -61,7 +61,7 @@ def _is_message(record: Object) -> bool:
 
 def _read_messages(source: Source, redactor: Redactor) -> Iterator[Found]:
     out = Builder(source, redactor)
-    yield Found(out.events(source.records(), partial(_read_line, out)), out.facts)
+    yield Found(out.events(source.records(), partial(_read_line, out)), out.facts, is_last=True)
 
 
 def _is_conversation(record: Object) -> bool:

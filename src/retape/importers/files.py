@@ -7,7 +7,7 @@ from hashlib import sha256
 from itertools import chain, islice
 from typing import Any
 
-from retape.importers import FORMATS, limits
+from retape.importers import FORMATS, ahead, limits
 from retape.importers.base import Format, Found
 from retape.importers.source import Source, UnreadableDocument
 from retape.model.errors import InvalidInput
@@ -62,11 +62,20 @@ class Imported:
         self._redactor = redactor
         self._source = source
         self._ended = first.timestamp
+        self._final: dict[str, Any] = {}
 
     @property
     def manifest(self) -> Manifest:
-        facts: dict[str, Any] = self._redactor.data(self._found.facts)
-        return self._manifest.with_(started=self._first.timestamp, ended=self._ended, **facts)
+        return self._manifest.with_(**self._final or self._facts())
+
+    def _facts(self) -> dict[str, Any]:
+        return {"started": self._first.timestamp, "ended": self._ended, **self._redactor.data(self._found.facts)}
+
+    def events_to_store(self) -> Iterator[Event]:
+        if self._found.is_last and ahead.is_worthwhile(self._source):
+            self._final = yield from ahead.read_ahead(self.events(), self._source, self._facts)
+        else:
+            yield from self.events()
 
     def events(self) -> Iterator[Event]:
         try:

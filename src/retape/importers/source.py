@@ -164,8 +164,8 @@ class Source:
 
     # The content
 
-    def lines(self, progress: Callable[[float], None] | None = None) -> Iterator[tuple[int, bytes]]:
-        """Every line with its ending, blank ones too."""
+    def lines(self, *, tell: bool = False) -> Iterator[tuple[int, bytes]]:
+        """Every line with its ending, blank ones too. `tell` reports progress."""
         try:
             with open(self.path, "rb", buffering=2**18) as file:
                 stream, most = self._opened(file)
@@ -176,8 +176,8 @@ class Source:
                         due = size + _PROGRESS_BYTES
                         if size > most:
                             raise limits.past(self.path, "its decompressed size", most)
-                        if progress:
-                            progress(file.tell() / self.size)
+                        if tell and self.progress:
+                            self.progress(file.tell() / self.size)
                     if len(line) > limits.LINE_BYTES:
                         raise limits.past(f"{self.path}, line {number}", "its size", limits.LINE_BYTES)
                     yield number, line.removeprefix(BOM_UTF8)
@@ -285,7 +285,7 @@ class Source:
         if self.syntax != "lines":
             yield from self.items(self.document if isinstance(self.document, list) else [self.document], "record")
             return
-        for number, line in self.lines(self.progress):
+        for number, line in self.lines(tell=True):
             self.unit, self.number = "line", number
             self.offset += len(line)
             try:

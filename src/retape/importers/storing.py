@@ -55,7 +55,7 @@ def import_file(
 def _add(store: Store, session: files.Imported, name: str | None, added: list[Manifest]) -> None:
     named = {"name": printable(name)} if name else {}
     early = session.manifest
-    added.append(store.add(early.with_(**named), session.events()))
+    added.append(store.add(early.with_(**named), session.events_to_store()))
     whole = session.manifest
     if whole != early:
         added[-1] = store.amend(whole.id, ended=whole.ended, notes=whole.notes)
