@@ -16,6 +16,7 @@ from uuid import uuid4
 import httpx2
 import openai
 import pytest
+import yaml
 from starlette.applications import Starlette
 from starlette.responses import PlainTextResponse, RedirectResponse, Response, StreamingResponse
 from starlette.routing import Route
@@ -308,6 +309,24 @@ def test_serve_replays_streams_that_an_sdk_recorded_in_process(project):
     with serve(project, "run.jsonl") as served:
         assert project.run("python", "openai_agent.py", env=served.env).stdout == recorded.stdout
         served.stop()
+
+
+def test_serve_replays_an_imported_cassette_at_its_own_base_url(project):
+    request = {"method": "POST", "uri": "https://gateway.test/ai/v1/chat/completions", "headers": {}}
+    body = json.dumps({"choices": [{"message": {"role": "assistant", "content": "Kept"}}]})
+    response = {"status": {"code": 200, "message": "OK"}, "headers": {"content-type": ["application/json"]}}
+    exchange = {
+        "request": request | {"body": json.dumps({"model": "m", "messages": HELLO})},
+        "response": response | {"body": {"string": body}},
+    }
+    project.write("cassette.yaml", yaml.safe_dump({"interactions": [exchange], "version": 1}))
+    project.retape("import", "cassette.yaml")
+    with serve(project) as served:
+        client = openai.OpenAI(base_url=served.env["OPENAI_BASE_URL"], api_key=served.env["OPENAI_API_KEY"])
+        assert ask(client) == "Kept"
+        with pytest.raises(openai.BadRequestError, match="used up"):
+            ask(client)
+        served.stop(code=1)
 
 
 def test_it_forwards_only_to_its_upstreams_and_answers_no_web_page(project):
