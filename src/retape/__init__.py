@@ -5,6 +5,9 @@ Importing retape patches nothing, and loads each part only when it is first used
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from retape.checking import assert_trajectory as assert_trajectory
+    from retape.checking import diff as diff
+    from retape.checking import tool_calls as tool_calls
     from retape.analysis.analyzer import analyze as analyze
     from retape.engine.outcome import ReplayDiverged as ReplayDiverged
     from retape.engine.recorder import Recorder as Recorder
@@ -35,11 +38,14 @@ _HOMES = {
     "RetapeWarning": "model.errors",
     "Tape": "timeline.tape",
     "analyze": "analysis.analyzer",
+    "assert_trajectory": "checking",
+    "diff": "checking",
     "fork": "seams.blocks",
     "open_store": "seams.blocks",
     "record": "seams.blocks",
     "replay": "seams.blocks",
     "tool": "seams.tools",
+    "tool_calls": "checking",
     "value": "seams.tools",
 }
 __all__ = list(_HOMES)

@@ -1,0 +1,40 @@
+"""`@pytest.mark.retape`: a test replays from a bundle beside its file.
+
+pytest loads this into every run, so it imports nothing else of retape until a marked test needs it.
+"""
+
+from typing import Any
+
+import pytest
+
+MODES = ("replay", "record", "new", "accept", "off")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("retape").addoption(
+        "--retape",
+        choices=MODES,
+        default="replay",
+        help="What tests marked retape do: replay from their bundles (the default), record them, record only the "
+        "new ones, accept changed requests with no live call, or run live (off).",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    from retape.pytest_plugin.hooks import Hooks
+    from retape.pytest_plugin.orphans import Orphans
+
+    config.addinivalue_line(
+        "markers", "retape(ignore=, pass_through=, tools=, files=, redact=): replay this test from its bundle."
+    )
+    config.pluginmanager.register(Hooks(config.getoption("retape")), "retape-hooks")
+    config.pluginmanager.register(Orphans(config), "retape-orphans")
+
+
+@pytest.fixture
+def retape_session(request: pytest.FixtureRequest) -> Any:
+    """The marked test's session, to give to `retape.assert_trajectory`, `retape.tool_calls` or `retape.diff`."""
+    hooks: Any = request.config.pluginmanager.get_plugin("retape-hooks")
+    if hooks.case is None:
+        pytest.fail("the retape_session fixture needs @pytest.mark.retape on its test", pytrace=False)
+    return hooks.case

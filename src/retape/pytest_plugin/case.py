@@ -1,0 +1,223 @@
+"""One marked test's session. It is recorded in memory, and replaces the bundle only once the whole test has passed."""
+
+import asyncio
+import inspect
+import os
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import wraps
+from pathlib import Path
+from typing import Any, NoReturn
+
+import pytest
+
+from retape.engine import frames, lanes
+from retape.engine.lanes import Lane
+from retape.engine.outcome import ReplayDiverged
+from retape.model.errors import RetapeError
+from retape.model.event import Event
+from retape.model.excerpt import inert
+from retape.model.manifest import Manifest
+from retape.pytest_plugin.places import bundle_of
+from retape.seams import blocks, stdio, tasks
+from retape.store.bundle import write_bundle
+from retape.store.database import MEMORY
+from retape.store.sqlite import Store
+
+_OPTIONS = ("ignore", "pass_through", "tools", "files", "redact")
+_TEARDOWN = "pytest:teardown"
+
+
+def _fail(message: str) -> NoReturn:
+    raise pytest.fail.Exception(inert(message), pytrace=False) from None
+
+
+class Case:
+    def __init__(self, item: pytest.Item, mode: str) -> None:
+        self.passed = True
+        self.diverged = False
+        self._item = item
+        self._task: asyncio.Task[Any] | None = None
+        self._path = bundle_of(item)
+        self._saves = mode == "record" or (mode == "new" and not self._path.exists())
+        self._store = Store(MEMORY) if self._saves or mode == "off" else None
+        self._open = ExitStack()
+        outer = lanes.current.get()
+        try:
+            self._block = self._open.enter_context(self._make_block(mode))
+        except RetapeError as error:
+            _fail(f"{error}\nTo record it again: {self._command('record')}")
+        self._run = self._block._run
+        # pytest's own work stays outside.
+        lanes.current.set(outer)
+        self._run.on_stop.append(self._spare_anyio)
+
+    def _make_block(self, mode: str) -> blocks.Block:
+        options: dict[str, Any] = {}
+        for mark in reversed(list(self._item.iter_markers("retape"))):
+            if mark.args or not set(mark.kwargs) <= set(_OPTIONS):
+                _fail(f"@pytest.mark.retape takes only the keywords {', '.join(_OPTIONS)}")
+            options |= mark.kwargs
+        ignore, pass_through = options.pop("ignore", ()), options.pop("pass_through", ())
+        if self._store is not None:
+            # Without its parameters, which may hold a secret.
+            return blocks.record(
+                self._item.name.partition("[")[0], store=self._store, pass_through=pass_through, **options
+            )
+        if not self._path.exists():
+            _fail(f"There is no bundle at {self._shown(self._path)}. To record it: {self._command('record')}")
+        return blocks.replay(self._path, accept=mode == "accept", ignore=ignore, pass_through=pass_through)
+
+    def _command(self, mode: str) -> str:
+        test = f"{self._shown(self._item.path)}::{self._item.nodeid.partition('::')[2]}"
+        return f"pytest --retape={mode} {shlex.quote(test)}"
+
+    def _shown(self, path: Path) -> str:
+        return os.path.relpath(path, self._item.config.invocation_params.dir)
+
+    # What the `retape_session` fixture offers
+
+    @property
+    def manifest(self) -> Manifest:
+        return self._block.manifest
+
+    @property
+    def events(self) -> Sequence[Event]:
+        """While recording, the events so far. On replay, the bundle's."""
+        if self._run.replayer is not None:
+            return self._run.replayer.script.events
+        assert self._store is not None
+        with lanes.within():
+            self._run.commit()
+            return list(self._store.events(self.manifest.id))
+
+    # Where code runs
+
+    def covers(self, fixture: Callable[..., Any]) -> bool:
+        """The user's fixtures run inside, and so does the event loop's, which ends the tasks that the test began."""
+        fixture = inspect.unwrap(fixture)
+        return frames.is_user_code(fixture) or str(fixture.__module__).startswith("pytest_asyncio")
+
+    @contextmanager
+    def _on_this_thread(self, lane: Lane | None) -> Iterator[None]:
+        # By thread and not by context: an async plugin may have copied its context before the test, or keep it after.
+        outer, lanes.this_thread.lane = lanes.this_thread.lane, lane
+        try:
+            yield
+        finally:
+            lanes.this_thread.lane = outer
+
+    def outside(self) -> Any:
+        return self._on_this_thread(None)
+
+    @contextmanager
+    def inside(self) -> Iterator[None]:
+        __tracebackhide__ = True
+        try:
+            with self._on_this_thread(self._run.main):
+                yield
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt) or self._run.closed or not self._run.stopped:
+                raise
+        if self._run.stopped and not self._run.closed:
+            self._close()
+
+    def in_any_task(self, test: Callable[..., Any]) -> Callable[..., Any]:
+        """anyio runs a test in a task that it may have made earlier, and whose context is then another test's."""
+
+        @wraps(test)
+        async def run(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            self._task = task = asyncio.current_task() if asyncio._get_running_loop() else None
+            try:
+                with lanes.within(self._run.main):
+                    return await test(*args, **kwargs)
+            except BaseException as error:
+                if isinstance(error, KeyboardInterrupt) or not self._run.stopped:
+                    raise
+            finally:
+                self._task = None
+                if task is not None and self._run.stopped and task.cancelling():
+                    task.uncancel()
+
+        return run
+
+    def _spare_anyio(self) -> None:
+        """A divergence cancels the run's tasks. anyio's own serve later tests too, so only the test is cancelled."""
+        watched = self._run.state.get(tasks.Task, set())
+        for task in list(watched):
+            if task.get_coro().__qualname__.startswith("TestRunner."):
+                watched.discard(task)
+        if self._task is not None:
+            self._run.gate.loop(self._task.get_loop()).call(lambda: self._task and self._task.cancel())
+
+    # Phases
+
+    def begin_call(self, variables: Iterable[str]) -> None:
+        # capsys has put its own stream in place by now.
+        stdio.attach(self._run)
+        for name in sorted(variables):
+            os.environ.get(name)
+
+    def end_call(self) -> None:
+        """Fail now, and not in teardown, if the test has left out a call."""
+        __tracebackhide__ = True
+        run = self._run
+        if run.replayer is None:
+            run.note(run.main, _TEARDOWN, "system", {})
+            return
+        script = run.replayer.script
+        end = next((event.seq for event in reversed(script.events) if event.type == _TEARDOWN), len(script.events))
+        if run.replayer.divergences or any(
+            take.taken_by is None and not take.background and seq < end for seq, take in script.takes.items()
+        ):
+            self._close()
+
+    @contextmanager
+    def ending(self) -> Iterator[None]:
+        __tracebackhide__ = True
+        try:
+            yield
+        except BaseException as error:
+            # Once a replayed test has failed, the calls of its teardown find no answers, which is no second failure.
+            if self.passed or not self.diverged or isinstance(error, KeyboardInterrupt):
+                self.abandon()
+                raise
+        if not self.passed:
+            self.abandon()
+            return
+        self._close()
+        if self._store is not None:
+            with self._store:
+                if self._saves:
+                    self._save(self._store)
+
+    def _save(self, store: Store) -> None:
+        try:
+            if self.manifest.state != "complete":
+                raise RetapeError(f"the recording is {self.manifest.state}")
+            write_bundle(self._path, *store.load(self.manifest.id))
+        except RetapeError as error:
+            _fail(f"The bundle was not saved: {error}")
+
+    def _close(self) -> None:
+        __tracebackhide__ = True
+        try:
+            self._open.close()
+        except ReplayDiverged as error:
+            self.diverged = True
+            # For a unittest case, pytest would report what unwound the test instead.
+            (getattr(self._item, "_excinfo", None) or []).clear()
+            report = str(error).partition(" To go live from here:")[0]
+            _fail(
+                f"{report}\nTo keep the recorded answers, if the change is harmless: {self._command('accept')}\n"
+                f"To record it again: {self._command('record')}"
+            )
+
+    def abandon(self) -> None:
+        """End the session of a test that has failed for a reason of its own, and save nothing."""
+        with suppress(ReplayDiverged, Warning):
+            self._open.__exit__(RetapeError, RetapeError("the test did not pass"), None)
+        if self._store is not None:
+            self._store.close()

@@ -1,0 +1,129 @@
+"""Ties a marked test's session to pytest's phases.
+
+The session is open from setup to the end of teardown. Only the test and its function-scoped fixtures run inside it:
+which test sets up a wider fixture depends on which tests were chosen, so no bundle can hold what that does.
+"""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Generator
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from retape.pytest_plugin import variables
+from retape.pytest_plugin.places import folder_of
+
+if TYPE_CHECKING:
+    from retape.pytest_plugin.case import Case
+
+Wrapper = Generator[None, Any, Any]
+
+
+class Hooks:
+    def __init__(self, mode: str) -> None:
+        self.case: Case | None = None
+        self._mode = mode
+        self._may_record = mode in ("record", "new")
+        # The variables that each wide fixture has read, and under "" those that imports have.
+        self._read: dict[str, set[str]] = defaultdict(set)
+        self._collecting_again = False
+        self._refused: pytest.Item | None = None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
+        is_module = isinstance(collector, pytest.Module) and not self._collecting_again
+        with variables.watching(self._read[""]) if is_module and self._may_record else nullcontext():
+            report = yield
+        if is_module and report.failed and self._mode in ("replay", "accept") and folder_of(collector.path).is_dir():
+            # It may make a client as it is imported. Not at the first try, when a placeholder could make a live
+            # test think that it has a key.
+            with variables.supplied(folder_of(collector.path)) as any_supplied:
+                self._collecting_again = True
+                try:
+                    return collector.ihook.pytest_make_collect_report(collector=collector) if any_supplied else report
+                finally:
+                    self._collecting_again = False
+        return report
+
+    # After pytest has looked at the marks that skip a test, and before it sets up fixtures.
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if item.get_closest_marker("retape") is None:
+            return
+        if self._mode != "off" or "retape_session" in getattr(item, "fixturenames", ()):
+            from retape.pytest_plugin.case import Case
+
+            self._refused = item
+            self.case = Case(item, self._mode)
+            self._refused = None
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Wrapper:
+        __tracebackhide__ = True
+        case = self.case
+        if fixturedef.scope != "function":
+            watch = variables.watching(self._read[fixturedef.argname]) if self._may_record else nullcontext()
+            with case.outside() if case else nullcontext(), watch:
+                return (yield)
+        if case is None:
+            return (yield)
+        place, add = case.inside if case.covers(fixturedef.func) else case.outside, request.addfinalizer
+        # The code after a fixture's `yield` is a finalizer too.
+        request.addfinalizer = lambda finalizer: add(place()(finalizer))
+        with place():
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Wrapper:
+        __tracebackhide__ = True
+        case = self.case
+        if case is None:
+            return (yield)
+        names = set(filter(variables.FOR_A_CLIENT.search, self._read[""]))
+        with case.inside():
+            case.begin_call(names.union(*(self._read.get(name, ()) for name in getattr(item, "fixturenames", ()))))
+            result = yield
+        case.end_call()
+        return result
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Wrapper:
+        __tracebackhide__ = True
+        test = pyfuncitem.obj
+        if self.case is not None and inspect.iscoroutinefunction(test):
+            pyfuncitem.obj = self.case.in_any_task(test)
+        try:
+            return (yield)
+        finally:
+            if self.case is not None:
+                pyfuncitem.obj = test
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_teardown(self) -> Wrapper:
+        __tracebackhide__ = True
+        case = self.case
+        if case is None:
+            return (yield)
+        try:
+            with case.ending():
+                yield
+        finally:
+            self.case = None
+        return []
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Wrapper:
+        report = yield
+        if self.case is not None and not report.passed:
+            self.case.passed = False
+        if report.when == "setup" and report.failed and (item is self._refused or (self.case and self.case.diverged)):
+            # A missing bundle or a divergence is the test's failure, though it was found before the test's call.
+            report.when = "call"
+        return report
+
+    def pytest_sessionfinish(self) -> None:
+        if self.case is not None:
+            # Ctrl-C: the session goes unsaved.
+            self.case.abandon()
+            self.case = None
