@@ -114,9 +114,8 @@ class Analyzer:
             if event.type == "llm:chunk":
                 streams[event.caused_by].add(event)
             elif entry is not None and effects.step_of(event) not in effects.OUTGOING:
-                seconds = streams.pop(event.caused_by).seconds
-                # A cassette keeps no times, and an effect with no duration has none to measure.
-                if seconds is not None and event.duration:
+                seconds = streams.pop(event.caused_by).seconds(event)
+                if seconds is not None:
                     self._first_tokens.add(_model_of(event, entry), seconds)
 
     def _add_entry(self, entry: Entry, loops: defaultdict[str, Loops]) -> None:

@@ -39,13 +39,13 @@ class FirstToken:
     """Watches one model call. Openings and keep-alives come first in most streams, and are no token."""
 
     def __init__(self, start: Event) -> None:
-        self.seconds: float | None = None
+        self._at: float | None = None
         self._start = start
         self._dialect = dialect_of(start)
         self._chunks: list[bytes] = []
 
     def add(self, chunk: Event) -> None:
-        if self._dialect is None or self.seconds is not None or len(self._chunks) >= _MOST_SILENT_CHUNKS:
+        if self._dialect is None or self._at is not None or len(self._chunks) >= _MOST_SILENT_CHUNKS:
             return
         self._chunks.append(to_bytes(chunk.payload))
         body = b"".join(self._chunks)
@@ -53,4 +53,10 @@ class FirstToken:
             # A whole reply, which has a latency and no first token.
             self._dialect = None
         elif self._dialect.read_reply(body).message.parts:
-            self.seconds = round(max(0.0, chunk.timestamp - self._start.timestamp), 6)
+            self._at = chunk.timestamp
+
+    def seconds(self, end: Event) -> float | None:
+        # An imported stream is given the time of its end, since its file kept no other.
+        if self._at is None or self._at == end.timestamp:
+            return None
+        return round(max(0.0, self._at - self._start.timestamp), 6)

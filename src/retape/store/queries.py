@@ -10,6 +10,7 @@ import msgspec
 from retape.model.clock import moment
 from retape.model.errors import InvalidInput
 from retape.model.event import CATEGORIES, Event
+from retape.model.frozen import printable
 from retape.model.manifest import Manifest
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ def filters(types: Sequence[str], categories: Sequence[str], since: Time, until:
     last = None if until is None else moment(until, "until")
     if first is not None and last is not None and first > last:
         raise InvalidInput(f"since ({since}) is later than until ({until})")
-    return {"types": types, "categories": categories, "since": first, "until": last}
+    return {"types": list(map(printable, types)), "categories": categories, "since": first, "until": last}
 
 
 def check_paging(limit: int | None, offset: int) -> None:

@@ -66,7 +66,9 @@ class StoreLog(Log):
         self._to_skip = len(held)
 
     def write(self, kind: Kind, json: bytes, cause: int | None, duration: float | None = None) -> float:
-        now = machine.wall()
+        return self.write_at(machine.wall(), kind, json, cause, duration)
+
+    def write_at(self, now: float, kind: Kind, json: bytes, cause: int | None, duration: float | None) -> float:
         if self._to_skip:
             self._to_skip -= 1
             return now
@@ -102,7 +104,7 @@ class StoreLog(Log):
 class EngineLog(Log):
     """Part of an open run. `copy` also gets every record. If the run is the workflow's `own`, its failure is too."""
 
-    def __init__(self, lane: Lane, name: str, session_id: str, *, own: bool, copy: Log | None = None) -> None:
+    def __init__(self, lane: Lane, name: str, session_id: str, *, own: bool, copy: StoreLog | None = None) -> None:
         self._series = Series(lane, series_prefix(name), session_id)
         super().__init__(self._series.name)
         self._run = lane.run
@@ -119,7 +121,7 @@ class EngineLog(Log):
             self.check_store()
         if self._copy is not None:
             with lanes.within():
-                self._copy.write(kind, json, cause, duration)
+                self._copy.write_at(time, kind, json, cause, duration)
         return time
 
     def check_store(self) -> None:
