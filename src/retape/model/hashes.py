@@ -52,11 +52,11 @@ def _without_defaults(value: Any) -> Any:
     return {name: _without_defaults(item) for name, item in fields if item != blank[name] or name == "format_version"}
 
 
-def extend(chain: bytes, event: Event) -> bytes:
-    """The hash of all events up to this one, given that of those before."""
+def extend(chain: bytes, event: Event, content: bytes | None = None) -> bytes:
+    """The hash of all events up to this one, given that of those before. `content` is its payload's digest."""
     fields = (event.seq, event.timestamp, event.type, event.category, event.lane, event.caused_by)
     head = encode((*fields, event.correlation_id, event.duration))
-    return sha256(chain + head + payload_digest(event.payload)).digest()
+    return sha256(chain + head + (content or payload_digest(event.payload))).digest()
 
 
 def check(manifest: Manifest, chain: bytes, count: int) -> None:
@@ -85,13 +85,14 @@ class Totals:
         self._bodies: dict[tuple[int | None, object], Any] = {}
 
     def add(self, event: Event) -> None:
-        self.chain = extend(self.chain, event)
+        content = payload_digest(event.payload)
+        self.chain = extend(self.chain, event, content)
         self.count += 1
         self._counts[event.category] += 1
         if event.category == "llm":
             self._add_model_call(event.payload)
         if event.type not in effects.BOOKKEEPING:
-            self._add_behaviour(event)
+            self._add_behaviour(event, content)
 
     def _add_model_call(self, payload: Payload) -> None:
         if isinstance(model := payload.get("model"), str):
@@ -101,7 +102,7 @@ class Totals:
                 if type(tokens := usage.get(key)) is int:
                     self._tokens[key] += tokens
 
-    def _add_behaviour(self, event: Event) -> None:
+    def _add_behaviour(self, event: Event, content: bytes) -> None:
         payload = event.payload
         if effects.is_effect(event):
             if isinstance(payload.get("text", payload.get("base64")), str):
@@ -114,9 +115,10 @@ class Totals:
             payload = {k: v for k, v in effects.compared(payload).items() if k not in ("ticks", "overlap", "pid")}
             if isinstance(payload.get("url"), str):
                 payload["url"] = without_ports(payload["url"])
+            content = payload_digest(payload)
         if event.lane not in self._lanes:
             self._lanes[event.lane] = sha256()
-        self._lanes[event.lane].update(event.type.encode() + payload_digest(payload))
+        self._lanes[event.lane].update(event.type.encode() + content)
 
     def seal(self, manifest: Manifest) -> Manifest:
         """The manifest with its totals and hashes filled in."""

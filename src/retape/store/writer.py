@@ -44,10 +44,9 @@ class SessionWriter:
         self._totals = totals
         self._rows = RowWriter(pieces)
         self._broken = False
-
-    @property
-    def count(self) -> int:
-        return self._totals.count
+        self.count = totals.count
+        # Hashed together when the session's row is next written, which is quicker than between commits.
+        self._unhashed: list[Event] = []
 
     def append(self, events: Sequence[Event]) -> None:
         if self.manifest.state != "recording" or self._broken:
@@ -61,18 +60,25 @@ class SessionWriter:
         blobs: dict[bytes, bytes] = {}
         rows = []
         for event in events:
-            self._totals.add(event)
             rows.append((self._log, *self._rows.row(event, blobs)))
+        self._unhashed += events
+        self.count += len(rows)
         if len(rows) == 1 and not blobs and self.count % _PROGRESS_EVERY and not is_effect(events[0]):
             # A workflow commits event after event, and the session's row would be another page to write each time.
             self._database.rows(_INSERT, *rows[0])
         else:
+            self._catch_up()
             with self._database.transaction():
                 if blobs:
                     self._database.write_many("INSERT OR IGNORE INTO blobs VALUES (?, ?)", [*blobs.items()])
                 self._database.write_many(_INSERT, rows)
                 save_progress(self._database, self._log, self._totals)
         self._broken = False
+
+    def _catch_up(self) -> None:
+        for event in self._unhashed:
+            self._totals.add(event)
+        self._unhashed.clear()
 
     def describe(self, **changes: Any) -> None:
         """Change the manifest of a session that is still being recorded."""
@@ -92,6 +98,7 @@ class SessionWriter:
         self.manifest = self.manifest.with_(**{"ended": time(), **changes}, state="failed" if self._broken else state)
         try:
             if not self._broken:
+                self._catch_up()
                 self.manifest = self._totals.seal(self.manifest)
                 with self._database.transaction():
                     save_progress(self._database, self._log, self._totals)
