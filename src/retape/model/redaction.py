@@ -12,7 +12,7 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus
 
-from retape.model import shapes
+from retape.model import screening, shapes
 from retape.model.errors import InvalidInput
 from retape.model.frozen import FrozenDict, FrozenList, encode, from_bytes, printable, to_bytes
 from retape.model.manifest import Redaction
@@ -60,7 +60,7 @@ class Redactor:
     def __init__(self, rules: Redaction) -> None:
         self.enabled = rules.profile != "none"
         self._fields = {_words(name) for name in rules.fields}
-        self._field_words = (*shapes.FIELD_WORDS, *(name.lower() for name in rules.fields))
+        self._endings = (*shapes.FIELD_ENDINGS, *sorted(name.rpartition("_")[2] for name in self._fields))
         # Each form of each secret, and its name. These are replaced, not updated: another thread may be reading them.
         self._known: dict[str, str] = {}
         self._passing: dict[str, str] = {}
@@ -73,6 +73,7 @@ class Redactor:
             for name, (starts, shape) in shapes.SHAPES.items()
         ]
         self._rules.append(("password", *shapes.URL_PASSWORD))
+        self._screened = len(self._rules)
         if rules.profile == "strict":
             self._rules += [(name, starts, shape) for name, (starts, shape) in shapes.PERSONAL.items()]
         for pattern in rules.patterns:
@@ -178,7 +179,9 @@ class Redactor:
         if not self.enabled or len(text) < 5:
             return []
         # Fields first, since their values may also be elsewhere in the text.
-        fields, known, shaped = [*self._field_spans(text)], [*self._known_spans(text)], [*self._shape_spans(text)]
+        signs = screening.signs_in(text, self._endings)
+        fields, known = [*self._field_spans(text, signs)] if signs else [], [*self._known_spans(text)]
+        shaped = [*self._shape_spans(text, 0 if any(text[at] not in ":=" for at in signs) else self._screened)]
         if not (fields or known or shaped):
             return []
         placed, sealed = _marked(PLACEHOLDER, text), _marked(shapes.SEALED_TEXT, text)
@@ -201,8 +204,8 @@ class Redactor:
                 yield Span(at, at + len(value), name)
                 at = text.find(value, at + len(value))
 
-    def _shape_spans(self, text: str) -> Iterator[Span]:
-        for name, starts, shape in self._rules:
+    def _shape_spans(self, text: str, first_rule: int) -> Iterator[Span]:
+        for name, starts, shape in self._rules[first_rule:]:
             for start in starts:
                 if start in text:
                     for match in re.finditer(shape, text):
@@ -211,12 +214,10 @@ class Redactor:
                             yield Span(begin, end, name)
                     break
 
-    def _field_spans(self, text: str) -> Iterator[Span]:
+    def _field_spans(self, text: str, signs: list[int]) -> Iterator[Span]:
         """Key-like fields in JSON, in a dict's repr, in a query and in a command line."""
-        lower = text.lower()
-        if not any(word in lower for word in self._field_words):
-            return
-        for match in shapes.QUOTED.finditer(text):
+        named = screening.after_names(text, signs, self._endings)
+        for match in screening.around(shapes.QUOTED, text, named, ":"):
             name, start = match[1], match.end()
             if self._is_secret_field(name, "a0" * 8):
                 end = _closing(text, start, match[2])
@@ -224,7 +225,7 @@ class Redactor:
                     self._hide(name, text[start:end])
                     yield Span(start, end, self._name(text[start:end], name))
         end = 0
-        for match in shapes.ASSIGNED.finditer(text) if "=" in text else ():
+        for match in screening.around(shapes.ASSIGNED, text, named, "="):
             name, start = match[2], match.end()
             if start > end and self._is_secret_parameter(name, "a0" * 8):
                 end = shapes.VALUE.match(text, start).end()  # type: ignore[union-attr]

@@ -41,7 +41,11 @@ SECRET_VARIABLE = re.compile(
 )
 NOT_SECRET_VARIABLE = re.compile(r"_(?:file|path|dir|url|name|limit|count|max|budget|size|type|ttl)$|(?:^|_)max_")
 
-FIELD_WORDS = ("key", "token", "secret", "passw", "passphrase", "authorization", "cookie", "credential", "sig", "auth")
+# How the name of a secret field or parameter can end.
+FIELD_ENDINGS = (
+    *("key", "token", "secret", "password", "passwd", "passphrase", "authorization", "cookie", "credential"),
+    *("credentials", "sig", "signature", "auth"),
+)
 QUOTED = re.compile(r"""\\?["']([\w-]{3,40})\\?["']\s?:\s?(\\?["'])""")
 ASSIGNED = re.compile(r"(?<![\w-])(?:(?<=[?&])|(--)|(?=[\w-]{5}))([A-Za-z][\w-]{1,40})=(?:\\?[\"'])?")
 VALUE = re.compile(r"[^\s&\"'\\<>]*")

@@ -54,7 +54,9 @@ class Database:
         with self._errors():
             if path != MEMORY:
                 _create_private(self.path)
-            self._connection = sqlite3.connect(self.path, _PATIENCE, isolation_level=None, check_same_thread=False)
+            self._connection = sqlite3.connect(
+                self.path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False
+            )
             try:
                 self._prepare(durable)
             except BaseException:
