@@ -56,6 +56,13 @@ def test_a_line_with_no_time_or_type_adds_no_event(imported, bad):
     assert "line 2: skipped" in found.tally.warnings[-1]
 
 
+def test_a_time_in_seconds_and_a_missing_seq_are_pointed_out(imported):
+    assert "looks like seconds" in imported([line("a", 1_900_000_000)]).tally.warnings[0]
+    found = imported([{"seq": seq, "ts": "2030-01-01T00:00:00Z", "type": f"t{seq}"} for seq in (1, None, 2, 0)])
+    assert [event.type for event in found.events] == ["t0", "t1", "tNone", "t2"]
+    assert "line 2: it has no seq" in found.tally.warnings[0]
+
+
 def test_an_id_that_holds_other_events_refuses_the_whole_file(project):
     write(project.folder / "one.jsonl", LOG[2:3])
     write(project.folder / "two.jsonl", [*LOG, line("late", 5000, "b")])

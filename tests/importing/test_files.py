@@ -79,6 +79,7 @@ def nested(depth):
         (b"plain words\n", "no known format. retape reads: Claude Code, Codex, .*HAR"),
         (b'{\n "log": {\n  "entries": [\n', "line 3: it is not valid JSON"),
         ('{"role": "user", "content": "hi"}'.encode("utf-16"), "UTF-16"),
+        (nested(1).replace(b"\n", b"\r") * 2, "CR alone"),
         (nested(101), "line 1: it is nested past the limit of 100"),
         (nested(1) + nested(100_000), "line 2: it is nested past"),
         (b"x" * (2**20 + 1), "line 1: its size is past the limit of 1 MB"),

@@ -97,7 +97,7 @@ def test_atif(tmp_path):
     calls = [{"tool_call_id": name, "function_name": name, "arguments": {}} for name in ("ask", "ls", "finish")]
     results = [{"content": "asked", "subagent_trajectory_ref": [{"trajectory_id": "c"}]}, {"content": "a.py"}]
     child = {"trajectory_id": "c", "steps": [{"source": "user", "message": "the job"}]}
-    metrics = {"prompt_tokens": 7, "completion_tokens": 2}
+    metrics = {"prompt_tokens": 7.0, "completion_tokens": "2"}
     steps = [
         {"source": "system", "message": "rules"},
         {"source": "user", "message": [text("go"), {"type": "image", "source": {"path": "a.png"}}]},

@@ -9,8 +9,10 @@ from support.transcripts import Claude, result, text, use, write
 
 import retape
 from retape.model.conversation import ToolCall, Usage
+from retape.model.event import Event
 from retape.server.mock import MockProvider, Reply
 from retape.store.sqlite import Store
+from retape.wire.transcript import entries
 from retape.wire.turns import turns
 
 
@@ -92,3 +94,14 @@ def test_concurrent_recorded_conversations_have_their_own_turns(project):
     assert shown.count("is the lane") >= 2
     assert shown.count("Be brief.") == 1
     assert shown.endswith("2 user turns, 3 tool calls.\n")
+
+
+def test_a_prompt_that_a_workflow_makes_of_its_input_is_no_second_turn():
+    body = {"messages": [{"role": "user", "content": "Hello"}, {"role": "user", "content": "Be kind."}]}
+    request = {"dialect": "openai-chat", "url": "/v1/chat/completions", "body": body}
+    events = [
+        Event(seq=0, timestamp=1, type="user:input", category="user", payload={"text": "Hello"}),
+        Event(seq=1, timestamp=1, type="llm:request", category="llm", correlation_id="effect-1", payload=request),
+    ]
+    assert [turn.prompt.text for turn in turns(events)] == ["Hello"]
+    assert [message.text for entry in entries(events) for message in entry.messages] == ["Hello", "Be kind."]

@@ -14,7 +14,7 @@ from retape.wire.dialects.loose import Object, mapping, objects, string
 
 def read_message(out: Builder, message: Object) -> str | None:
     """Add a message in OpenAI's, Anthropic's or Pi's shape."""
-    get, role = message.get, string(message.get("role")).lower()
+    get, role = message.get, string(message.get("role")).strip().lower()
     if role in ("tool", "function", "toolresult", "tool_result"):
         return _read_result(out, message)
     parts = parts_of(get("content"))

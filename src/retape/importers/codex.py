@@ -16,7 +16,7 @@ from retape.importers.source import Source, parse
 from retape.model import conversation
 from retape.model.conversation import Image, Part, Reasoning, ToolCall, Usage
 from retape.model.event import MAIN_LANE
-from retape.wire.dialects.loose import Object, as_text, integer, mapping, string
+from retape.wire.dialects.loose import Object, as_text, integer, mapping, objects, string
 from retape.wire.dialects.messages import image_at, tool_call, tool_result
 
 _WRAPPERS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
@@ -39,7 +39,9 @@ def _prompt_in(event: Object) -> list[Part] | None:
         return [*said(string(event.get("message"))), *map(image_at, images if isinstance(images, list) else [])]
     item = mapping(event.get("item"))
     marks = event.get("type") == "item_completed" and item.get("type") == "UserMessage"
-    return parts_of(item.get("content")) if marks else None
+    # A skill or a file that the prompt mentions is listed beside its text.
+    own = [block for block in objects(item.get("content")) if block.get("type") not in ("skill", "mention")]
+    return parts_of(own) if marks else None
 
 
 def _survey(source: Source) -> dict[int, str]:
@@ -160,7 +162,7 @@ class _Reader:
             draft = out.context(parts)
             if not injected:
                 self._claim(draft, parts)
-        elif self._itemless is not None and text_of(self._itemless.parts) in text:
+        elif self._itemless is not None and _carries(parts, text_of(self._itemless.parts)):
             self._itemless.parts = _pictures(parts) + said(text_of(self._itemless.parts))
             self._itemless = None
             return "repeated"
@@ -213,7 +215,7 @@ class _Reader:
             return "repeated"
         self._out.lane, self._replying, text = self._marks[self._source.number], False, text_of(prompt)
         unclaimed, self._unclaimed = [draft for draft in self._unclaimed if not draft.done], []
-        draft = next((draft for draft in reversed(unclaimed) if text in text_of(draft.parts)), None)
+        draft = next((draft for draft in reversed(unclaimed) if _carries(draft.parts, text)), None)
         if draft is None:
             if not text.strip() and not _pictures(prompt):
                 return "empty"
@@ -237,6 +239,12 @@ class _Reader:
         else:
             self._unplaced = usage + (self._unplaced or Usage())
         return None
+
+
+def _carries(parts: list[Part], prompt: str) -> bool:
+    """Whether an item is this prompt, perhaps with a wrapper or with tags round its pictures."""
+    prompt = prompt.strip()
+    return text_of(parts).rstrip().endswith(prompt) or any(text_of([part]).strip() == prompt for part in parts)
 
 
 def _rise(old: Usage, new: Usage) -> Usage:

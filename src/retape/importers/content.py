@@ -1,13 +1,14 @@
 """A message's content as neutral parts. Transcripts borrow their blocks from every provider, so all are read here."""
 
 from retape.model.conversation import Image, Part, Reasoning, Text, ToolCall, ToolResult, Usage
-from retape.wire.dialects.loose import Object, as_text, integer, mapping, string
+from retape.wire.dialects.loose import Object, as_text, mapping, string
 from retape.wire.dialects.messages import image_at, tool_call, tool_result
 
 _TEXTS = ("text", "input_text", "output_text", "summary_text", "reasoning_text", "Text", "")
 _IMAGES = ("image", "image_url", "input_image", "local_image")
 # These hold nothing that can be read.
 _SEALED = ("redacted_thinking", "encrypted_content")
+_MOST_TOKENS = 10**12
 
 
 def parts_of(content: object, *, nested: bool = False) -> list[Part]:
@@ -76,18 +77,26 @@ def text_of(parts: list[Part]) -> str:
     return "\n".join([part.text for part in parts if isinstance(part, Text)])
 
 
+def _count(value: object) -> int:
+    """Tools that pass a file through a table write 12 as 12.0 or "12"."""
+    if type(value) is int:
+        return value if 0 <= value < _MOST_TOKENS else 0
+    digits = str(value).removesuffix(".0") if value else ""
+    return int(digits) if digits.isdecimal() and len(digits) < 12 else 0
+
+
 def usage_of(value: object) -> Usage | None:
     """Token counts in the spelling of Anthropic, OpenAI, Codex, Pi or ATIF."""
     if not isinstance(value, dict) or not value:
         return None
     get = value.get
     # Only these two leave cached tokens out of their input.
-    read = integer(get("cache_read_input_tokens") or get("cacheRead"))
-    written = integer(get("cache_creation_input_tokens") or get("cacheWrite"))
+    read = _count(get("cache_read_input_tokens") or get("cacheRead"))
+    written = _count(get("cache_creation_input_tokens") or get("cacheWrite"))
     cached = read or get("cached_input_tokens") or get("cached_tokens")
     return Usage(
-        integer(get("input_tokens") or get("prompt_tokens") or get("input")) + read + written,
-        integer(get("output_tokens") or get("completion_tokens") or get("output")),
-        integer(cached or mapping(get("prompt_tokens_details")).get("cached_tokens")),
-        integer(get("reasoning_output_tokens") or mapping(get("completion_tokens_details")).get("reasoning_tokens")),
+        _count(get("input_tokens") or get("prompt_tokens") or get("input")) + read + written,
+        _count(get("output_tokens") or get("completion_tokens") or get("output")),
+        _count(cached or mapping(get("prompt_tokens_details")).get("cached_tokens")),
+        _count(get("reasoning_output_tokens") or mapping(get("completion_tokens_details")).get("reasoning_tokens")),
     )

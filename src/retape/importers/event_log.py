@@ -37,10 +37,15 @@ def _time(record: Object, source: Source) -> float | None:
         return source.time(record["ts"])
     value = mapping(record.get("metadata")).get("timestamp")
     milliseconds = _number(value)
+    if milliseconds is not None and 1e9 < milliseconds < 1e10:
+        source.warn_once(
+            "seconds", "its timestamp looks like seconds. It is read as milliseconds, which puts it in 1970"
+        )
     return source.time(value) if milliseconds is None else milliseconds / 1000
 
 
 def _rows(source: Source, redactor: Redactor) -> Iterator[tuple[str, float, bytes]]:
+    place = 0.0
     for record in source.records():
         kind, time = string(record.get("type")), _time(record, source)
         if not kind or time is None:
@@ -62,9 +67,14 @@ def _rows(source: Source, redactor: Redactor) -> Iterator[tuple[str, float, byte
             "duration": None if took is None else took / 1000,
             "payload": cleaned({"metadata": metadata, **payload} if metadata else payload, source, redactor),
         }
-        place = _number(record.get("seq"))
+        if "ts" not in record:
+            place = time
+        elif (seq := _number(record.get("seq"))) is not None:
+            place = seq
+        else:
+            source.warn("it has no seq, so it stays after the line before")
         source.count(None)
-        yield session, time if place is None else place, encode(fields)
+        yield session, place, encode(fields)
 
 
 def _events(rows: sqlite3.Cursor) -> Iterator[Event]:

@@ -1,5 +1,6 @@
 """HTTP exchanges from another tool's recording, written as the effects that the engine would have recorded."""
 
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -42,6 +43,12 @@ class Exchange(NamedTuple):
 
 class Unusable(Exception):
     """An entry that lacks what a replay needs. The message completes "skipped, since"."""
+
+
+def status_code(value: object) -> int:
+    """A status, however it is spelled, or 0."""
+    found = re.fullmatch(r"([1-9][0-9][0-9])(?:\.0)?", str(value).strip())
+    return int(found[1]) if found else 0
 
 
 def without_encoding(headers: Headers) -> Headers:
@@ -131,7 +138,7 @@ class _Writer:
             self._canonical.request(exchange.method, exchange.url, exchange.request_headers, b"")
         except ValueError as error:
             raise Unusable(f"its URL cannot be read ({error})") from None
-        if not 100 <= exchange.status <= 999:
+        if not exchange.status:
             raise Unusable("its response has no status code")
         for name, value in exchange.headers:
             self._canonical.header(name, value)

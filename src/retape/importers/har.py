@@ -6,7 +6,7 @@ from functools import partial
 from urllib.parse import urlencode
 
 from retape.importers.base import Format, Found
-from retape.importers.exchanges import Exchange, Unusable, decoded, session_of, without_encoding
+from retape.importers.exchanges import Exchange, Unusable, decoded, session_of, status_code, without_encoding
 from retape.importers.source import Source
 from retape.model.frozen import from_bytes
 from retape.model.redaction import Redactor
@@ -66,7 +66,7 @@ def _exchange(source: Source, entry: Object) -> Exchange | str:
         source.warn("the file leaves out its response's body, so it replays with an empty one")
     return Exchange(
         *(method, url, _headers(request, sent), _body(sent)),
-        status=integer(response.get("status")),
+        status=status_code(response.get("status")),
         reason=string(response.get("statusText")),
         version=string(response.get("httpVersion")),
         headers=_headers(response, content),

@@ -237,6 +237,8 @@ class Source:
         except RecursionError:
             raise limits.too_deep(self.path) from None
         except ValueError as error:
+            if b"\r" in self._text and b"\n" not in self._text:
+                raise InvalidInput(f"{self.path} ends its lines with CR alone. Save it with LF or CRLF.") from None
             line = f", line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
             raise UnreadableDocument(f"{self.path}{line}: {_cause(error)}") from None
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from retape.importers.base import Format, Found
-from retape.importers.exchanges import Exchange, Unusable, decoded, session_of, without_encoding
+from retape.importers.exchanges import Exchange, Unusable, decoded, session_of, status_code, without_encoding
 from retape.importers.source import Source
 from retape.model.frozen import encode, from_bytes
 from retape.model.redaction import Redactor
@@ -48,10 +48,10 @@ def _exchange(source: Source, interaction: Object) -> Exchange:
     method, url, status = string(request.get("method")), string(request.get("uri")), response.get("status")
     if not method or not url:
         raise Unusable("its request has no method or no uri")
-    code, headers = str(mapping(status).get("code", response.get("status_code", status))), _headers(response)
+    code, headers = mapping(status).get("code", response.get("status_code", status)), _headers(response)
     return Exchange(
         *(method, url, _headers(request), _body(request)),
-        status=int(code) if code.isdecimal() and len(code) == 3 else 0,
+        status=status_code(code),
         reason=string(mapping(status).get("message")),
         version=string(response.get("http_version")),
         headers=headers,

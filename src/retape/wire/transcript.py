@@ -78,6 +78,8 @@ class Reader:
         self._asked: Counter[str] = Counter()
         # The addresses at which a background response has been fetched whole.
         self._fetched: set[str] = set()
+        # What the user last gave a workflow.
+        self._input: Message | None = None
 
     def feed(self, event: Event) -> Entry | None:
         if event.type in effects.BOOKKEEPING:
@@ -87,6 +89,9 @@ class Reader:
         if event.caused_by is None:
             call = self._open[event.seq] = _Open(event)
             messages = self._new_messages(call)
+            if self._input is not None:
+                # The user's words have their own event, and the program made these.
+                return Entry(event, tuple(each for each in messages if each != self._input), calls=self._unasked(event))
             turns = tuple(message for message in messages if conversation.is_prompt(message))
             return Entry(event, messages, turns=turns, calls=self._unasked(event))
         step, found = effects.step_of(event), self._open.get(event.caused_by)
@@ -111,7 +116,7 @@ class Reader:
                 yield self._ending(call, call.head or call.start)
 
     def _ending(self, call: _Open, event: Event) -> Entry:
-        body, dialect = b"".join(call.parts), _dialect(call.start)
+        body, dialect = b"".join(call.parts), dialect_of(call.start)
         reply = dialect.read_reply(body) if dialect and body else None
         if reply is None or self._is_fetched_again(call.start, reply):
             return Entry(event, (), call.start, call.head, body, reply)
@@ -146,12 +151,12 @@ class Reader:
         if event.type in conversation.MESSAGE_EVENTS and isinstance(payload.get("message"), dict):
             return _imported(event)
         if event.type == "user:input" and isinstance(payload.get("text"), str):
-            prompt = (Message("user", (Text(payload["text"]),)),)
-            return Entry(event, prompt, turns=prompt)
+            self._input = Message("user", (Text(payload["text"]),))
+            return Entry(event, (self._input,), turns=(self._input,))
         return Entry(event, _mcp_messages(event), calls=self._unasked(event))
 
     def _new_messages(self, call: _Open) -> tuple[Message, ...]:
-        dialect, payload = _dialect(call.start), call.start.payload
+        dialect, payload = dialect_of(call.start), call.start.payload
         if dialect is None or not self._requests:
             return ()
         messages = dialect.read_request(payload["url"], payload.get("body")).messages
@@ -172,8 +177,9 @@ def _shared(old: list[Any], new: list[Any]) -> int:
     return next((index for index, (one, other) in pairs if one != other), min(len(old), len(new)))
 
 
-def _dialect(start: Event) -> Dialect | None:
-    return _BY_NAME.get(start.payload.get("dialect", ""))
+def dialect_of(start: Event) -> Dialect | None:
+    """The dialect of the model call that an event starts."""
+    return _BY_NAME.get(string(start.payload.get("dialect")))
 
 
 def _imported(event: Event) -> Entry:
