@@ -214,7 +214,7 @@ def test_no_file_or_report_holds_a_secret(project):
     project.write(
         "agent.py",
         """
-        import os, sys, openai, retape
+        import json, os, urllib.request, retape
         key = os.environ["SERVICE_TOKEN"]
 
         @retape.tool
@@ -226,8 +226,10 @@ def test_no_file_or_report_holds_a_secret(project):
         except PermissionError as error:
             said = str(error)
         messages = [{"role": "user", "content": f"why {said}"}]
-        chat = openai.OpenAI(default_query={"key": key}).chat.completions
-        print(chat.create(model="m", messages=messages).choices[0].message.content)
+        url = f"{os.environ['OPENAI_BASE_URL']}/chat/completions?key={key}"
+        headers = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
+        request = urllib.request.Request(url, json.dumps({"messages": messages}).encode(), headers)
+        print(json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"])
         """,
     )
     reply = Reply("Never share sk-test-123", headers={"set-cookie": f"sid={RANDOM}"})
