@@ -180,8 +180,10 @@ class Redactor:
             return []
         # Fields first, since their values may also be elsewhere in the text.
         signs = screening.signs_in(text, self._endings)
-        fields, known = [*self._field_spans(text, signs)] if signs else [], [*self._known_spans(text)]
-        shaped = [*self._shape_spans(text, 0 if any(text[at] not in ":=" for at in signs) else self._screened)]
+        fields = [*self._field_spans(text, signs)] if signs else []
+        known = [*self._known_spans(text)] if self._known or self._passing else []
+        first = 0 if signs and any(text[at] not in ":=" for at in signs) else self._screened
+        shaped = [*self._shape_spans(text, first)] if first < len(self._rules) else []
         if not (fields or known or shaped):
             return []
         placed, sealed = _marked(PLACEHOLDER, text), _marked(shapes.SEALED_TEXT, text)

@@ -22,14 +22,19 @@ def signs_in(text: str, endings: tuple[str, ...]) -> list[int]:
 @cache
 def _screen(endings: tuple[str, ...]) -> re.Pattern[str]:
     signs: dict[str, list[str]] = {"@": [r"(?<=[^\s/]@)"]}
+    before: dict[str, str] = {}
     for start in chain.from_iterable(starts for starts, _ in shapes.SHAPES.values()):
         at = _rarest(start)
+        before[start[at]] = before.get(start[at], "") + (re.escape(start[at - 1]) if at else r"\s\S")
         signs.setdefault(start[at], []).append(f"(?<={re.escape(start[: at + 1])})(?={re.escape(start[at + 1 :])})")
     # Looking back for the last two letters of a name is quicker than for the whole of it.
     pairs = sorted({re.escape(ending[-2:]) if len(ending) > 1 else ".." for ending in endings})
     signs["="] = [f"(?<=(?i:{'|'.join(pairs)})=)"]
     signs[":"] = [r"""(?<=["'\s]:)(?=\s?\\?["'])"""]
-    return re.compile("|".join(f"{re.escape(sign)}(?:{'|'.join(tests)})" for sign, tests in signs.items()))
+    # One look at the letter before a sign rules most of them out.
+    quick = {sign: f"(?<=[{letters}].)" for sign, letters in before.items() if r"\S" not in letters}
+    branches = (f"{re.escape(sign)}{quick.get(sign, '')}(?:{'|'.join(tests)})" for sign, tests in signs.items())
+    return re.compile("|".join(branches))
 
 
 def _rarest(literal: str) -> int:

@@ -12,6 +12,7 @@ from typing import Any, Self
 import msgspec
 
 from retape.model import hashes
+from retape.model.effects import is_start
 from retape.model.errors import Damaged, InvalidInput, StoreError
 from retape.model.event import Event
 from retape.model.frozen import encode, printable
@@ -25,7 +26,8 @@ _MANIFEST = (
     "SELECT manifest, max(event_count, ifnull((SELECT max(seq) + 1 FROM events WHERE log = sessions.log), 0)),"
     " replay_count, id, name, state FROM sessions"
 )
-_BATCH = 128
+_BATCH = 400
+_BATCH_BYTES = 2**19
 
 
 def new_id() -> str:
@@ -160,7 +162,7 @@ class Store:
         # The log gets its session last. Until then nobody sees it, and other writers go in between its batches.
         writer, stream = SessionWriter(self._database, log, manifest, totals, ()), iter(events)
         try:
-            while batch := list(islice(stream, _BATCH)):
+            while batch := _batch(stream):
                 writer.append(batch)
             with self._database.transaction():
                 self._register(manifest, log, totals)
@@ -301,6 +303,17 @@ class Store:
         save_manifest(self._database, totals.seal(manifest.with_(state=state, ended=ended)))
         log_action(self._database, manifest.id, "stopped", state)
         self._database.release(log)
+
+
+def _batch(stream: Iterator[Event]) -> list[Event]:
+    """Few enough to hold in memory, even if each is a picture. A request is mostly shared with the one before it."""
+    batch, size = [], 0
+    for event in islice(stream, _BATCH):
+        batch.append(event)
+        size += 0 if is_start(event) else len(encode(event.payload))
+        if size > _BATCH_BYTES:
+            break
+    return batch
 
 
 class _Versioned(msgspec.Struct):
