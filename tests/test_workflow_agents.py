@@ -141,6 +141,8 @@ def test_a_workflow_with_agents_replays_offline_from_its_own_session(store, how)
     starts = [e.type for e in store.events("s", types=["*:request", "*:call", "user:*", "trip:*"])]
     assert starts == ["user:input", "llm:request", "tool:call", "llm:request", "trip:planned"]
     assert trip.flow.load("s").events == recorded.events
+    said = retape.analyze(store, "s").conversation
+    assert (said.user_turns, said.tool_calls, said.http_calls) == (1, 1, 2)
 
     async def again():
         async with retape.replay("s", store=store):

@@ -7,7 +7,7 @@ from math import ceil, fsum
 from retape.analysis.report import Latency
 from retape.model.event import Event
 from retape.model.frozen import to_bytes
-from retape.wire.dialects import DIALECTS, Dialect
+from retape.wire.transcript import dialect_of
 
 # A stream is read from its start for each chunk, until it has said something or has sent this many.
 _MOST_SILENT_CHUNKS = 64
@@ -29,10 +29,6 @@ class Latencies:
 def _latency(ordered: list[float]) -> Latency:
     ranks = {f"p{share}": ordered[ceil(len(ordered) * share / 100) - 1] for share in (50, 90, 95, 99)}
     return Latency(count=len(ordered), mean=round(fsum(ordered) / len(ordered), 6), max=ordered[-1], **ranks)
-
-
-def dialect_of(start: Event) -> Dialect | None:
-    return next((dialect for dialect in DIALECTS if dialect.name == start.payload.get("dialect")), None)
 
 
 class FirstToken:

@@ -4,7 +4,6 @@ import sys
 from collections import defaultdict
 from time import monotonic
 
-from retape.analysis.timing import dialect_of
 from retape.cli.show import format_line, lines_of
 from retape.cli.terminal import paint
 from retape.model import effects
@@ -12,7 +11,7 @@ from retape.model.event import Event
 from retape.model.excerpt import inert, one_line, spell
 from retape.model.frozen import to_bytes
 from retape.wire.dialects import Dialect
-from retape.wire.transcript import Entry, Reader
+from retape.wire.transcript import Entry, Reader, dialect_of
 
 # A stream is read from its start each time, so a long one is read less often: never more than a share of the time.
 _REST = 5
