@@ -19,7 +19,8 @@ from retape.model.frozen import FrozenDict
 
 SMALLEST_BYTES = 8 * 2**20
 
-_BATCH_BYTES = 2**18
+# The child is one batch ahead, so a batch has to outlast several of the store's, or the two would take turns.
+_BATCH_BYTES = 2**21
 
 
 class _Row(msgspec.Struct, gc=False):
