@@ -61,8 +61,9 @@ def test_every_command_has_examples_that_use_its_real_options(name, capsys):
     ("words", "offered"), [("retape pru", ["prune"]), ("retape diff old mi", ["middle-name", "middle"])]
 )
 def test_the_shell_completes_commands_and_sessions(project, store, words, offered):
-    env = {"_RETAPE_COMPLETE": "complete_bash", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
-    assert project.retape(env=env).stdout.split() == offered
+    env = {"_RETAPE_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
+    assert project.retape(env=env).stdout.split() == [f"plain,{word}" for word in offered]
+    assert "_RETAPE_COMPLETE=bash_complete" in project.retape("completion", "bash").stdout
 
 
 def test_colour_is_only_for_a_terminal_that_wants_it(project, store):

@@ -1,6 +1,6 @@
-"""The command line: the only code that prints or exits. Each command is a module with a `command` function."""
+"""The command line: the only code that prints or exits. Each command is a module with a Click `command`."""
 
-import sys
+import gc
 
 COMMANDS = {
     "demo": "demo",
@@ -19,16 +19,13 @@ COMMANDS = {
     "export": "export",
     "import": "import_",
     "scrub": "scrub",
+    "completion": "completion",
 }
 
 
 def main() -> None:
-    import gc
-
-    # The command makes few objects and is soon gone, and collecting is a tenth of its start-up.
-    gc.disable()
+    # The command makes few objects and is soon gone, and collecting would be a tenth of its start-up.
+    gc.set_threshold(100_000)
     from retape.cli.app import run
 
-    gc.freeze()
-    gc.enable()
-    run(sys.argv[1:])
+    run()

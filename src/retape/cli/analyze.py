@@ -1,29 +1,52 @@
 """`retape analyze`"""
 
 import sys
-from typing import Annotated
 
-import typer
+import click
 
 from retape.analysis.analyzer import analyze
-from retape.cli.options import JsonOption, SessionOrLatest, StoreOption
-from retape.cli.selecting import AllOption, SinceOption, UntilOption, selected, time_of
+from retape.cli.options import examples, json_option, session_or_latest, store_option
+from retape.cli.selecting import all_option, selected, since_option, time_of, until_option
 from retape.cli.terminal import paint, print_json
 from retape.model.errors import InvalidInput
 
 EXAMPLES = ("retape analyze", "retape analyze --all --markdown > report.md", "retape analyze triage --slow 0.2 --json")
 
 
+@click.command(epilog=examples(EXAMPLES))
+@session_or_latest
+@all_option
+@click.option(
+    "--slow",
+    type=float,
+    default=1.0,
+    show_default=True,
+    metavar="SECONDS",
+    help="An operation is slow if it takes longer.",
+)
+@click.option(
+    "--top",
+    type=click.IntRange(min=1),
+    default=10,
+    show_default=True,
+    metavar="N",
+    help="How many slow operations and sequences to keep.",
+)
+@since_option
+@until_option
+@click.option("--markdown", is_flag=True, help="Print Markdown.")
+@json_option
+@store_option
 def command(
-    session: SessionOrLatest = None,
-    everything: AllOption = False,
-    slow: Annotated[float, typer.Option(metavar="SECONDS", help="An operation is slow if it takes longer.")] = 1.0,
-    top: Annotated[int, typer.Option(min=1, metavar="N", help="How many slow operations and sequences to keep.")] = 10,
-    since: SinceOption = None,
-    until: UntilOption = None,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
-    json: JsonOption = False,
-    store: StoreOption = None,
+    session: str | None,
+    everything: bool,
+    slow: float,
+    top: int,
+    since: str | None,
+    until: str | None,
+    markdown: bool,
+    json: bool,
+    store: str | None,
 ) -> None:
     """Sum up sessions: counts, patterns, loops, latency, errors and tokens."""
     if markdown and json:

@@ -7,6 +7,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+import click
+
+from retape.cli.options import examples
 from retape.cli.terminal import paint
 from retape.model.conversation import ModelRequest, ToolCall
 from retape.model.errors import RetapeError
@@ -45,6 +48,7 @@ def _retape(folder: Path, line: str, expected: int, **variables: str) -> str:
     return done.stdout
 
 
+@click.command(epilog=examples(EXAMPLES))
 def command() -> None:
     """Record a small agent against a mock provider, replay it offline, then change its prompt. Needs no key."""
     from retape.server.mock import MockProvider

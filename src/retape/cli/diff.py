@@ -1,11 +1,9 @@
 """`retape diff`"""
 
-from typing import Annotated
-
-import typer
+import click
 
 from retape.analysis.diff import diff
-from retape.cli.options import JsonOption, Source, StoreOption, session_argument
+from retape.cli.options import Source, complete_session, examples, json_option, store_option
 from retape.cli.terminal import paint, print_json
 from retape.engine.settings import read_settings
 
@@ -15,16 +13,14 @@ _SHOWN = 50
 _COLOURS = {"+": "green", "-": "red", "~": "yellow", "F": "bold"}
 
 
-def command(
-    a: Annotated[str, session_argument("A")],
-    b: Annotated[str, session_argument("B")],
-    ignore: Annotated[
-        list[str] | None, typer.Option(metavar="PATH", help="A JSON path that does not count. Repeatable.")
-    ] = None,
-    everything: Annotated[bool, typer.Option("--all", help=f"List every difference, not the first {_SHOWN}.")] = False,
-    json: JsonOption = False,
-    store: StoreOption = None,
-) -> None:
+@click.command(epilog=examples(EXAMPLES))
+@click.argument("a", metavar="A", shell_complete=complete_session)
+@click.argument("b", metavar="B", shell_complete=complete_session)
+@click.option("--ignore", multiple=True, metavar="PATH", help="A JSON path that does not count. Repeatable.")
+@click.option("--all", "everything", is_flag=True, help=f"List every difference, not the first {_SHOWN}.")
+@json_option
+@store_option
+def command(a: str, b: str, ignore: tuple[str, ...], everything: bool, json: bool, store: str | None) -> None:
     """Align two sessions and say where they differ. Exits 0 if they are the same, and 1 if not."""
     settings = read_settings().with_(ignore=ignore)
     with Source(a, store, settings) as old, Source(b, store, settings) as new:
@@ -34,4 +30,4 @@ def command(
     else:
         for line in found.lines(None if everything else _SHOWN):
             print(paint(line, _COLOURS.get(line[:1])))
-    raise typer.Exit(0 if found.same else 1)
+    raise SystemExit(0 if found.same else 1)

@@ -1,11 +1,10 @@
 """`retape export`"""
 
 from contextlib import suppress
-from typing import Annotated
 
-import typer
+import click
 
-from retape.cli.options import SessionOrLatest, Source, StoreOption
+from retape.cli.options import Source, examples, session_or_latest, store_option
 from retape.cli.terminal import counted, say
 from retape.model.errors import InvalidInput, StoreError
 from retape.store.bundle import write_bundle
@@ -13,11 +12,11 @@ from retape.store.bundle import write_bundle
 EXAMPLES = ("retape export triage -o triage.jsonl", "retape export -o latest.jsonl.zst")
 
 
-def command(
-    output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="A .jsonl or .jsonl.zst file.")],
-    session: SessionOrLatest = None,
-    store: StoreOption = None,
-) -> None:
+@click.command(epilog=examples(EXAMPLES))
+@click.option("--output", "-o", required=True, metavar="FILE", help="A .jsonl or .jsonl.zst file.")
+@session_or_latest
+@store_option
+def command(output: str, session: str | None, store: str | None) -> None:
     """Write a session as a bundle: one file to commit or to share."""
     if not output.endswith((".jsonl", ".jsonl.zst")):
         raise InvalidInput(f"a bundle's name ends in .jsonl or .jsonl.zst, and {output!r} does not")

@@ -1,12 +1,10 @@
 """`retape fork`"""
 
-from typing import Annotated
-
+import click
 import msgspec
-import typer
 
 from retape.cli.launch import exit_code, launch
-from retape.cli.options import NameOption, SessionOrLatest, Source, StoreOption, WithCommand, store_for
+from retape.cli.options import Source, WithCommand, examples, name_option, session_or_latest, store_for, store_option
 from retape.cli.record import conclude
 from retape.cli.replay import job_for, program_for
 from retape.cli.terminal import say
@@ -21,21 +19,23 @@ EXAMPLES = (
     "retape fork triage --keep-tools --name new-prompt",
     """retape fork triage --at 14 --result '{"$raise": "TimeoutError"}'""",
 )
-Parser = WithCommand
 
 
+@click.command(cls=WithCommand, epilog=examples(EXAMPLES))
+@session_or_latest
+@click.option("--at", type=int, metavar="SEQ", help="Go live at this event, if not before.")
+@click.option("--result", metavar="JSON", help="Answer the call at --at with this, and go live after it.")
+@click.option("--keep-tools", is_flag=True, help="Ask the live model, but answer all else from the recording.")
+@name_option
+@store_option
 def command(
-    context: typer.Context,
-    session: SessionOrLatest = None,
-    at: Annotated[int | None, typer.Option(metavar="SEQ", help="Go live at this event, if not before.")] = None,
-    result: Annotated[
-        str | None, typer.Option(metavar="JSON", help="Answer the call at --at with this, and go live after it.")
-    ] = None,
-    keep_tools: Annotated[
-        bool, typer.Option("--keep-tools", help="Ask the live model, but answer all else from the recording.")
-    ] = False,
-    name: NameOption = None,
-    store: StoreOption = None,
+    typed: list[str],
+    session: str | None,
+    at: int | None,
+    result: str | None,
+    keep_tools: bool,
+    name: str | None,
+    store: str | None,
 ) -> None:
     """Replay until the program diverges, then go live and record a new session. Exits as the program did."""
     settings = read_settings()
@@ -47,7 +47,7 @@ def command(
         parent = source.load()
         if parent.manifest.capture.proxy:
             raise InvalidInput("a session recorded by proxy cannot be forked. Record it again.")
-        program = program_for(source, context.obj, "fork")
+        program = program_for(source, typed, "fork")
         check_plan(parent, plan)
         job = job_for(source, "fork", settings, store)
     store_for(job.store, settings, create=True).close()
@@ -71,4 +71,4 @@ def command(
         stored = job.manifest.id in opened
     if stored:
         conclude(job.store, settings, job.manifest, ended)
-    raise typer.Exit(exit_code(ended.status) if outcome.ok else 1)
+    raise SystemExit(exit_code(ended.status) if outcome.ok else 1)

@@ -5,11 +5,11 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-from retape.cli.options import JsonOption, NameOption, StoreOption, store_for
+from retape.cli.options import examples, json_option, name_option, store_for, store_option
 from retape.cli.terminal import counted, print_json, say
 from retape.engine.settings import read_settings
 from retape.importers.files import UnknownFormat, files_under
@@ -30,17 +30,13 @@ _MOST_WARNINGS = 20
 _MOST_IDS = 5
 
 
-def command(
-    paths: Annotated[
-        list[str], typer.Argument(metavar="FILE...", help="Files, or folders to search.", show_default=False)
-    ],
-    name: NameOption = None,
-    strict: Annotated[
-        bool, typer.Option("--strict", help="Refuse a broken line, and a folder's file of no known format.")
-    ] = False,
-    json: JsonOption = False,
-    store: StoreOption = None,
-) -> None:
+@click.command(epilog=examples(EXAMPLES))
+@click.argument("paths", nargs=-1, required=True, metavar="FILE...")
+@name_option
+@click.option("--strict", is_flag=True, help="Refuse a broken line, and a folder's file of no known format.")
+@json_option
+@store_option
+def command(paths: tuple[str, ...], name: str | None, strict: bool, json: bool, store: str | None) -> None:
     """Make sessions of transcripts, cassettes, HAR files, event logs and bundles, known by their content."""
     settings = read_settings()
     found = [(file, file != path) for path in paths for file in (files_under(path) if os.path.isdir(path) else [path])]
@@ -72,7 +68,7 @@ def command(
             + f" {counted(failures, 'file')} failed." * bool(failures)
         )
     if failures:
-        raise typer.Exit(2)
+        raise SystemExit(2)
 
 
 @contextmanager

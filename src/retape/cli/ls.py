@@ -2,11 +2,10 @@
 
 import os
 import time
-from typing import Annotated
 
-import typer
+import click
 
-from retape.cli.options import JsonOption, StoreOption, store_for
+from retape.cli.options import examples, json_option, store_for, store_option
 from retape.cli.terminal import paint, print_json, say
 from retape.engine.settings import read_settings
 from retape.model.excerpt import one_line
@@ -18,14 +17,16 @@ _HEADINGS = ("ID", "NAME", "STARTED", "STATE", "EVENTS", "TOKENS", "REPLAYS", "M
 _SHOWN = 50
 
 
-def command(
-    limit: Annotated[
-        int | None,
-        typer.Option(min=0, metavar="N", help=f"How many to list; 0 is all. Default: {_SHOWN}, or all as JSON."),
-    ] = None,
-    json: JsonOption = False,
-    store: StoreOption = None,
-) -> None:
+@click.command(epilog=examples(EXAMPLES))
+@click.option(
+    "--limit",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help=f"How many to list; 0 is all. Default: {_SHOWN}, or all as JSON.",
+)
+@json_option
+@store_option
+def command(limit: int | None, json: bool, store: str | None) -> None:
     """List sessions, newest first."""
     settings, manifests, total = read_settings(), [], 0
     if os.path.exists(settings.store_path(store)) or "://" in settings.store_path(store):

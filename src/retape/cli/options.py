@@ -1,12 +1,10 @@
 """The options that several commands share, and the session that they name."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Annotated, Any
 
-import typer
-from typer.core import TyperCommand
+import click
 
 from retape.engine import opening
 from retape.engine.settings import Settings, read_settings
@@ -16,49 +14,41 @@ from retape.model.manifest import Manifest, Session
 from retape.store.sqlite import Store
 
 
-def _sessions(incomplete: str) -> list[str]:
-    with suppress(RetapeError), store_for(None) as store:
+def examples(lines: Sequence[str]) -> str:
+    """The end of a command's help. Click leaves a paragraph that begins with a backspace as it is."""
+    return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
+
+
+def complete_session(context: click.Context, parameter: click.Parameter, incomplete: str) -> list[str]:
+    with suppress(RetapeError), store_for(context.params.get("store")) as store:
         labels = (label for manifest in store.sessions(limit=200) for label in (manifest.name, manifest.id))
         return [label for label in dict.fromkeys(labels) if label and label.startswith(incomplete)]
     return []
 
 
-def session_argument(metavar: str = "SESSION", help: str = "An id or its start, a name, or a bundle's path.") -> Any:
-    return typer.Argument(metavar=metavar, help=help, autocompletion=_sessions, show_default=False)
+session_or_latest = click.argument("session", required=False, shell_complete=complete_session)
+store_option = click.option("--store", metavar="PATH", help="The store. Default: RETAPE_STORE, or .retape/store.db.")
+json_option = click.option("--json", is_flag=True, help="Print JSON.")
+name_option = click.option("--name", metavar="N", help="A name to find the session by.")
+pass_through_option = click.option(
+    "--pass-through", multiple=True, metavar="NAME", help="A host, tool or program that is always live. Repeatable."
+)
+upstream_option = click.option(
+    "--upstream", multiple=True, metavar="VARIABLE[=URL]", help="Another base URL for the proxy to serve. Repeatable."
+)
 
 
-SessionOrLatest = Annotated[
-    str | None, session_argument("[SESSION]", "An id or its start, a name, or a bundle's path. Default: the latest.")
-]
-StoreOption = Annotated[
-    str | None, typer.Option("--store", metavar="PATH", help="The store. Default: RETAPE_STORE, or .retape/store.db.")
-]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-NameOption = Annotated[str | None, typer.Option("--name", metavar="N", help="A name to find the session by.")]
-PassThroughOption = Annotated[
-    list[str] | None,
-    typer.Option("--pass-through", metavar="NAME", help="A host, tool or program that is always live. Repeatable."),
-]
+class WithCommand(click.Command):
+    """Keeps what follows `--` apart from the arguments, and passes it as `typed`."""
 
-
-UpstreamOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--upstream", metavar="VARIABLE[=URL]", help="Another base-URL variable to point at the proxy. Repeatable."
-    ),
-]
-
-
-class WithCommand(TyperCommand):
-    """Keeps what follows `--` apart from the arguments, in `context.obj`."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
-        ctx.obj = args[cut + 1 :]
-        return super().parse_args(ctx, args[:cut])
+        rest = super().parse_args(ctx, args[:cut])
+        ctx.params["typed"] = args[cut + 1 :]
+        return rest
 
-    def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*filter(None, super().collect_usage_pieces(ctx)), "[-- COMMAND...]"]
 
 
 def store_for(path: str | None, settings: Settings | None = None, *, create: bool = False) -> Store:

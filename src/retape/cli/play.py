@@ -1,14 +1,13 @@
 """`retape play`"""
 
 import sys
-from typing import Annotated
 
+import click
 import msgspec
-import typer
 
-from retape.cli.options import SessionOrLatest, StoreOption
+from retape.cli.options import examples, session_or_latest, store_option
 from retape.cli.screen import Screen
-from retape.cli.selecting import AllOption, SinceOption, UntilOption, selected, time_of
+from retape.cli.selecting import all_option, selected, since_option, time_of, until_option
 from retape.cli.terminal import counted, print_json, say
 from retape.model.errors import InvalidInput
 from retape.model.event import Event
@@ -21,25 +20,36 @@ EXAMPLES = (
 )
 
 
+@click.command(epilog=examples(EXAMPLES))
+@session_or_latest
+@all_option
+@click.option("--speed", type=float, metavar="X", help="Times the recorded pace. Default: 1.")
+@click.option("--no-delay", is_flag=True, help="Do not wait between events.")
+@click.option("--max-gap", type=float, metavar="SECONDS", help="Shorten longer gaps to this.")
+@click.option("--type", "types", multiple=True, metavar="PATTERN", help="Only these, as in 'tool:*'. Repeatable.")
+@click.option("--category", "categories", multiple=True, metavar="NAME", help="Only these, as in llm. Repeatable.")
+@since_option
+@until_option
+@click.option("--limit", type=click.IntRange(min=0), metavar="N", help="Play at most this many events.")
+@click.option("--offset", type=click.IntRange(min=0), default=0, metavar="N", help="Leave out this many first.")
+@click.option("--full", is_flag=True, help="Do not shorten long texts.")
+@click.option("--json", is_flag=True, help="Print every event, one to a line.")
+@store_option
 def command(
-    session: SessionOrLatest = None,
-    everything: AllOption = False,
-    speed: Annotated[float | None, typer.Option(metavar="X", help="Times the recorded pace. Default: 1.")] = None,
-    no_delay: Annotated[bool, typer.Option("--no-delay", help="Do not wait between events.")] = False,
-    max_gap: Annotated[float | None, typer.Option(metavar="SECONDS", help="Shorten longer gaps to this.")] = None,
-    types: Annotated[
-        list[str] | None, typer.Option("--type", metavar="PATTERN", help="Only these, as in 'tool:*'. Repeatable.")
-    ] = None,
-    categories: Annotated[
-        list[str] | None, typer.Option("--category", metavar="NAME", help="Only these, as in llm. Repeatable.")
-    ] = None,
-    since: SinceOption = None,
-    until: UntilOption = None,
-    limit: Annotated[int | None, typer.Option(min=0, metavar="N", help="Play at most this many events.")] = None,
-    offset: Annotated[int, typer.Option(min=0, metavar="N", help="Leave out this many first.")] = 0,
-    full: Annotated[bool, typer.Option("--full", help="Do not shorten long texts.")] = False,
-    json: Annotated[bool, typer.Option("--json", help="Print every event, one to a line.")] = False,
-    store: StoreOption = None,
+    session: str | None,
+    everything: bool,
+    speed: float | None,
+    no_delay: bool,
+    max_gap: float | None,
+    types: tuple[str, ...],
+    categories: tuple[str, ...],
+    since: str | None,
+    until: str | None,
+    limit: int | None,
+    offset: int,
+    full: bool,
+    json: bool,
+    store: str | None,
 ) -> None:
     """Play sessions again with their recorded timing. No code is run."""
     if no_delay and speed is not None:

@@ -2,12 +2,11 @@
 
 import re
 import time
-from typing import Annotated
 
-import typer
+import click
 
 from retape.cli.ls import when
-from retape.cli.options import JsonOption, StoreOption, store_for
+from retape.cli.options import examples, json_option, store_for, store_option
 from retape.cli.terminal import counted, print_json, say
 from retape.model.errors import InvalidInput
 from retape.model.excerpt import one_line
@@ -17,15 +16,13 @@ EXAMPLES = ("retape prune --older-than 30d --dry-run", "retape prune --keep 20")
 _UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400, "weeks": 7 * 86400}
 
 
-def command(
-    older_than: Annotated[
-        str | None, typer.Option(metavar="AGE", help="Delete what ended longer ago than this: 90m, 12h, 30d or 2w.")
-    ] = None,
-    keep: Annotated[int | None, typer.Option(min=0, metavar="N", help="Keep the newest N, whatever their age.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="List them, and delete nothing.")] = False,
-    json: JsonOption = False,
-    store: StoreOption = None,
-) -> None:
+@click.command(epilog=examples(EXAMPLES))
+@click.option("--older-than", metavar="AGE", help="Delete what ended longer ago than this: 90m, 12h, 30d or 2w.")
+@click.option("--keep", type=click.IntRange(min=0), metavar="N", help="Keep the newest N, whatever their age.")
+@click.option("--dry-run", "-n", is_flag=True, help="List them, and delete nothing.")
+@json_option
+@store_option
+def command(older_than: str | None, keep: int | None, dry_run: bool, json: bool, store: str | None) -> None:
     """Delete old sessions and free their space. Forks stay whole, and so does whatever is being recorded."""
     if older_than is None and keep is None:
         raise InvalidInput("say what to delete, with --older-than AGE, --keep N or both")

@@ -3,13 +3,20 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Annotated
 
-import typer
+import click
 
 from retape.cli.job import Job
 from retape.cli.launch import Ended, exit_code, launch
-from retape.cli.options import NameOption, PassThroughOption, StoreOption, UpstreamOption, WithCommand, store_for
+from retape.cli.options import (
+    WithCommand,
+    examples,
+    name_option,
+    pass_through_option,
+    store_for,
+    store_option,
+    upstream_option,
+)
 from retape.cli.terminal import counted, say
 from retape.engine import machine, opening
 from retape.engine.outcome import describe_hazards
@@ -22,32 +29,38 @@ EXAMPLES = (
     "retape record --name triage --tool mail:send -- uv run agent",
     "retape record --proxy -- node agent.js",
 )
-Parser = WithCommand
 
 
+@click.command(cls=WithCommand, epilog=examples(EXAMPLES))
+@click.argument("words", nargs=-1, metavar="")
+@name_option
+@click.option(
+    "--tool", multiple=True, metavar="MODULE:FUNCTION", help="A function that a replay is not to run. Repeatable."
+)
+@click.option("--files", is_flag=True, help="Also record the working folder's data files.")
+@click.option("--proxy", is_flag=True, help="Record model calls through a proxy, for a program in any language.")
+@upstream_option
+@pass_through_option
+@click.option("--redact", metavar="PROFILE", help="none, default or strict.")
+@click.option("--notes", default="", metavar="TEXT", help="Notes to keep with the session.")
+@click.option("--agent", metavar="NAME", help="Default: the program's name.")
+@store_option
 def command(
-    context: typer.Context,
-    words: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
-    name: NameOption = None,
-    tool: Annotated[
-        list[str] | None,
-        typer.Option(metavar="MODULE:FUNCTION", help="A function that a replay is not to run. Repeatable."),
-    ] = None,
-    files: Annotated[bool, typer.Option("--files", help="Also record the working folder's data files.")] = False,
-    proxy: Annotated[
-        bool, typer.Option("--proxy", help="Record model calls through a proxy, for a program in any language.")
-    ] = False,
-    upstream: UpstreamOption = None,
-    pass_through: PassThroughOption = None,
-    redact: Annotated[str | None, typer.Option(metavar="PROFILE", help="none, default or strict.")] = None,
-    notes: Annotated[
-        str, typer.Option(metavar="TEXT", help="Notes to keep with the session.", show_default=False)
-    ] = "",
-    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the program's name.")] = None,
-    store: StoreOption = None,
+    typed: list[str],
+    words: tuple[str, ...],
+    name: str | None,
+    tool: tuple[str, ...],
+    files: bool,
+    proxy: bool,
+    upstream: tuple[str, ...],
+    pass_through: tuple[str, ...],
+    redact: str | None,
+    notes: str,
+    agent: str | None,
+    store: str | None,
 ) -> None:
     """Run a program, and record what it gets from the outside world. Exits as the program did."""
-    program = [*(words or ()), *context.obj]
+    program = [*(words or ()), *typed]
     if not program:
         raise InvalidInput("say what to run, as in: retape record -- python agent.py")
     settings = read_settings().with_(tools=tool, pass_through=pass_through, redact=redact, upstreams=upstream)
@@ -71,7 +84,7 @@ def command(
         seed = machine.hash_seed() or str(int.from_bytes(os.urandom(4)))
         ended = launch(Job(action="record", settings=settings, store=path, manifest=manifest), program, hash_seed=seed)
     conclude(path, settings, manifest, ended)
-    raise typer.Exit(exit_code(ended.status))
+    raise SystemExit(exit_code(ended.status))
 
 
 def agent_name(program: Sequence[str]) -> str:

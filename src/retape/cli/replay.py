@@ -5,14 +5,14 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Literal
 
+import click
 import msgspec
-import typer
 
 from retape.cli.job import Job
 from retape.cli.launch import Ended, exit_code, launch
-from retape.cli.options import PassThroughOption, SessionOrLatest, Source, StoreOption, WithCommand
+from retape.cli.options import Source, WithCommand, examples, pass_through_option, session_or_latest, store_option
 from retape.cli.terminal import counted, say
 from retape.engine import opening
 from retape.engine.outcome import ENDED_DIFFERENTLY, Mode, Outcome, divergence
@@ -26,31 +26,31 @@ EXAMPLES = (
     "retape replay triage --lenient --report report.json",
     "retape replay run.jsonl -- python agent.py",
 )
-Parser = WithCommand
 
 
+@click.command(cls=WithCommand, epilog=examples(EXAMPLES))
+@session_or_latest
+@click.option("--lenient", is_flag=True, help="Re-align after a divergence, and list them all.")
+@click.option("--accept", is_flag=True, help="Take changed requests for the recorded ones, and save the result.")
+@click.option("--break-at", type=int, metavar="SEQ", help="Stop in the debugger at this event, in your own frame.")
+@click.option("--break-on-divergence", is_flag=True, help="Stop in the debugger where the run parts.")
+@click.option("--isolate", is_flag=True, help="Also cut the program off from the network (Linux).")
+@click.option("--report", metavar="FILE", help="Write the divergences as JSON.")
+@click.option("--ignore", multiple=True, metavar="PATH", help="A path not to compare, such as body.user. Repeatable.")
+@pass_through_option
+@store_option
 def command(
-    context: typer.Context,
-    session: SessionOrLatest = None,
-    lenient: Annotated[bool, typer.Option("--lenient", help="Re-align after a divergence, and list them all.")] = False,
-    accept: Annotated[
-        bool, typer.Option("--accept", help="Take changed requests for the recorded ones, and save the result.")
-    ] = False,
-    break_at: Annotated[
-        int | None, typer.Option(metavar="SEQ", help="Stop in the debugger at this event, in your own frame.")
-    ] = None,
-    break_on_divergence: Annotated[
-        bool, typer.Option("--break-on-divergence", help="Stop in the debugger where the run parts.")
-    ] = False,
-    isolate: Annotated[
-        bool, typer.Option("--isolate", help="Also cut the program off from the network (Linux).")
-    ] = False,
-    report: Annotated[str | None, typer.Option(metavar="FILE", help="Write the divergences as JSON.")] = None,
-    ignore: Annotated[
-        list[str] | None, typer.Option(metavar="PATH", help="A path not to compare, such as body.user. Repeatable.")
-    ] = None,
-    pass_through: PassThroughOption = None,
-    store: StoreOption = None,
+    typed: list[str],
+    session: str | None,
+    lenient: bool,
+    accept: bool,
+    break_at: int | None,
+    break_on_divergence: bool,
+    isolate: bool,
+    report: str | None,
+    ignore: tuple[str, ...],
+    pass_through: tuple[str, ...],
+    store: str | None,
 ) -> None:
     """Run the program again, offline, from a session. Exits 0 if it did the same, and 1 if it diverged."""
     settings = read_settings().with_(ignore=ignore, pass_through=pass_through)
@@ -59,7 +59,7 @@ def command(
     mode: Mode = "accept" if accept else "lenient" if lenient else "strict"
     with Source(session, store, settings) as source:
         source.verify()
-        manifest, program = source.manifest, program_for(source, context.obj, "replay")
+        manifest, program = source.manifest, program_for(source, typed, "replay")
         if break_at is not None and not 0 <= break_at < manifest.event_count:
             raise InvalidInput(f"--break-at takes an event from 0 to {manifest.event_count - 1}, not {break_at}")
         if manifest.capture.proxy:
@@ -78,7 +78,7 @@ def command(
         if source.store is not None:
             opening.log_replay(source.store, outcome)
     tell(outcome, source.label, report)
-    raise typer.Exit(0 if outcome.ok else 1)
+    raise SystemExit(0 if outcome.ok else 1)
 
 
 def job_for(source: Source, action: Mode | Literal["fork"], settings: Settings, store: str | None) -> Job:

@@ -1,17 +1,17 @@
 """`retape rm`"""
 
-from typing import Annotated
+import click
 
-from retape.cli.options import StoreOption, session_argument, store_for
+from retape.cli.options import complete_session, examples, store_for, store_option
 from retape.cli.terminal import say
 
 EXAMPLES = ("retape rm triage", "retape rm 3fa8 91c2")
 
 
-def command(
-    sessions: Annotated[list[str], session_argument("SESSION...", "An id or its start, or a name.")],
-    store: StoreOption = None,
-) -> None:
+@click.command(epilog=examples(EXAMPLES))
+@click.argument("sessions", nargs=-1, required=True, metavar="SESSION...", shell_complete=complete_session)
+@store_option
+def command(sessions: tuple[str, ...], store: str | None) -> None:
     """Delete sessions. Their forks stay whole."""
     with store_for(store) as opened:
         say(f"Deleted {', '.join(opened.delete(*sessions))}.")

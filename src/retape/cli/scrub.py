@@ -2,11 +2,10 @@
 
 import os
 from collections import Counter
-from typing import Annotated
 
-import typer
+import click
 
-from retape.cli.options import JsonOption
+from retape.cli.options import examples, json_option
 from retape.cli.terminal import counted, print_json, say
 from retape.engine.settings import read_settings
 from retape.importers.scrubbing import Scrubber
@@ -19,15 +18,13 @@ from retape.model.frozen import printable
 EXAMPLES = ("retape scrub session.jsonl -o tests/fixtures/triage.jsonl --word Acme --word 'Project Falcon'",)
 
 
-def command(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="Any file that import reads.", show_default=False)],
-    output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="Where to write the copy.")],
-    words: Annotated[
-        list[str] | None, typer.Option("--word", metavar="W", help="A name or phrase to replace too. Repeatable.")
-    ] = None,
-    listed: Annotated[bool, typer.Option("--list", help="Print each value that was replaced, bar keys.")] = False,
-    json: JsonOption = False,
-) -> None:
+@click.command(epilog=examples(EXAMPLES))
+@click.argument("file", metavar="FILE")
+@click.option("--output", "-o", required=True, metavar="FILE", help="Where to write the copy.")
+@click.option("--word", "words", multiple=True, metavar="W", help="A name or phrase to replace too. Repeatable.")
+@click.option("--list", "listed", is_flag=True, help="Print each value that was replaced, bar keys.")
+@json_option
+def command(file: str, output: str, words: tuple[str, ...], listed: bool, json: bool) -> None:
     """Copy a transcript, with stand-ins for keys and personal details. Patterns miss things: read the copy."""
     source = Source(file)
     if os.path.exists(output) and os.path.samefile(file, output):

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Annotated
 
-import typer
+import click
 
 from retape.cli.options import Source, store_for
 from retape.engine import opening
@@ -15,9 +14,9 @@ from retape.store.sqlite import Store
 
 _TIME = "ISO 8601 with a zone, or seconds since the epoch."
 
-AllOption = Annotated[bool, typer.Option("--all", help="Every session in the store.")]
-SinceOption = Annotated[str | None, typer.Option(metavar="T", help=f"Only events at or after this time: {_TIME}")]
-UntilOption = Annotated[str | None, typer.Option(metavar="T", help="Only events at or before this time.")]
+all_option = click.option("--all", "everything", is_flag=True, help="Every session in the store.")
+since_option = click.option("--since", metavar="T", help=f"Only events at or after this time: {_TIME}")
+until_option = click.option("--until", metavar="T", help="Only events at or before this time.")
 
 
 def time_of(text: str | None) -> float | str | None:

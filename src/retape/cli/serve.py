@@ -4,11 +4,10 @@ import shlex
 import signal
 import time
 from collections.abc import Callable, Mapping
-from typing import Annotated
 
-import typer
+import click
 
-from retape.cli.options import NameOption, Source, StoreOption, UpstreamOption, session_argument, store_for
+from retape.cli.options import Source, complete_session, examples, name_option, store_for, store_option, upstream_option
 from retape.cli.replay import write_report
 from retape.cli.terminal import counted, say
 from retape.engine import opening
@@ -25,19 +24,28 @@ EXAMPLES = (
 _POLL_SECONDS = 0.1
 
 
+@click.command(epilog=examples(EXAMPLES))
+@click.argument("session", required=False, metavar="[SESSION]", shell_complete=complete_session)
+@click.option("--record", is_flag=True, help="Forward to the providers, and record a session.")
+@name_option
+@upstream_option
+@click.option("--redact", metavar="PROFILE", help="none, default or strict.")
+@click.option("--lenient", is_flag=True, help="Re-align after a divergence, and list them all.")
+@click.option("--report", metavar="FILE", help="Write the divergences as JSON.")
+@click.option("--ignore", multiple=True, metavar="PATH", help="A path not to compare, such as body.user. Repeatable.")
+@click.option("--port", type=click.IntRange(min=0, max=65535), default=0, help="Default: any free one.")
+@store_option
 def command(
-    session: Annotated[str | None, session_argument("[SESSION]", "The session to replay. Default: the latest.")] = None,
-    record: Annotated[bool, typer.Option("--record", help="Forward to the providers, and record a session.")] = False,
-    name: NameOption = None,
-    upstream: UpstreamOption = None,
-    redact: Annotated[str | None, typer.Option(metavar="PROFILE", help="none, default or strict.")] = None,
-    lenient: Annotated[bool, typer.Option("--lenient", help="Re-align after a divergence, and list them all.")] = False,
-    report: Annotated[str | None, typer.Option(metavar="FILE", help="Write the divergences as JSON.")] = None,
-    ignore: Annotated[
-        list[str] | None, typer.Option(metavar="PATH", help="A path not to compare, such as body.user. Repeatable.")
-    ] = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="Default: any free one.", show_default=False)] = 0,
-    store: StoreOption = None,
+    session: str | None,
+    record: bool,
+    name: str | None,
+    upstream: tuple[str, ...],
+    redact: str | None,
+    lenient: bool,
+    report: str | None,
+    ignore: tuple[str, ...],
+    port: int,
+    store: str | None,
 ) -> None:
     """Run the proxy until Ctrl-C, and print the variables that point a program at it. Exits 1 if a client diverged."""
     if record and (session or lenient or report or ignore):
@@ -50,7 +58,7 @@ def command(
         return
     with Source(session, store, settings) as source:
         outcome = _replay(settings, source, lenient, port, report)
-    raise typer.Exit(0 if outcome.ok else 1)
+    raise SystemExit(0 if outcome.ok else 1)
 
 
 def _serve(greeting: str, variables: Mapping[str, str], meanwhile: Callable[[], None] = lambda: None) -> None:

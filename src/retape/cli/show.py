@@ -6,13 +6,13 @@ import sys
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from itertools import islice
-from typing import Annotated, Any
+from typing import Any
 
+import click
 import msgspec
-import typer
 
 from retape.cli.ls import state_of, when
-from retape.cli.options import SessionOrLatest, Source, StoreOption
+from retape.cli.options import Source, examples, session_or_latest, store_option
 from retape.cli.terminal import counted, paint, print_json
 from retape.engine.outcome import describe_hazards
 from retape.model import conversation, effects
@@ -44,14 +44,16 @@ _NOTES = {
 }
 
 
+@click.command(epilog=examples(EXAMPLES))
+@session_or_latest
+@click.option("--full", is_flag=True, help="Do not shorten long texts.")
+@click.option("--outline", is_flag=True, help="Print one line for each user turn.")
+@click.option("--turn", metavar="N[-M]", help="Only these user turns, counted from 1.")
+@click.option("--lane", metavar="PATTERN", help="Only these lanes, such as 'main/*'.")
+@click.option("--json", is_flag=True, help="Print every event, one to a line.")
+@store_option
 def command(
-    session: SessionOrLatest = None,
-    full: Annotated[bool, typer.Option("--full", help="Do not shorten long texts.")] = False,
-    outline: Annotated[bool, typer.Option("--outline", help="Print one line for each user turn.")] = False,
-    turn: Annotated[str | None, typer.Option(metavar="N[-M]", help="Only these user turns, counted from 1.")] = None,
-    lane: Annotated[str | None, typer.Option(metavar="PATTERN", help="Only these lanes, such as 'main/*'.")] = None,
-    json: Annotated[bool, typer.Option("--json", help="Print every event, one to a line.")] = False,
-    store: StoreOption = None,
+    session: str | None, full: bool, outline: bool, turn: str | None, lane: str | None, json: bool, store: str | None
 ) -> None:
     """Print a session as a conversation. The numbers are the events' seq."""
     if (json and (outline or turn or lane)) or (outline and lane):

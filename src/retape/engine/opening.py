@@ -10,7 +10,7 @@ from retape.engine.outcome import Mode, Outcome
 from retape.engine.run import Run
 from retape.engine.settings import Settings
 from retape.model.errors import InvalidInput, StoreError
-from retape.model.frozen import printable
+from retape.model.frozen import encode, printable
 from retape.model.manifest import Capture, Manifest, Session
 from retape.model.redaction import Redactor
 from retape.store.database import MEMORY
@@ -102,10 +102,7 @@ def forking(store: Store, session: Session, manifest: Manifest, plan: "Plan", se
 def log_replay(store: Store, outcome: Outcome) -> None:
     """A store that can only be read can still be replayed."""
     if outcome.replayed is not None:
-        first = outcome.divergences[0] if outcome.divergences else None
+        kept = ("code", "seq", "type", "path", "location", "detail", "excerpt")
+        found = [{key: getattr(one, key) for key in kept} for one in outcome.divergences[:20]]
         with suppress(StoreError):
-            store.log(
-                outcome.replayed.id,
-                "diverged" if first else "replayed",
-                f"{first.code} at {first.seq}" if first else "",
-            )
+            store.log(outcome.replayed.id, "diverged" if found else "replayed", encode(found).decode() if found else "")
