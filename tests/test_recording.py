@@ -102,7 +102,7 @@ def test_the_program_sees_nothing_of_retape_and_keeps_its_own_sitecustomize(proj
         """
         import os, sys
         print(MINE, os.environ["PYTHONPATH"], [n for n in os.environ if "RETAPE" in n], sys.path[1:])
-        print([name for name in ("typer", "rich", "pytest", "asyncio") if name in sys.modules])
+        print([name for name in ("click", "rich", "pytest", "asyncio") if name in sys.modules])
         """,
     )
     env = {"PYTHONPATH": "site"}

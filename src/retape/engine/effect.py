@@ -4,6 +4,7 @@ To get the next part of the answer, a seam passes a `fetch` that does the real w
 and outside the gate, and its result is journalled when its turn comes. Replayed, `fetch` is never called.
 """
 
+import sys
 from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from retape.engine.run import Run
 
 END = "end"
+_SECONDS_TO_CANCEL = 2.0
 _MARKS = ("ticks", "overlap", "size", "channel")
 
 
@@ -46,6 +48,7 @@ class Exchange:
         self.answer: Answer | None = None
         self.error: BaseException | None = None
         self.live = False
+        self.overdue = False
 
 
 class Effect:
@@ -173,9 +176,14 @@ class Effect:
             turn.event, turn.ready = queue[0], True
         elif unsent is not None and effects.step_of(unsent) == "send":
             return
+        elif unsent is not None and self.take is not None and self.run.journal is not None and not exchange.overdue:
+            # The recording gave up on this call. A fork gives the program as long to do so before it calls again.
+            exchange.overdue = True
+            with lanes.within():
+                seconds = unsent.timestamp - self.take.start.timestamp + _SECONDS_TO_CANCEL
+                sys.modules["asyncio"].get_running_loop().call_later(seconds, self.offer, exchange)
         elif self.run.journal is not None and not self._answered and self.run.may_go_live(self):
             self.live = exchange.live = turn.ready = True
-            turn.record = None
         elif self.take is None and self._blank:
             exchange.answer, turn.ready = self._blank.popleft(), True
         elif self.take is None or unsent is not None or self.take.closed or self.family is not effects.PROCESS:
@@ -197,6 +205,9 @@ class Effect:
             self._read(exchange, event, self.take)
         elif exchange.answer is None and exchange.error is None:
             exchange.error = exchange.turn.error
+            if exchange.error is None:
+                # It has only been woken to make its call for real.
+                return
         if self.run.journal is not None:
             self._journal(exchange, marks)
 
@@ -253,7 +264,9 @@ class Effect:
         answer, error = exchange.answer, exchange.turn.error or exchange.error
         if not exchange.channel and (error is not None or (answer and answer.step == END)):
             self.ended = True
-        if error is not None or (answer and answer.step == END) or self.family is effects.PROCESS:
+        # A program that is told of a failure may act on it without ever reading to the end.
+        final = answer is None or answer.step == END or answer.payload.get("status", 0) >= 300
+        if error is not None or final or self.family is effects.PROCESS:
             self.run.commit()
         if exchange.turn.loop is None:
             self.run.reached(exchange.turn.event)

@@ -36,6 +36,8 @@ class Gate:
         self.open = False
         self.failed = False
         self.watchdog = Watchdog(self)
+        # Called when nobody is running and nobody can be.
+        self.on_idle: Callable[[], None] = lambda: None
         self._note_turn = note_turn
         self._actors: dict[int, Actor] = {}
         self._loops: dict[Any, LoopState] = {}
@@ -165,6 +167,8 @@ class Gate:
                 self._grant(turn, {})
         finally:
             self._dispatching = False
+        if not self.running:
+            self.on_idle()
         contended = (
             self.running and self.waiting and (len(self._actors) > 1 or len(self.waiting) > 1 or not self._loops)
         )

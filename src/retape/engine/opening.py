@@ -3,11 +3,10 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from retape.engine import machine
 from retape.engine.outcome import Mode, Outcome
-from retape.engine.run import Run
 from retape.engine.settings import Settings
 from retape.model.errors import InvalidInput, StoreError
 from retape.model.frozen import encode, printable
@@ -18,6 +17,7 @@ from retape.store.sqlite import Store, new_id
 
 if TYPE_CHECKING:
     from retape.engine.fork import Plan
+    from retape.engine.run import Run
 
 Warn = Callable[[str], None]
 
@@ -70,25 +70,32 @@ def new_manifest(
     )
 
 
-def recording(store: Store, manifest: Manifest, settings: Settings, warn: Warn) -> Run:
-    run = Run(manifest, settings, warn)
+def _run(*arguments: Any) -> "Run":
+    # Imported late: the command finds stores and sessions too, and leaves running to the program's process.
+    from retape.engine.run import Run
+
+    return Run(*arguments)
+
+
+def recording(store: Store, manifest: Manifest, settings: Settings, warn: Warn) -> "Run":
+    run = _run(manifest, settings, warn)
     run.record_into(store.create(manifest))
     return run
 
 
-def replaying(session: Session, settings: Settings, warn: Warn, mode: Mode = "strict") -> Run:
-    run = Run(session.manifest, settings, warn, session, mode)
+def replaying(session: Session, settings: Settings, warn: Warn, mode: Mode = "strict") -> "Run":
+    run = _run(session.manifest, settings, warn, session, mode)
     if mode == "accept":
         run.readings.remember_served()
     return run
 
 
-def forking(store: Store, session: Session, manifest: Manifest, plan: "Plan", settings: Settings, warn: Warn) -> Run:
+def forking(store: Store, session: Session, manifest: Manifest, plan: "Plan", settings: Settings, warn: Warn) -> "Run":
     """`manifest` is the new session's. It is captured and redacted as its parent was."""
     from retape.engine.fork import Fork
 
     parent = session.manifest
-    run = Run(parent, settings, warn, session)
+    run = _run(parent, settings, warn, session)
     Fork(
         run,
         session,

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _MOST_HAZARDS = 50
+_SECONDS_UNCOMMITTED = 0.05
 
 
 class Run:
@@ -77,10 +78,12 @@ class Run:
         # Prints for a replayed effect: through `sys.stdout`, or directly as a child process does.
         self.print: Callable[[bytes, bool], None] = lambda data, direct: None
         self._at_end = False
+        self._began_effect = False
+        self._commit_due = 0.0
         self._writes = 0
         self._unwritten: list[bytes] = []
         self.pass_through_names = (*manifest.capture.pass_through, *settings.pass_through)
-        self.gate.watchdog.bounds = self._bounds
+        self.gate.watchdog.bounds, self.gate.on_idle = self._bounds, self._commit_if_due
         if self.replayer is not None:
             self.gate.watchdog.on_quiet = self.replayer.on_quiet
 
@@ -174,7 +177,7 @@ class Run:
                 entry = Entry(kind, family.category, lane.name, payload)
                 entry.correlation = f"{effects.PREFIX}{effect.seq}"
                 self.journal.add(entry)
-                self.journal.commit()
+                self._began_effect = True
             self.gate.dispatch()
         if effect.take is not None:
             self.reached(effect.take.start)
@@ -214,8 +217,17 @@ class Run:
         if self.journal is not None:
             with self.gate.lock:
                 if not self.closed:
+                    self._began_effect, self._commit_due = False, machine.monotonic() + _SECONDS_UNCOMMITTED
                     self._drain()
                     self.journal.commit()
+
+    def _commit_if_due(self) -> None:
+        """Only a finished effect has to be committed at once. The rest goes in when the program has to wait anyway.
+
+        So a burst of calls costs one commit, and a fast stream a few.
+        """
+        if self.journal is not None and (self._began_effect or machine.monotonic() > self._commit_due):
+            self.commit()
 
     def _drain(self) -> None:
         for lane, payload in self.readings.drain():

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _PERIOD = 0.004
 _LINGER = 50
+_POLLING_SHARE = 0.03
 
 # How long a running thread may stay blocked, and how much it may compute, before the next one is let through.
 SHORT = (0.02, 0.25)
@@ -60,7 +61,8 @@ class _Watch:
             self._first = self._last = cpu
             # With no CPU clock, a thread counts as blocked once it has had time to compute.
             return max(0.0, now - self._since - (SHORT[1] if self._actor.ident else 2.0)), 0.0
-        if cpu != self._last or self._is_runnable():
+        # A thread that wakes every few milliseconds only to poll, as a server's does, is blocked all the same.
+        if cpu - (self._last or 0.0) > _POLLING_SHARE * max(now - self._moved, SHORT[0]) or self._is_runnable():
             self._last, self._moved = cpu, now
         return now - self._moved, cpu - self._first
 

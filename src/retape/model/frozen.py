@@ -9,6 +9,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from enum import Enum
 from hashlib import sha256
+from operator import attrgetter
 from typing import Any, NoReturn
 
 import msgspec
@@ -20,6 +21,7 @@ Payload = dict[str, Any]
 MAX_DEPTH = 200
 _MOST_BITS = 14_000
 
+_known_digest = attrgetter("digest")
 encode = msgspec.json.Encoder().encode
 
 
@@ -135,11 +137,19 @@ def digest(value: Any) -> bytes:
     """Hash JSON data exactly: `1`, `1.0` and `true` differ, and so does the order of keys."""
     known: bytes | None = getattr(value, "digest", None)
     if known is None:
-        content = b"*" + b"".join(map(digest, value)) if is_record_list(value) else encode(value)
+        content = b"*" + b"".join(digests(value)) if is_record_list(value) else encode(value)
         known = sha256(content).digest()
         if type(value) is FrozenDict or type(value) is FrozenList:
             value.digest = known
     return known
+
+
+def digests(items: list[Any]) -> list[bytes]:
+    """The digest of each item. All but the last few of a conversation have theirs, and are read at C's speed."""
+    try:
+        return [*map(_known_digest, items[:-4]), *map(digest, items[-4:])]
+    except AttributeError:
+        return list(map(digest, items))
 
 
 def from_bytes(data: bytes) -> Payload:

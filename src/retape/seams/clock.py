@@ -33,7 +33,7 @@ def read(source: str, real: Callable[[], int]) -> int | None:
 class _Traveller:
     def time_ns(self) -> int:
         real: Callable[[], int] = _time_machine.original_time_ns
-        return read(WALL, real) or real()
+        return (lanes.here() and read(WALL, real)) or real()
 
 
 def _hook_wall_clock() -> None:
@@ -88,10 +88,10 @@ def install() -> None:
     _hook_wall_clock()
     for source in (MONOTONIC, "perf_counter", "process_time", "thread_time"):
         real_ns = getattr(time, f"{source}_ns")
-        patch(time, source)(partial(_clock, source, real_ns, True))
-        patch(time, f"{source}_ns")(partial(_clock, source, real_ns, False))
+        patch(time, source, in_lanes=True)(partial(_clock, source, real_ns, True))
+        patch(time, f"{source}_ns", in_lanes=True)(partial(_clock, source, real_ns, False))
     patch(time, "clock_gettime")(partial(_by_id, True))
     patch(time, "clock_gettime_ns")(partial(_by_id, False))
     patch(time, "ctime")(_spelled)
     patch(time, "asctime")(_spelled)
-    patch(time, "sleep")(_sleep)
+    patch(time, "sleep", in_lanes=True)(_sleep)

@@ -61,7 +61,7 @@ def _seed(real: Callable[..., None], generator: Any, a: Any = None, *args: Any, 
 
 def _install_random(random: ModuleType) -> None:
     for name in ("random", "getrandbits"):
-        patch(random.Random, name)(_draw)
+        patch(random.Random, name, in_lanes=True)(_draw)
         replace(random, name, getattr(random._inst, name))
     patch(random.Random, "seed")(_seed)
     replace(random, "seed", random._inst.seed)
@@ -96,7 +96,7 @@ def _cpu_count(real: Callable[[], int | None]) -> Any:
 
 
 def install() -> None:
-    patch(os, "urandom")(_urandom)
+    patch(os, "urandom", in_lanes=True)(_urandom)
     patch(os, "getrandom")(_urandom)
     patch(os, "cpu_count")(_cpu_count)
     patch(os, "process_cpu_count")(_cpu_count)

@@ -115,6 +115,6 @@ def attach(run: Run) -> Callable[[], None]:
 
 
 def install() -> None:
-    patch(type(os.environ), "__getitem__")(_get)
-    patch(type(os.environ), "__setitem__")(_set)
-    patch(type(os.environ), "__iter__")(_iterate)
+    patch(os._Environ, "__getitem__", in_lanes=True)(_get)
+    patch(os._Environ, "__setitem__")(_set)
+    patch(os._Environ, "__iter__")(_iterate)

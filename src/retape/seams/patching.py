@@ -8,6 +8,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, TypeVar
 
+from retape.engine.lanes import Lane, current, this_thread
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 _waiting: dict[str, list[Callable[[ModuleType], object]]] = {}
@@ -19,13 +21,12 @@ compilers: dict[str, Callable[[ModuleSpec], Any]] = {}
 class Builtin:
     """Stands in for a built-in function. Like one, and unlike a `def`, it stays unbound as a class's attribute."""
 
-    def __init__(self, function: Callable[..., Any], real: Any, module: str) -> None:
-        self._function = function
-        update_wrapper(self, real)
-        self.__module__ = module
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._function(*args, **kwargs)
+    @classmethod
+    def of(cls, function: Callable[..., Any], real: Any, module: str) -> "Builtin":
+        made: Builtin = type("builtin", (cls,), {"__call__": staticmethod(function)})()
+        update_wrapper(made, real)  # type: ignore[arg-type]
+        made.__module__ = module
+        return made
 
     def __reduce__(self) -> str:
         return str(vars(self)["__name__"])
@@ -34,8 +35,11 @@ class Builtin:
         return repr(vars(self)["__wrapped__"])
 
 
-def patch(owner: Any, name: str) -> Callable[[F], F]:
-    """Replace a function or method with the decorated one, which is given the real one as its first argument."""
+def patch(owner: Any, name: str, *, in_lanes: bool = False) -> Callable[[F], F]:
+    """Replace a function or method with the decorated one, which is given the real one as its first argument.
+
+    `in_lanes` is for hot functions whose seam does nothing outside a lane, and spares them the detour.
+    """
 
     def decorate(seam: F) -> F:
         real = getattr(owner, name, None)
@@ -43,12 +47,14 @@ def patch(owner: Any, name: str) -> Callable[[F], F]:
             return seam
 
         def patched(*args: Any, **kwargs: Any) -> Any:
+            if in_lanes and type(current.get() or this_thread.lane) is not Lane:
+                return real(*args, **kwargs)
             return seam(real, *args, **kwargs)
 
         if isinstance(owner, ModuleType):
             is_builtin = not hasattr(real, "__code__")
             replace(
-                owner, name, Builtin(patched, real, owner.__name__) if is_builtin else update_wrapper(patched, real)
+                owner, name, Builtin.of(patched, real, owner.__name__) if is_builtin else update_wrapper(patched, real)
             )
         else:
             setattr(owner, name, update_wrapper(patched, real))

@@ -274,12 +274,12 @@ def _report(real: Real, loop: Loop, context: dict[str, Any]) -> None:
 def install(module: ModuleType) -> None:
     loop = asyncio.BaseEventLoop if module is asyncio else module.Loop
     patch(loop, "create_task")(_create_task)
-    patch(loop, "create_future")(_create_future)
+    patch(loop, "create_future", in_lanes=True)(_create_future)
     patch(loop, "call_soon")(_call_soon)
     patch(loop, "call_soon_threadsafe")(_call_soon_threadsafe)
-    patch(loop, "call_later")(_call_later)
-    patch(loop, "call_at")(_call_at)
-    patch(loop, "time")(_time)
+    patch(loop, "call_later", in_lanes=True)(_call_later)
+    patch(loop, "call_at", in_lanes=True)(_call_at)
+    patch(loop, "time", in_lanes=True)(_time)
     patch(loop, "run_forever")(_run_forever)
     patch(loop, "stop")(_stop)
     patch(loop, "shutdown_default_executor")(_shutdown_default_executor)

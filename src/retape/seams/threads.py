@@ -183,6 +183,6 @@ def install() -> None:
     patch(threading.Thread, "start")(_start)
     patch(threading.Thread, "join")(_join)
     patch(threading.Thread, "is_alive")(_is_alive)
-    patch(threading.Condition, "wait")(_wait)
+    patch(threading.Condition, "wait", in_lanes=True)(_wait)
     patch(threading, "_shutdown")(_shutdown)
     locks.install()

@@ -9,7 +9,7 @@ reading a call needs the pieces that it holds and no chain of earlier calls.
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from retape.model.frozen import FrozenList, Payload, digest, is_record_list
+from retape.model.frozen import FrozenList, Payload, digest, digests, is_record_list
 from retape.model.hashes import REPEATING
 
 _LONG_TEXT = 200
@@ -51,7 +51,8 @@ class Packer:
     def _pack(self, value: Any) -> Any:
         if is_record_list(value) and len(value) <= MAX_ITEMS:
             ranges: list[list[int]] = []
-            for number in map(self._number, value):
+            for number, item in zip(list(map(self._numbers.get, digests(value))), value, strict=True):
+                number = self._number(item) if number is None else number
                 if ranges and ranges[-1][1] == number - 1:
                     ranges[-1][1] = number
                 else:
