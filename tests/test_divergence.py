@@ -148,12 +148,14 @@ SDKS = """
 import anthropic, openai
 client = openai.OpenAI()
 TOOL = {"type": "function", "function": {"name": "f"}}
+LONG = "lorem ipsum " * 9000 + "cheapest flight " + "dolor " * 18000
 def ask(model="a", system="be brief", **more):
-    messages = [{"role": "system", "content": system}, {"role": "user", "content": "lorem ipsum " * 9000 + "cheapest flight " + "dolor " * 18000}]
+    messages = [{"role": "system", "content": system}, {"role": "user", "content": LONG}]
     return client.chat.completions.create(model=model, messages=messages, **more).choices[0].message.content
 print(ask(), ask(), ask(model="b"), ask(system="be kind"), ask(tools=[TOOL], user="u1"))
 try:
-    print(anthropic.Anthropic().messages.create(model="c", max_tokens=9, messages=[{"role": "user", "content": "hi"}]).content[0].text)
+    messages = [{"role": "user", "content": "hi"}]
+    print(anthropic.Anthropic().messages.create(model="c", max_tokens=9, messages=messages).content[-1].text)
 except Exception:
     print("swallowed")
 """
@@ -206,7 +208,11 @@ def test_an_upload_matches_whatever_its_boundary_and_a_changed_byte_names_the_pa
 def test_a_body_recorded_with_brotli_replays_without_it(project):
     project.write(
         "agent.py",
-        "import os, httpx2, requests\nfor c in httpx2, requests: print(c.get(os.environ['WEB'] + '/packed?as=br').text)",
+        """
+        import os, httpx2, requests
+        for client in httpx2, requests:
+            print(client.get(os.environ["WEB"] + "/packed?as=br").text)
+        """,
     )
     with Web() as web:
         recorded = project.record(env=web.environ)
@@ -218,7 +224,8 @@ def test_folders_ports_and_key_order_do_not_count(project, tmp_path):
     source = """
         import os, sys, tempfile, httpx2
         with tempfile.TemporaryDirectory() as scratch:
-            body = {"cwd": os.getcwd() + "/a", "home": os.path.expanduser("~"), "scratch": scratch, "url": os.environ["WEB"]}
+            body = {"cwd": os.getcwd() + "/a", "home": os.path.expanduser("~")}
+            body |= {"scratch": scratch, "url": os.environ["WEB"]}
             print(httpx2.post(os.environ["WEB"], json=dict(sorted(body.items(), reverse=len(sys.argv) > 1))).json())
         """
     project.write("agent.py", source)

@@ -58,7 +58,7 @@ class Project:
         options = {"cwd": self.folder, "text": True, **pipes, **options}
         return subprocess.Popen([*map(str, command)], env=self.env | (env or {}), **options)
 
-    def run(self, *command, env=None, input="", code=0, timeout=180, **options):
+    def run(self, *command, env=None, input="", code=0, timeout=90, **options):
         """Run a command to its end, and check its exit code unless `code` is None."""
         with self.start(*command, env=env, **options) as process:
             try:

@@ -177,7 +177,8 @@ class Run:
                 entry = Entry(kind, family.category, lane.name, payload)
                 entry.correlation = f"{effects.PREFIX}{effect.seq}"
                 self.journal.add(entry)
-                self._began_effect = True
+                # If the program dies in a call that may have changed the world, the session has to show that it began.
+                self._began_effect |= family is not effects.LLM
             self.gate.dispatch()
         if effect.take is not None:
             self.reached(effect.take.start)

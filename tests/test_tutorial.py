@@ -1,0 +1,34 @@
+"""Follows docs/tutorial.md: writes its files, applies its edit, runs its commands, and looks for the lines it shows."""
+
+import re
+import shlex
+
+from support.project import ROOT
+
+from retape.model.conversation import ToolCall
+from retape.server.mock import MockProvider, Reply
+
+
+def model(request):
+    results = [result.content for message in request.messages for result in message.tool_results]
+    if len(results) == 2 or any("means done" in result for result in results):
+        return Reply("Order 17 is refunded.")
+    return Reply(tool_calls=[ToolCall(name="refund", arguments={"order": "17"})])
+
+
+def test_the_tutorial(project):
+    blocks = re.findall(r'```(\w+)(?: title="(.+?)")?\n(.*?)```', (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
+    with MockProvider(model) as provider:
+        for language, name, text in blocks:
+            if language == "python":
+                project.write(name, text)
+            elif language == "diff":
+                sides = ("\n".join(line[1:] for line in text.splitlines() if line[0] == sign) for sign in "-+")
+                project.edit(name, *sides)
+            for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", text, re.MULTILINE):
+                live = command.startswith(("retape record", "retape fork"))
+                done = project.run(*shlex.split(command), env=provider.environ if live else {}, code=None)
+                assert all(line in done.stdout + done.stderr for line in shown.splitlines()), (command, done)
+    assert done.args == ("pytest",)
+    assert (project.folder / "refunds.log").read_text() == "17\n17\n"
+    assert len(provider.requests) == 4
