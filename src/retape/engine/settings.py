@@ -22,6 +22,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     redact: Literal["none", "default", "strict"] = "default"
     redact_fields: tuple[str, ...] = ()
     redact_patterns: tuple[str, ...] = ()
+    runtimes: dict[str, Any] = {}
 
     @property
     def redaction(self) -> Redaction:

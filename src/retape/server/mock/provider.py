@@ -96,8 +96,7 @@ class MockProvider:
 
         if reply.delay:
             await asyncio.sleep(reply.delay)
-        writer = _WRITERS[dialect.name](reply, model=request.model or "mock", url=url, body=body)
-        return _respond(reply, writer, stream=request.stream)
+        return respond(reply, SeenRequest(dialect.name, url, dict(http.headers), body, request))
 
     def _ask_script(self, request: ModelRequest) -> Reply:
         try:
@@ -119,11 +118,13 @@ def _refusal(message: str) -> Reply:
     return Reply(message, status=400, headers={"x-should-retry": "false"})
 
 
-def _respond(reply: Reply, writer: Writer, *, stream: bool) -> Response:
+def respond(reply: Reply, seen: SeenRequest) -> Response:
+    """A reply in the dialect of the request that it answers."""
+    writer = _WRITERS[seen.dialect](reply, model=seen.request.model or "mock", url=seen.url, body=seen.body)
     if reply.status >= 400:
         error = writer.error(reply.status, reply.text or f"The mock provider was scripted to answer {reply.status}.")
         return JSONResponse(error, reply.status, {**writer.error_headers(reply.status), **reply.headers})
-    if stream:
+    if seen.request.stream:
         chunks = _paced(writer.stream(), reply.chunk_delay)
         return StreamingResponse(chunks, reply.status, reply.headers, writer.stream_type)
     return JSONResponse(writer.whole(), reply.status, reply.headers)
