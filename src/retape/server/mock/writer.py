@@ -29,7 +29,7 @@ class Writer(ABC):
         self.calls = [
             msgspec.structs.replace(call, id=call.id or random_id(self.call_id_prefix)) for call in reply.tool_calls
         ]
-        self.usage = reply.usage or _estimate(reply, body)
+        self.usage = reply.usage or estimate_usage(reply, body)
         self.model = model
         self.url = url
         self.body = body
@@ -80,7 +80,7 @@ def typed_event(kind: str, **members: object) -> bytes:
     return ServerSentEvent(as_text({"type": kind, **members}), kind).encode()
 
 
-def _estimate(reply: Reply, body: Object) -> Usage:
+def estimate_usage(reply: Reply, body: Object) -> Usage:
     def tokens(text: str) -> int:
         return -(-len(text) // _CHARACTERS_PER_TOKEN)
 

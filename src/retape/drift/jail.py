@@ -1,0 +1,169 @@
+"""Where a runtime runs: a scratch home and workspace, by default inside a bubblewrap jail.
+
+The jail shows the system's programs and the runtime's own, read-only, and nothing else of the machine. Its network has
+only its own loopback, where one port leads to the provider. Its paths are the same in every run.
+"""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from retape.model.errors import RetapeError
+
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+
+_SYSTEM = (
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/etc/alternatives",
+    "/etc/ld.so.cache",
+    "/etc/ssl/certs",
+)
+_ISOLATED = "--unshare-all --unshare-user --uid 1000 --gid 1000 --hostname retape --die-with-parent --new-session"
+_ETC = {
+    "passwd": "user:x:1000:1000::/home/user:/bin/bash\n",
+    "group": "user:x:1000:\n",
+    "hosts": "127.0.0.1 localhost retape\n",
+}
+_LARGEST_FILE = 2**24
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """`root` is on this machine. `home`, `workspace` and `temp` are as the runtime sees them."""
+
+    root: str
+    jailed: bool
+
+    @property
+    def home(self) -> str:
+        return "/home/user" if self.jailed else f"{self.root}/home"
+
+    @property
+    def workspace(self) -> str:
+        return "/workspace" if self.jailed else f"{self.root}/workspace"
+
+    @property
+    def temp(self) -> str:
+        return "/tmp" if self.jailed else f"{self.root}/tmp"
+
+    def write_home(self, name: str, text: str) -> None:
+        """Only before the runtime first starts, since later it could have left a link there."""
+        path = os.path.join(self.root, "home", name)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(text)
+
+    def contents(self, path: str) -> str:
+        """The text of a file of the workspace, or nothing. No link leads out of the workspace."""
+        top = f"{self.root}/workspace/"
+        with suppress(OSError, ValueError):
+            real = os.path.realpath(os.path.join(top, path.removeprefix(f"{self.workspace}/")))
+            if real.startswith(top) and os.path.isfile(real):
+                with open(real, encoding="utf-8", newline="") as file:
+                    return file.read(_LARGEST_FILE)
+        return ""
+
+    def jail(self, mounts: Iterable[str]) -> list[str]:
+        """The words to put before a command."""
+        words = _bubblewrap()
+        for name, inside in (("home", self.home), ("workspace", self.workspace), ("tmp", self.temp)):
+            words += ["--bind", f"{self.root}/{name}", inside]
+        for name in _ETC:
+            words += ["--ro-bind", f"{self.root}/{name}", f"/etc/{name}"]
+        shown = list(_SYSTEM)
+        for path in sorted(set(mounts)):
+            if not any(path == other or path.startswith(other + "/") for other in shown):
+                shown.append(path)
+                words += ["--ro-bind-try", path, path]
+        return [*words, "--chdir", self.workspace, "--"]
+
+
+def _bubblewrap() -> list[str]:
+    words = [
+        shutil.which("bwrap") or "bwrap",
+        *_ISOLATED.split(),
+        "--cap-drop",
+        "ALL",
+        "--proc",
+        "/proc",
+        "--dev",
+        "/dev",
+    ]
+    for path in _SYSTEM:
+        words += ["--symlink", os.readlink(path), path] if os.path.islink(path) else ["--ro-bind-try", path, path]
+    return words
+
+
+def require_jail() -> None:
+    try:
+        tried = subprocess.run([*_bubblewrap(), "true"], capture_output=True, env={"PATH": SYSTEM_PATH})
+    except OSError:
+        cause = "bubblewrap is not installed (on Debian or Ubuntu: sudo apt-get install bubblewrap)"
+    else:
+        if not tried.returncode:
+            return
+        cause = f"bubblewrap cannot make one here ({tried.stderr.decode(errors='replace').strip()})"
+    raise RetapeError(
+        f"a transcript's commands really run, so runtimes need a jail, and {cause}. "
+        "To run them unconfined, with your files and network in reach, give --no-sandbox."
+    )
+
+
+@contextmanager
+def scratch(workspace: str | None, *, jailed: bool) -> Iterator[Scratch]:
+    with tempfile.TemporaryDirectory(prefix="retape-drift-", ignore_cleanup_errors=True) as folder:
+        root = os.path.realpath(folder)
+        for name in ("home", "workspace", "tmp"):
+            os.mkdir(f"{root}/{name}")
+        for name, text in _ETC.items():
+            with open(f"{root}/{name}", "w") as file:
+                file.write(text)
+        if workspace is not None:
+            try:
+                shutil.copytree(workspace, f"{root}/workspace", symlinks=True, ignore=_not_copied, dirs_exist_ok=True)
+            except OSError as error:
+                raise RetapeError(f"cannot copy the workspace {workspace}: {error}") from None
+        yield Scratch(root, jailed)
+
+
+def _not_copied(folder: str, names: list[str]) -> list[str]:
+    def is_special(path: str) -> bool:
+        return not (os.path.islink(path) or os.path.isfile(path) or os.path.isdir(path))
+
+    ours = (".retape", ".runtimes", "retape-drift-")
+    return [name for name in names if name.startswith(ours) or is_special(os.path.join(folder, name))]
+
+
+def bridge(listener: socket.socket, port: int) -> None:
+    """Joins each connection to a listener in the jail with the provider's port, until the listener is shut down."""
+    with suppress(OSError):
+        while True:
+            threading.Thread(target=_join, args=(listener.accept()[0], port), daemon=True).start()
+
+
+def _join(inner: socket.socket, port: int) -> None:
+    with suppress(OSError), inner, socket.create_connection(("127.0.0.1", port)) as outer:
+        back = threading.Thread(target=_pump, args=(outer, inner), daemon=True)
+        back.start()
+        _pump(inner, outer)
+        back.join()
+
+
+def _pump(source: socket.socket, target: socket.socket) -> None:
+    with suppress(OSError):
+        target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        while data := source.recv(2**16):
+            target.sendall(data)
+    with suppress(OSError):
+        target.shutdown(socket.SHUT_WR)

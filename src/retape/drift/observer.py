@@ -1,0 +1,159 @@
+"""Builds a side's cells from the requests that its provider saw and the replies that it gave.
+
+A request repeats the conversation so far, so only calls and results that are new in it count. Requests are not kept.
+"""
+
+import re
+import threading
+import time
+from collections import Counter
+from typing import TypeVar
+
+from retape.drift import tools
+from retape.drift.cells import Call, Cell, Played, Said
+from retape.drift.envelopes import unwrap
+from retape.model.conversation import Message, ModelReply, ModelRequest, Text, ToolCall, ToolResult
+
+_Part = TypeVar("_Part", ToolCall, ToolResult)
+# What agents add in the user's role to describe their surroundings.
+_CONTEXT = re.compile(
+    r"<(?:environment_context|user_instructions|skill|system-reminder|turn_aborted)>|# AGENTS\.md instructions"
+)
+
+
+def calls_of(call: ToolCall, meant: list[ToolCall], result: ToolResult | None) -> list[Call]:
+    """One native call as the neutral calls that it stands for, which share its result."""
+    return [
+        Call(
+            each.name,
+            each.arguments,
+            call.name,
+            call.arguments,
+            None if result is None else unwrap(each.name, result),
+            None if result is None else result.content,
+        )
+        for each in meant
+    ]
+
+
+class Observer:
+    """The provider's thread reports to it, and the thread that drives the runtime begins and ends its turns."""
+
+    def __init__(self, workspace: str) -> None:
+        self._workspace = workspace
+        self._lock = threading.Lock()
+        self._prompts: list[str] = []
+        # How often each id has been seen as a call and as a result. Some providers use an id again.
+        self._calls_seen: Counter[str] = Counter()
+        self._results_seen: Counter[str] = Counter()
+        self.begin(0, "")
+
+    def begin(self, turn: int, prompt: str) -> None:
+        with self._lock:
+            self._played = Played(Cell(turn, prompt), time.time(), [])
+            self._uses: list[tuple[ToolCall, ToolResult | None]] = []
+            self._asked: dict[str, ToolCall] = {}
+            self._meant: dict[str, tuple[ToolCall, list[ToolCall]]] = {}
+            self._in_request: Counter[str] = Counter()
+            self._last_reply: Said | None = None
+            self._provider_error: str | None = None
+
+    def restarted(self) -> None:
+        """A new process has forgotten nothing: it was never told."""
+        self._prompts.clear()
+
+    def means(self, call: ToolCall, meant: list[ToolCall]) -> None:
+        """Note what a translated call stands for. That holds only if the runtime sends it back unchanged."""
+        self._meant[call.id] = call, meant
+
+    def request(self, request: ModelRequest) -> None:
+        with self._lock:
+            cell, messages = self._played.cell, request.messages
+            if not cell.structure:
+                said = {text.strip() for text in _user_texts(messages)}
+                joined = "\n".join(said)
+                cell.forgotten_turns = sum(each not in said and each not in joined for each in self._prompts)
+            cell.structure += self._roles(messages, first=not cell.structure)
+            self._in_request, calls = _new([call for each in messages for call in each.tool_calls], self._calls_seen)
+            _, results = _new([result for each in messages for result in each.tool_results], self._results_seen)
+            # A client that leaves its history with the provider sends results without their calls.
+            answered = {result.call_id for result in results} - {call.id for call in calls}
+            calls += [call for call in self._asked.values() if call.id in answered]
+            self._asked.clear()
+            self._settle(calls, results)
+
+    def _settle(self, calls: list[ToolCall], results: list[ToolResult]) -> None:
+        reply = self._last_reply or Said(time.time(), Message("assistant"))
+        if calls or self._last_reply:
+            reply.message = Message("assistant", (*[Text(reply.message.text)] * bool(reply.message.text), *calls))
+            self._played.said.append(reply)
+        self._last_reply = None
+        self._uses += [(call, None) for call in calls]
+        for result in results:
+            for index, (call, answer) in enumerate(self._uses):
+                if answer is None and call.id == result.call_id:
+                    self._uses[index] = call, result
+                    named = ToolResult(call.id, call.name, result.content, result.is_error)
+                    self._played.said.append(Said(time.time(), Message("tool", (named,))))
+                    break
+
+    def _roles(self, messages: tuple[Message, ...], *, first: bool) -> list[str]:
+        """The roles of what follows the model's last reply. However many results there are, they count as one."""
+        start = max((index + 1 for index, each in enumerate(messages) if each.role == "assistant"), default=0)
+        tail = messages[start:]
+        texts = [text.strip() for text in _user_texts(tail) if text.strip() and not _CONTEXT.match(text.lstrip())]
+        users = ["user" for text in texts if text not in self._prompts]
+        systems = ["system" for each in tail if each.role == "system" and start]
+        if first:
+            return systems + (users or ["user"])
+        return ["tool"] * any(each.tool_results for each in tail) + systems + users
+
+    def reply(self, reply: ModelReply) -> None:
+        with self._lock:
+            cell = self._played.cell
+            cell.usage += reply.usage
+            self._provider_error = reply.error
+            if reply.error:
+                return
+            cell.structure.append("assistant")
+            self._last_reply = Said(time.time(), reply.message, reply.model, reply.usage)
+            for call in reply.message.tool_calls:
+                self._asked[call.id] = call
+                self._calls_seen[call.id] = self._results_seen[call.id] = self._in_request[call.id]
+
+    def end(self, final_text: str, errors: list[str]) -> Played:
+        with self._lock:
+            played, cell = self._played, self._played.cell
+            # These were never answered. If a later turn makes up for that, they are still not its calls.
+            self._calls_seen.update(self._asked.keys())
+            self._settle(list(self._asked.values()), [])
+            for call, result in self._uses:
+                sent, meant = self._meant.get(call.id, (None, []))
+                cell.tool_calls += calls_of(
+                    call, meant if sent == call else tools.neutral(call, self._workspace), result
+                )
+            if self._provider_error and not errors:
+                errors = [f"the provider answered with an error: {self._provider_error}"]
+            cell.final_text, cell.errors, cell.seconds = final_text, errors, round(time.time() - played.started, 3)
+            if cell.structure:
+                self._prompts.append(cell.prompt.strip())
+            else:
+                cell.structure = ["user", "assistant"]
+        self.begin(0, "")
+        return played
+
+
+def _user_texts(messages: tuple[Message, ...]) -> list[str]:
+    return [part.text for each in messages if each.role == "user" for part in each.parts if isinstance(part, Text)]
+
+
+def _new(parts: list[_Part], seen: Counter[str]) -> tuple[Counter[str], list[_Part]]:
+    counts: Counter[str] = Counter()
+    new = []
+    for part in parts:
+        key = part.id if isinstance(part, ToolCall) else part.call_id
+        counts[key] += 1
+        if counts[key] > seen[key]:
+            seen[key] += 1
+            new.append(part)
+    return counts, new
