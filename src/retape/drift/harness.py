@@ -64,7 +64,7 @@ def compare_runtimes(
     if workspace is not None and not os.path.isdir(workspace):
         raise InvalidInput(f"the workspace {os.fspath(workspace)} is not a folder")
     endpoint, settings = _endpoint(provider_mode, provider_url, provider_key_env), read_settings()
-    defined, shown = settings.runtimes | dict(runtimes or {}), tuple(map(os.fspath, mounts))
+    defined, shown = settings.runtimes | dict(runtimes or {}), tuple(os.fspath(path) for path in mounts)
     pair: dict[str, Runtime | None] = {}
     for side in (a, b):
         name = side if isinstance(side, str) else getattr(side, "__name__", type(side).__name__)
@@ -78,7 +78,8 @@ def compare_runtimes(
         report.make_folder(os.fspath(output_dir))
 
     on_turn = _counter(progress, 2 * repeat * sum(len(each.turns) for each in found))
-    conditions = sides.Conditions(workspace and os.fspath(workspace), sandbox, endpoint, timeout, time.time(), on_turn)
+    copied = None if workspace is None else os.fspath(workspace)
+    conditions = sides.Conditions(copied, sandbox, endpoint, timeout, time.time(), on_turn)
     first, second = pair
     summary = Summary((first, second), MODES[provider_mode], repeat, fail_on)
     with ExitStack() as stack:

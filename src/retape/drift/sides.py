@@ -13,7 +13,7 @@ from retape.drift.process import Lost, Process, TurnFailed
 from retape.drift.providers import Endpoint, Live, Scripted
 from retape.drift.runtimes.base import Runtime
 from retape.drift.transcripts import ScriptedTurn, Transcript
-from retape.model.conversation import Message, Text
+from retape.model.conversation import Message, Part, Text
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def _recorded(number: int, turn: ScriptedTurn, folder: str) -> Played:
     cell.errors = [] if cell.final_text else turn.recorded.errors[-1:]
     said = []
     for step in turn.steps:
-        parts = (*[Text(step.text)] * bool(step.text), *(use.call for use in step.tools))
+        parts: tuple[Part, ...] = (*[Text(step.text)] * bool(step.text), *(use.call for use in step.tools))
         said.append(Said(turn.started, Message("assistant", parts)))
         for use in step.tools:
             cell.tool_calls += calls_of(use.call, tools.neutral(use.call, folder), use.result)
