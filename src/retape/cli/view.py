@@ -1,0 +1,51 @@
+"""`retape view`"""
+
+import errno
+import signal
+import threading
+import webbrowser
+from contextlib import ExitStack, suppress
+
+import click
+
+from retape.cli.options import complete_session, examples, store_option
+from retape.cli.terminal import say
+from retape.model.errors import InvalidInput
+
+EXAMPLES = ("retape view", "retape view triage", "retape view before after", "retape view s1 --workflow agent:flow")
+
+workflow_option = click.option(
+    "--workflow", metavar="MODULE:NAME", help="Import this Workflow, and show its state at each event."
+)
+
+
+@click.command(epilog=examples(EXAMPLES))
+@click.argument("sessions", nargs=-1, metavar="[SESSION [OTHER]]", shell_complete=complete_session)
+@workflow_option
+@click.option("--port", type=click.IntRange(min=0, max=65535), default=0, help="Default: any free one.")
+@click.option("--no-browser", "--no-open", is_flag=True, help="Only print the address.")
+@store_option
+def command(sessions: tuple[str, ...], workflow: str | None, port: int, no_browser: bool, store: str | None) -> None:
+    """Open the store, a session, or two side by side, in a browser. Runs until Ctrl-C."""
+    from retape.cli.viewing import library_of
+    from retape.server.loopback import LoopbackServer
+    from retape.viewer.app import Viewer
+    from retape.viewer.report import route
+
+    if len(sessions) > 2:
+        raise InvalidInput(f"name one session to open, or two to compare, not {len(sessions)}")
+    with library_of(sessions, store, workflow) as (library, ids), ExitStack() as stack, suppress(KeyboardInterrupt):
+        try:
+            server = stack.enter_context(LoopbackServer(Viewer(library), port=port))
+        except OSError as error:
+            why = "is in use" if error.errno == errno.EADDRINUSE else f"cannot be opened: {error.strerror}"
+            raise InvalidInput(f"port {port} {why}. Name another, or leave out --port to take a free one.") from None
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        url = f"{server.url}/{route(ids)}"
+        if not library.store.count():
+            say(f"{library.store.path} holds no sessions yet. Make one with: retape record -- python agent.py")
+        say("The viewer is at this address. Ctrl-C stops it.", "green")
+        print(url, flush=True)
+        if not no_browser:
+            webbrowser.open(url)
+        threading.Event().wait()

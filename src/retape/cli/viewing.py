@@ -1,0 +1,58 @@
+"""What `retape view` and `retape export` share: the sessions and the workflow that the user has named."""
+
+import os
+import pkgutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from retape.cli.options import Source, store_for
+from retape.engine.opening import is_bundle_path
+from retape.engine.settings import read_settings
+from retape.model.errors import InvalidInput
+from retape.store.database import MEMORY
+from retape.store.sqlite import Store, new_id
+from retape.viewer.library import Library
+from retape.workflow import Workflow
+
+
+def _workflow(spec: str) -> Workflow[Any]:
+    module, _, name = spec.rpartition(":")
+    if not module or not name:
+        raise InvalidInput(f"--workflow takes MODULE:NAME, such as agent:flow, not {spec!r}")
+    folder = ""
+    if module.endswith(".py"):
+        folder, module = os.path.split(module.removesuffix(".py"))
+    sys.path.insert(0, os.path.abspath(folder))
+    try:
+        found = pkgutil.resolve_name(f"{module}:{name}")
+    except Exception as error:
+        raise InvalidInput(f"cannot load the workflow {spec}: {type(error).__name__}: {error}") from None
+    if not isinstance(found, Workflow):
+        raise InvalidInput(f"{spec} is a {type(found).__name__}, not a Workflow")
+    return found
+
+
+@contextmanager
+def library_of(
+    sessions: Sequence[str | None], path: str | None, workflow: str | None
+) -> Iterator[tuple[Library, list[str]]]:
+    """The library, and the ids in it of `sessions`. Bundles are read into a store in memory."""
+    settings, flow = read_settings(), _workflow(workflow) if workflow else None
+    if path is None and flow is not None and flow._store is not None and flow._store.path != MEMORY:
+        path = os.path.relpath(flow._store.path)
+    names: dict[str, str] = {}
+    with ExitStack() as stack:
+        if any(map(is_bundle_path, sessions)):
+            store, ids = stack.enter_context(Store(MEMORY)), []
+            for name in sessions:
+                source = stack.enter_context(Source(name, path, settings))
+                manifest, events = source.load()
+                ids.append(store.add(manifest.with_(id=new_id()) if manifest.id in store else manifest, events).id)
+                names[ids[-1]] = source.label
+        else:
+            store = stack.enter_context(store_for(path, settings))
+            ids = [store.manifest(name).id for name in sessions]
+        options = ("--store", path) if path else ()
+        yield Library(store, workflow=flow, ignore=settings.ignore, names=names, options=options), ids

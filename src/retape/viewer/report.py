@@ -1,0 +1,87 @@
+"""The one-file report: the page, with every resource that it can ask for written into it.
+
+Calls are packed as they are in a store, so a report grows with what was said and not with its square.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from retape.model import effects
+from retape.store.bundle import StrPath, replacing
+from retape.store.pieces import Packer
+from retape.store.sqlite import Store
+from retape.viewer import page
+from retape.viewer.comparison import turn_lines
+from retape.viewer.library import Library
+
+
+def route(ids: Sequence[str]) -> str:
+    """The page's address for the list of sessions, for one session, or for a comparison of two."""
+    return "/".join([("#", "#/session", "#/compare")[len(ids)], *(quote(id, safe="") for id in ids or [""])])
+
+
+class _Report:
+    def __init__(self) -> None:
+        self._resources: dict[str, Any] = {}
+        self._packer = Packer()
+        self._pieces: list[Any] = []
+
+    def add(self, resource: Any, *name: str | int) -> None:
+        self._resources[msgspec.json.encode(name).decode()] = resource
+
+    def add_session(self, library: Library, id: str) -> None:
+        session, reading = library.session(id), library.reading(id)
+        self.add(session | {"hasParent": False}, "session", id)
+        self.add(library.analysis(id), "analysis", id)
+        for number in range(reading.stretch_count):
+            self.add(reading.stretch(number), "stretch", id, number)
+        for number in range(reading.page_count):
+            self.add(reading.page(number), "page", id, number)
+        for event in filter(effects.is_start, reading.events()):
+            packed, new = self._packer.pack(event.payload)
+            self._pieces += new
+            self.add(packed, "call", id, event.seq)
+        if session["workflow"]:
+            self.add(library.states(id), "states", id)
+            for seq in library.states(id):
+                self.add(library.state(id, seq), "state", id, seq)
+
+    def write(self, path: StrPath, home: str) -> None:
+        with replacing(path) as file:
+            file.write(page.render({"home": home, "resources": self._resources, "pieces": self._pieces}, served=False))
+
+
+def write_report(path: StrPath, library: Library, ids: Sequence[str]) -> None:
+    """One session, or two and their comparison."""
+    report = _Report()
+    for id in ids:
+        report.add_session(library, id)
+    if len(ids) == 2:
+        report.add(library.comparison(*ids), "comparison", *ids)
+        for number in range(library.comparing(*ids).page_count):
+            report.add(library.lines(ids[0], ids[1], number), "lines", *ids, number)
+    report.write(path, route(ids))
+
+
+def write_drift_report(path: StrPath, summary: Mapping[str, Any], store: Store | None = None) -> None:
+    """`summary` is what summary.json holds. With the store, each side's session can be opened too."""
+    report, runtimes, transcripts = _Report(), summary["runtimes"], []
+    library = None if store is None else Library(store)
+    for number, transcript in enumerate(summary["transcripts"]):
+        ids = [library and (transcript["sessions"] or {}).get(runtime) for runtime in runtimes]
+        for id in filter(None, ids):
+            assert library is not None
+            report.add_session(library, id)
+        transcripts.append({key: transcript[key] for key in ("name", "drift", "error", "token_change", "unstable")})
+        for turn, cells in enumerate(zip(*(transcript["cells"].get(name, ()) for name in runtimes), strict=True)):
+            sides = [
+                {"session": id, "seq": cell["seq"], "usage": cell["usage"], "seconds": cell["seconds"]}
+                for id, cell in zip(ids, cells, strict=True)
+            ]
+            found = {"prompt": cells[0]["prompt"], "difference": transcript["differences"][turn], "sides": sides}
+            report.add(found | {"lines": turn_lines(*cells)}, "turn", number, turn)
+    report.add({"runtimes": runtimes, "transcripts": transcripts}, "drift")
+    report.write(path, "#/drift")

@@ -1,0 +1,95 @@
+// Two sessions side by side, in the lines of comparison.py.
+
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { peek } from "viewer/data.js";
+import { count, counted, label, seconds } from "viewer/format.js";
+import { clamp, countUpTo, html, link, range, useKeys, usePlace, useTitle } from "viewer/ui.js";
+import { Pending, Text } from "viewer/widgets.js";
+
+const REACH = 30;
+const MARKS = { same: "", changed: "~", missing: "−", added: "+" };
+
+function Side({ side, id, changes = [], which }) {
+  if (!side) return html`<div class="side absent"></div>`;
+  const tag = which ? "ins" : "del";
+  return html`<div class="side">
+    <h3>${side.seq !== null && html`<a href=${link("session", id, side.seq)}>${side.seq}</a> `}${side.type}</h3>
+    ${side.title && html`<${Text} text=${side.title} lines=${8} />`}
+    ${changes.map(
+      ([path, ...runs]) => html`<div class="part">
+        ${path && html`<h4>${path}</h4>`}
+        <div class="text mono">${runs[which].map(([text, differs]) => (differs ? html`<${tag}>${text}<//>` : text))}</div>
+      </div>`,
+    )}
+  </div>`;
+}
+
+export function Line({ line, ids = [], current }) {
+  return html`<div class="line" data-kind=${line.kind} aria-current=${current}>
+    <span class="mark" title=${line.kind}>${MARKS[line.kind]}</span>
+    ${[line.a, line.b].map((side, which) => html`<${Side} ...${{ side, which }} id=${ids[which]} changes=${line.changes} />`)}
+  </div>`;
+}
+
+/** Each side is a `name`, with the `href` of its session if there is one, and its figures. */
+export function Sides({ sides }) {
+  return html`<div class="line sides">
+    <span></span>
+    ${sides.map(
+      (side) => html`<div class="side">
+        <strong>${side.href ? html`<a href=${side.href}>${side.name}</a>` : side.name}</strong>${" "}
+        <span class="dim">
+          ${count(side.input_tokens)} tokens in, ${count(side.output_tokens)} out · ${seconds(side.seconds)}
+        </span>
+      </div>`,
+    )}
+  </div>`;
+}
+
+function Compared({ comparison: { a, b, count: total, pageSize, differences }, route }) {
+  const ids = [a.id, b.id];
+  const [place, move] = usePlace(["compare", ...ids], route, differences[0] ?? 0);
+  const at = clamp(place, 0, total - 1);
+  const [wider, setWider] = useState({});
+  const { before, after } = wider.at === at ? wider : { before: REACH, after: REACH };
+  const box = useRef();
+  useTitle(`${label(a)} and ${label(b)}`);
+
+  const shown = range(Math.max(0, at - before), Math.min(total, at + after));
+  const slots = shown.map((index) => peek(["lines", ...ids, Math.floor(index / pageSize)]));
+  const waiting = slots.find((slot) => !slot.value);
+  useLayoutEffect(() => {
+    if (wider.at !== at) box.current.querySelector("[aria-current=true]")?.scrollIntoView({ block: "start" });
+  }, [at, !waiting]);
+
+  const passed = countUpTo(differences, at);
+  const [next, previous] = [differences[passed], differences[countUpTo(differences, at - 1) - 1]];
+  const to = (target) => () => target !== undefined && move(target);
+  useKeys({ n: to(next), p: to(previous) });
+  const widen = (text, change) =>
+    html`<button onClick=${() => setWider({ at, before, after, ...change })}>${text}</button>`;
+  const line = (index, nth) =>
+    slots[nth].value &&
+    html`<${Line} key=${index} line=${slots[nth].value[index % pageSize]} ids=${ids} current=${index === at && passed > 0} />`;
+  return html`<header>
+      <h1>Compare</h1>
+      <span class="dim grow" role="status">
+        ${differences.length ? `Difference ${passed} of ${count(differences.length)}` : `The same: ${counted(total, "step")} in each`}
+      </span>
+      <button title="p" disabled=${previous === undefined} onClick=${to(previous)}>Previous</button>
+      <button title="n" disabled=${next === undefined} onClick=${to(next)}>Next</button>
+    </header>
+    <main class="lines" ref=${box}>
+      <${Sides} sides=${[a, b].map((side) => ({ ...side, name: label(side), href: link("session", side.id) }))} />
+      ${at > before && widen("Show earlier", { before: before + 2 * REACH })} ${shown.map(line)}
+      ${waiting && html`<${Pending} slot=${waiting} />`}
+      ${at + after < total && widen("Show later", { after: after + 2 * REACH })}
+    </main>`;
+}
+
+export function Compare({ route }) {
+  const slot = peek(["comparison", ...route.names]);
+  return slot.value
+    ? html`<${Compared} comparison=${slot.value} route=${route} />`
+    : html`<header /><${Pending} slot=${slot} />`;
+}
