@@ -33,7 +33,11 @@ _FAILURES = {
         r"|(?:<tool_use_error>)?String to replace not found"
     ),
 }
-_OTHER_FAILURE = re.compile(r"apply_patch verification failed|Validation failed for tool |failed to parse function ")
+_OTHER_FAILURE = re.compile(
+    r"apply_patch verification failed|Validation failed for tool |failed to parse function |Could not edit file: "
+    r"|Found \d+ occurrences of |\S*oldText must not be empty|No changes made to |edits\[\d+\] and edits\[\d+\] overlap"
+    r"|Offset \d+ is beyond end of file|E(?:ACCES|ROFS|NOTDIR|PERM|EXIST): "
+)
 
 
 def unwrap(tool: str, result: ToolResult) -> Result:

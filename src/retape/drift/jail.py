@@ -90,8 +90,10 @@ class Scratch:
 
 
 def _bubblewrap() -> list[str]:
+    if (program := shutil.which("bwrap")) is None:
+        raise FileNotFoundError("bwrap")
     words = [
-        shutil.which("bwrap") or "bwrap",
+        program,
         *_ISOLATED.split(),
         "--cap-drop",
         "ALL",

@@ -21,6 +21,8 @@ _VARYING = (
 )
 # The clock as `date` and `ls -l` print it.
 _CLOCK = re.compile(r"\b([A-Z][a-z]{2} [ \d]\d) \d\d:\d\d(?::\d\d)?\b")
+# A time as file names spell it, such as those of npm's logs.
+_STAMP = re.compile(r"\b(\d{4}-\d\d-\d\d)T\d\d[_-]\d\d[_-]\d\d(?:[_.-]\d+)?Z?")
 
 
 def under(folder: str) -> re.Pattern[str]:
@@ -45,6 +47,7 @@ class Mask:
         events = [Event(seq=seq, timestamp=at, type="system:note", category="system") for seq, at in enumerate(span)]
         self._masks = Masks([Session(Manifest(id=""), events)], Comparer())
         self._days = {time.asctime(time.gmtime(at))[4:10] for at in span}
+        self._days |= {time.strftime("%Y-%m-%d", time.gmtime(at)) for at in span}
 
     def __call__(self, value: Any) -> Any:
         return self._masks.data(map_text(value, self._text))
@@ -52,4 +55,6 @@ class Mask:
     def _text(self, text: str) -> str:
         for pattern, mask in (*self._folders, *_VARYING):
             text = pattern.sub(mask, text)
-        return _CLOCK.sub(lambda found: "<time>" if found[1] in self._days else found[0], text)
+        for clock in (_CLOCK, _STAMP):
+            text = clock.sub(lambda found: "<time>" if found[1] in self._days else found[0], text)
+        return text

@@ -73,7 +73,6 @@ class Observer:
                 said = {text.strip() for text in _user_texts(messages)}
                 joined = "\n".join(said)
                 cell.forgotten_turns = sum(each not in said and each not in joined for each in self._prompts)
-            cell.structure += self._roles(messages, first=not cell.structure)
             self._in_request, calls = _new([call for each in messages for call in each.tool_calls], self._calls_seen)
             _, results = _new([result for each in messages for result in each.tool_results], self._results_seen)
             # A client that leaves its history with the provider sends results without their calls.
@@ -81,6 +80,7 @@ class Observer:
             calls += [call for call in self._asked.values() if call.id in answered]
             self._asked.clear()
             self._settle(calls, results)
+            self._note_tail(messages)
 
     def _settle(self, calls: list[ToolCall], results: list[ToolResult]) -> None:
         reply = self._last_reply or Said(time.time(), Message("assistant"))
@@ -97,16 +97,23 @@ class Observer:
                     self._played.said.append(Said(time.time(), Message("tool", (named,))))
                     break
 
-    def _roles(self, messages: tuple[Message, ...], *, first: bool) -> list[str]:
-        """The roles of what follows the model's last reply. However many results there are, they count as one."""
+    def _note_tail(self, messages: tuple[Message, ...]) -> None:
+        """Note what follows the model's last reply. However many results there are, they count as one message."""
         start = max((index + 1 for index, each in enumerate(messages) if each.role == "assistant"), default=0)
-        tail = messages[start:]
+        tail, cell = messages[start:], self._played.cell
         texts = [text.strip() for text in _user_texts(tail) if text.strip() and not _CONTEXT.match(text.lstrip())]
-        users = ["user" for text in texts if text not in self._prompts]
-        systems = ["system" for each in tail if each.role == "system" and start]
-        if first:
-            return systems + (users or ["user"])
-        return ["tool"] * any(each.tool_results for each in tail) + systems + users
+        texts = [text for text in texts if text not in self._prompts]
+        if not cell.structure:
+            cell.structure.append("user")
+            # One of them is the prompt, though perhaps reworded.
+            if texts:
+                texts.remove(next((text for text in texts if cell.prompt.strip() in text), texts[-1]))
+        elif any(each.tool_results for each in tail):
+            cell.structure.append("tool")
+        added = [each for each in tail if each.role == "system" and start]
+        for message in (*added, *(Message("user", (Text(text),)) for text in texts)):
+            cell.structure.append(message.role)
+            self._played.said.append(Said(time.time(), message))
 
     def reply(self, reply: ModelReply) -> None:
         with self._lock:

@@ -2,6 +2,7 @@
 
 import os
 import queue
+import re
 import signal
 import socket
 import subprocess
@@ -21,6 +22,7 @@ _LONGEST_LINE = 2**26
 _STDERR_KEPT = 2000
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 5.0
+_MISSING = re.compile("No such file|No module named|Cannot find (?:module|package)|: not found")
 
 
 class TurnFailed(Exception):
@@ -163,6 +165,8 @@ class Process:
     def _last_words(self) -> str:
         stray = one_line(self._stray.decode(errors="replace"))
         stderr = self._stderr.decode(errors="replace").strip()
+        if self._scratch.jailed and _MISSING.search(stderr):
+            stderr += "\nIf the jail hides a file that the runtime needs, show it with --mount PATH."
         return f"; it printed {stray!r}, which is no JSON object" * bool(stray) + f"; stderr: {stderr}" * bool(stderr)
 
     def close(self) -> None:

@@ -165,11 +165,16 @@ class Live(Provider):
         address = self._endpoint.address(seen.url, dialect.name)
         # A runtime acts on a reply's last chunk at once, so it gets none until the observer knows the whole reply.
         # The turn's own timeout bounds the wait.
+        turn, response, cause = self._steps, None, ""
         try:
             async with httpx2.AsyncClient(timeout=None, verify=_trust()) as client:
                 response = await client.post(address, content=raw, headers=headers)
         except httpx2.HTTPError as error:
-            return self._failed(502, f"No answer from {urlsplit(address).hostname}: {type(error).__name__}")
+            cause = type(error).__name__
+        if turn is not self._steps:
+            return _refusal(504, "The turn ended before this reply came.")
+        if response is None:
+            return self._failed(502, f"No answer from {urlsplit(address).hostname}: {cause}")
         body = response.content
         if response.is_success:
             self._observer.reply(dialect.read_reply(body))

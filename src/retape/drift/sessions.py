@@ -59,6 +59,10 @@ class _Writer:
                 link = {"caused_by": reply.seq, "correlation_id": f"{conversation.CALL_PREFIX}{len(self.events)}"}
                 fields = {"name": call.name, "arguments": call.arguments}
                 self._waiting[call.id].append(self._add(conversation.CALL, said.time, fields, **link))
+        elif said.message.role == "user":
+            self._add(conversation.USER, said.time, {"kind": "context", "message": said.message})
+        elif said.message.role == "system":
+            self._add(conversation.SYSTEM, said.time, {"message": said.message})
         for result in said.message.tool_results:
             payload, link = {"name": result.name, "message": said.message}, {}
             if self._waiting[result.call_id]:

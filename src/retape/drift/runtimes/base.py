@@ -56,7 +56,8 @@ class Runtime(ABC):
         """Send a user turn, and return what the runtime tells its user. `state` is empty for a new process."""
 
     def environ(self, scratch: Scratch, provider: dict[str, str]) -> dict[str, str]:
-        path = os.pathsep.join([*self.program.folders, SYSTEM_PATH])
+        users = [] if scratch.jailed else os.get_exec_path()
+        path = os.pathsep.join([*self.program.folders, *users, SYSTEM_PATH])
         fixed = {"TZ": "UTC", "LANG": "C.UTF-8", "USER": "user", "SHELL": "/bin/bash", "DO_NOT_TRACK": "1"}
         asked = {"RETAPE_MODEL": self.variant.model, "RETAPE_PROMPT": self.variant.prompt}
         given = {name: value for name, value in asked.items() if value} | self.variant.env
