@@ -11,6 +11,7 @@ from retape.analysis.diff.compare import _Comparison, _in_order, _side, _title
 from retape.analysis.diff.pairing import pair
 from retape.analysis.diff.steps import Step
 from retape.model.alignment import align, gaps
+from retape.model.excerpt import spell
 from retape.model.manifest import Session
 from retape.viewer.rows import brief
 from retape.viewer.words import Run, as_shown, marked
@@ -96,7 +97,7 @@ def turn_lines(a: Mapping[str, Any], b: Mapping[str, Any]) -> list[Line]:
 
 def _doings(cell: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for call in cell["tool_calls"]:
-        yield f"call {call['name']}", as_shown(call["arguments"])
+        yield f"call {call['name']}", spell(call["arguments"])
         if (result := call["result"]) is not None:
             code = f"\n(exit {result['exit_code']})" if result.get("exit_code") else ""
             yield f"result of {call['name']}", "failed: " * result["is_error"] + as_shown(result["output"]) + code

@@ -71,10 +71,11 @@ def write_drift_report(path: StrPath, summary: Mapping[str, Any], store: Store |
     report, runtimes, transcripts = _Report(), summary["runtimes"], []
     library = None if store is None else Library(store)
     for number, transcript in enumerate(summary["transcripts"]):
-        ids = [library and (transcript["sessions"] or {}).get(runtime) for runtime in runtimes]
-        for id in filter(None, ids):
-            assert library is not None
-            report.add_session(library, id)
+        ids: list[str | None] = [None] * len(runtimes)
+        if library is not None and transcript["sessions"]:
+            ids = [transcript["sessions"].get(runtime) for runtime in runtimes]
+            for id in filter(None, ids):
+                report.add_session(library, id)
         transcripts.append({key: transcript[key] for key in ("name", "drift", "error", "token_change", "unstable")})
         for turn, cells in enumerate(zip(*(transcript["cells"].get(name, ()) for name in runtimes), strict=True)):
             sides = [

@@ -81,6 +81,7 @@ export function Analysis({ outline }) {
     return { ...at(seq, name || type), value: duration, text: seconds(duration) };
   });
   const loops = patterns.loops.map((loop) => ({ ...at(loop.seq, loop.tools.join(", ")), value: loop.count }));
+  const firstTokens = latencies(performance.time_to_first_token);
   const errors = performance.error_events.slice(0, MOST_BARS).map(({ seq, error }) => at(seq, error));
   return html`<main class="sheet">
     <div class="figures">
@@ -92,14 +93,16 @@ export function Analysis({ outline }) {
       <${Columns} name="Output tokens" id=${id} points=${series(2)} unit=${short} />
       <${Bars} name="Slowest operations" category="state" bars=${slowest} />
       <${Bars} name="Model latency, median · p95" category="llm" bars=${latencies(performance.model_latency)} />
-      <${Bars} name="Time to first token, median · p95" category="llm" bars=${latencies(performance.time_to_first_token)} />
+      <${Bars} name="Time to first token, median · p95" category="llm" bars=${firstTokens} />
       <${Bars} name="Tool calls" category="tool" bars=${tally(conversation.tool_names)} />
       <${Bars} name="Tool latency, median · p95" category="tool" bars=${latencies(performance.tool_latency)} />
       <${Bars} name="The same calls in a row" category="error" bars=${loops} />
       <${Bars} name="Events by type" category="system" bars=${tally(summary.event_types)} />
       ${
         errors.length > 0 &&
-        html`<${Card} name="First errors">${errors.map(({ name, href }) => html`<a class="row" href=${href}>${name}</a>`)}<//>`
+        html`<${Card} name="First errors">
+          ${errors.map(({ name, href }) => html`<a class="row" href=${href}>${name}</a>`)}
+        <//>`
       }
     </div>
   </main>`;

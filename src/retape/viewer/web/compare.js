@@ -11,14 +11,14 @@ const MARKS = { same: "", changed: "~", missing: "−", added: "+" };
 
 function Side({ side, id, changes = [], which }) {
   if (!side) return html`<div class="side absent"></div>`;
-  const tag = which ? "ins" : "del";
+  const words = ([text, differs]) => (differs ? html`<${which ? "ins" : "del"}>${text}<//>` : text);
   return html`<div class="side">
     <h3>${side.seq !== null && html`<a href=${link("session", id, side.seq)}>${side.seq}</a> `}${side.type}</h3>
     ${side.title && html`<${Text} text=${side.title} lines=${8} />`}
     ${changes.map(
       ([path, ...runs]) => html`<div class="part">
         ${path && html`<h4>${path}</h4>`}
-        <div class="text mono">${runs[which].map(([text, differs]) => (differs ? html`<${tag}>${text}<//>` : text))}</div>
+        <div class="text mono">${runs[which].map(words)}</div>
       </div>`,
     )}
   </div>`;
@@ -27,7 +27,8 @@ function Side({ side, id, changes = [], which }) {
 export function Line({ line, ids = [], current }) {
   return html`<div class="line" data-kind=${line.kind} aria-current=${current}>
     <span class="mark" title=${line.kind}>${MARKS[line.kind]}</span>
-    ${[line.a, line.b].map((side, which) => html`<${Side} ...${{ side, which }} id=${ids[which]} changes=${line.changes} />`)}
+    <${Side} side=${line.a} which=${0} id=${ids[0]} changes=${line.changes} />
+    <${Side} side=${line.b} which=${1} id=${ids[1]} changes=${line.changes} />
   </div>`;
 }
 
@@ -68,14 +69,16 @@ function Compared({ comparison: { a, b, count: total, pageSize, differences }, r
   useKeys({ n: to(next), p: to(previous) });
   const widen = (text, change) =>
     html`<button onClick=${() => setWider({ at, before, after, ...change })}>${text}</button>`;
+  const current = passed > 0 ? at : null;
+  const status = differences.length
+    ? `Difference ${passed} of ${count(differences.length)}`
+    : `The same: ${counted(total, "step")} in each`;
   const line = (index, nth) =>
     slots[nth].value &&
-    html`<${Line} key=${index} line=${slots[nth].value[index % pageSize]} ids=${ids} current=${index === at && passed > 0} />`;
+    html`<${Line} key=${index} line=${slots[nth].value[index % pageSize]} ids=${ids} current=${index === current} />`;
   return html`<header>
       <h1>Compare</h1>
-      <span class="dim grow" role="status">
-        ${differences.length ? `Difference ${passed} of ${count(differences.length)}` : `The same: ${counted(total, "step")} in each`}
-      </span>
+      <span class="dim grow" role="status">${status}</span>
       <button title="p" disabled=${previous === undefined} onClick=${to(previous)}>Previous</button>
       <button title="n" disabled=${next === undefined} onClick=${to(next)}>Next</button>
     </header>

@@ -1,4 +1,4 @@
-// The selected event. For any event of a call, that is the whole call: what was new in it, its request and its response.
+// The selected event. For any event of a call, that is the whole call: what was new, the request and the response.
 
 import { parse, peek } from "viewer/data.js";
 import { count, seconds, when } from "viewer/format.js";
@@ -20,7 +20,8 @@ function parsed(body) {
 }
 
 function tokens({ input_tokens = 0, output_tokens = 0, cached_tokens }) {
-  return `${count(input_tokens)} in${cached_tokens ? ` (${count(cached_tokens)} cached)` : ""}, ${count(output_tokens)} out`;
+  const cached = cached_tokens ? ` (${count(cached_tokens)} cached)` : "";
+  return `${count(input_tokens)} in${cached}, ${count(output_tokens)} out`;
 }
 
 function Call({ row, start, end, request }) {
@@ -36,15 +37,18 @@ function Call({ row, start, end, request }) {
       ${start.messages ? messagesOf(start) : html`<p class="dim">No message is new since the last call.</p>`}
     <//>`
     }
-    <${Section} name="Request">${request.value ? html`<${Tree} value=${asked} />` : html`<${Pending} slot=${request} />`}<//>
+    <${Section} name="Request">
+      ${request.value ? html`<${Tree} value=${asked} />` : html`<${Pending} slot=${request} />`}
+    <//>
     ${end && html`<${Section} name="Response">${messagesOf(end)}<${Tree} value=${answer} depth=${1} /><//>`}
   `;
 }
 
 /** An event that is no effect, as those of a transcript are. A tool's result is shown with its call. */
 function Plain({ row, cause, result }) {
+  const call = cause?.type === "tool:call" && cause.payload;
   return html`
-    ${cause?.type === "tool:call" && cause.payload && html`<${Section} name="Request"><${Tree} value=${cause.payload} /><//>`}
+    ${call && html`<${Section} name="Request"><${Tree} value=${call} /><//>`}
     ${row.messages && html`<${Section} name="Message">${messagesOf(row)}<//>`}
     <${Section} name="Payload"><${Tree} value=${row.payload} depth=${3} /><//>
     ${result && result !== row && html`<${Section} name="Response">${messagesOf(result)}<//>`}
@@ -81,7 +85,11 @@ function Shown({ session: { manifest, target }, outline, row, go }) {
       html`<${Copy} what="the fork command" text=${`retape fork ${target} --at ${at}`} />
       <${Copy} what="the breakpoint command" text=${`retape replay ${target} --break-at ${at}`} />`
     }
-    ${row.effect ? html`<${Call} ...${{ row, start, end, request }} />` : html`<${Plain} row=${row} cause=${cause} result=${outline.row(outline.endOf.get(row.seq))} />`}
+    ${
+      row.effect
+        ? html`<${Call} ...${{ row, start, end, request }} />`
+        : html`<${Plain} row=${row} cause=${cause} result=${outline.row(outline.endOf.get(row.seq))} />`
+    }
   `;
 }
 

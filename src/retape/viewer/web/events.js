@@ -45,7 +45,9 @@ export function Events({ outline, seq, go, listing, everything, setEverything })
       </label>
     </div>
     <div class="body" ref=${box} onScroll=${(event) => setTop(event.target.scrollTop)}>
-      <div role="listbox" aria-label="Events" style=${{ height: `${listing.length * ROW}px` }}>${inSight.map(item)}</div>
+      <div role="listbox" aria-label="Events" style=${{ height: `${listing.length * ROW}px` }}>
+        ${inSight.map(item)}
+      </div>
     </div>
   </section>`;
 }

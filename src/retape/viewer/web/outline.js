@@ -5,7 +5,8 @@ import { useEffect, useMemo, useReducer } from "preact/hooks";
 import { load, peek } from "viewer/data.js";
 import { countUpTo, range } from "viewer/ui.js";
 
-const REDRAW_MS = 300;
+// Laying out the timeline costs more as it grows, so it is done less often.
+const redrawAfter = (spans) => 300 + spans / 10;
 
 class Outline {
   read = 0;
@@ -76,7 +77,7 @@ export function useOutline(session) {
     async function follow() {
       for (let number = 0; wanted && number < session.stretches; number++) {
         outline.add(await load("stretch", outline.id, number));
-        if (performance.now() - drawn > REDRAW_MS) {
+        if (performance.now() - drawn > redrawAfter(outline.spans.length)) {
           render();
           drawn = performance.now();
         }

@@ -37,7 +37,9 @@ function Conversation({ outline, seq, go }) {
 
 function Change({ path, ...sides }) {
   const side = (name, tag) => name in sides && html`<${tag}>${JSON.stringify(sides[name]).slice(0, 400)}<//>`;
-  return html`<div class="text mono"><span class="key">${path || "state"}</span> ${side("before", "del")} ${side("after", "ins")}</div>`;
+  return html`<div class="text mono">
+    <span class="key">${path || "state"}</span> ${side("before", "del")} ${side("after", "ins")}
+  </div>`;
 }
 
 function WorkflowState({ id, name, seq }) {
@@ -62,7 +64,9 @@ export function State({ session, outline, seq, go }) {
       <h2 class="grow">${folded ? `Workflow ${session.workflow}` : "Conversation so far"}</h2>
       ${
         session.workflow &&
-        html`<button class="plain" onClick=${() => setFolded(!folded)}>Show ${folded ? "conversation" : "workflow"}</button>`
+        html`<button class="plain" onClick=${() => setFolded(!folded)}>
+          Show ${folded ? "conversation" : "workflow"}
+        </button>`
       }
     </div>
     ${

@@ -60,16 +60,19 @@ function Branch({ name, item, depth }) {
 }
 
 export function Copy({ what, text }) {
-  const [copied, setCopied] = useState(null);
+  const [done, setDone] = useState({});
   async function copy(event) {
     // Where the clipboard is refused, the text is at least selected.
     getSelection().selectAllChildren(event.currentTarget.previousElementSibling);
-    await navigator.clipboard.writeText(text);
-    setCopied(text);
+    const word = await navigator.clipboard.writeText(text).then(
+      () => "Copied",
+      () => "Selected",
+    );
+    setDone({ text, word });
   }
   return html`<div class="copy">
     <code>${text}</code>
-    <button aria-label=${`Copy ${what}`} onClick=${copy}>${copied === text ? "Copied" : "Copy"}</button>
+    <button aria-label=${`Copy ${what}`} onClick=${copy}>${done.text === text ? done.word : "Copy"}</button>
   </div>`;
 }
 

@@ -1,0 +1,444 @@
+"""The viewer and the one-file report, in Chromium. Every wait is for a condition."""
+
+import re
+import shlex
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect
+from support.browser import CHROMIUM, add, chat, chromium
+from support.project import ROOT, Project
+from support.sessions import event
+
+from retape.server.loopback import LoopbackServer
+from retape.server.mock import MockProvider, Reply, ToolCall
+from retape.store.sqlite import Store
+from retape.viewer.app import Viewer
+from retape.viewer.library import Library
+from retape.viewer.report import write_drift_report, write_report
+
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="no Chromium on PATH")
+expect.set_options(timeout=60_000)
+
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+AGENT = """
+    import json, os, time
+    from concurrent.futures import ThreadPoolExecutor
+    from urllib.request import Request, urlopen
+    import retape
+
+    @retape.tool
+    def hold(city):
+        # Neither returns until both have begun, so the two always overlap.
+        open(f"{city}.{os.getpid()}", "w").close()
+        while not all(os.path.exists(f"{each}.{os.getpid()}") for each in ("Lisbon", "Porto")):
+            time.sleep(0.01)
+        time.sleep(0.05)
+        return f"{city} is held"
+
+    def ask(messages):
+        body = json.dumps({"model": "small", "messages": messages}).encode()
+        url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+        request = Request(url, body, {"Content-Type": "application/json"})
+        return json.load(urlopen(request))["choices"][0]["message"]
+
+    messages = [{"role": "user", "content": "Hold the cheapest rooms, please."}]
+    messages.append(ask(messages))
+    calls = messages[-1]["tool_calls"]
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(lambda call: hold(**json.loads(call["function"]["arguments"])), calls))
+    messages += [{"role": "tool", "tool_call_id": c["id"], "content": r} for c, r in zip(calls, results)]
+    print(ask(messages)["content"])
+"""
+FLOW = """
+    from dataclasses import dataclass
+    from retape.workflow import UserInput, Workflow, event
+
+    @event("cart:added")
+    @dataclass(frozen=True)
+    class Added:
+        item: str
+
+    @dataclass(frozen=True)
+    class Cart:
+        owner: str = ""
+        items: tuple = ()
+
+    flow = Workflow("cart", initial_state=Cart(), store="carts.db")
+    flow.on(UserInput)(lambda event, state: (Cart(event.payload.text), [Added("tea"), Added("jam")]))
+    flow.on(Added)(lambda event, state: (Cart(state.owner, (*state.items, event.payload.item)), []))
+    if __name__ == "__main__":
+        flow.run("Ada", record=True, session_id="s1")
+"""
+
+
+def model(request):
+    if any(message.tool_results for message in request.messages):
+        return Reply("Both are held.")
+    return Reply(tool_calls=[ToolCall(name="hold", arguments={"city": city}) for city in ("Lisbon", "Porto")])
+
+
+@contextmanager
+def viewing(project, *arguments):
+    with project.start("retape", "view", "--no-browser", *arguments) as process:
+        try:
+            yield process.stdout.readline().strip() or pytest.fail(process.stderr.read())
+        finally:
+            process.terminate()
+        assert (process.wait(60), "Traceback" in process.stderr.read()) == (0, False)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    # Not for the whole run: while Playwright is open, its loop is this thread's running loop.
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def page(browser):
+    """Whatever a test does, the page must raise nothing, break no policy and ask for nothing from elsewhere."""
+    clipboard = ["clipboard-read", "clipboard-write"]
+    context = browser.new_context(viewport={"width": 1400, "height": 900}, permissions=clipboard)
+    context.set_default_timeout(60_000)
+    page, faults = context.new_page(), []
+    own = re.compile(r"data:|file:.*\.html(#|$)|http://127\.0\.0\.1:\d+/(api/|#|$)")
+    page.on("pageerror", lambda error: faults.append(error.stack))
+    page.on("console", lambda message: "status of 400" in message.text or faults.append(message.text))
+    page.on("request", lambda request: own.match(request.url) or faults.append(request.url))
+    yield page
+    context.close()
+    assert faults == []
+
+
+@pytest.fixture(scope="module")
+def hotels(tmp_path_factory):
+    """A concurrent run, a replay of it that diverged, and a fork from there."""
+    project = Project(tmp_path_factory.mktemp("viewer") / "project")
+    project.write("agent.py", AGENT)
+    with MockProvider(model) as provider:
+        project.record("--name", "trip", env=provider.environ)
+        project.edit("agent.py", "cheapest", "largest")
+        project.replay("trip", code=1)
+        project.retape("fork", "trip", "--name", "large", env=provider.environ)
+    with viewing(project) as project.url:
+        yield project
+
+
+@pytest.fixture
+def store():
+    with Store(":memory:") as opened:
+        yield opened
+
+
+@pytest.fixture
+def url(store):
+    with LoopbackServer(Viewer(Library(store))) as server:
+        yield f"{server.url}/#"
+
+
+def pane(page, name):
+    return page.get_by_role("region", name=name, exact=True)
+
+
+def is_at(page, words):
+    expect(page.locator(".detail .caption")).to_contain_text(words)
+
+
+def go_to(page, address):
+    page.goto(address)
+    expect(pane(page, "Timeline")).to_have_attribute("aria-busy", "false")
+
+
+def test_sessions_are_listed_searched_and_filtered(page, hotels):
+    page.goto(hotels.url)
+    names = page.locator("tbody .name a")
+    expect(names).to_have_text(["trip", "large"])
+    expect(page.locator("tr[data-depth='1']")).to_contain_text(re.compile("↳ large.*complete.*small"))
+    page.keyboard.press("/")
+    page.keyboard.type("LARGE agent")
+    expect(names).to_have_text(["large"])
+    page.get_by_label("Search").fill("")
+    page.get_by_label("Status").select_option("diverged")
+    expect(names).to_have_text(["trip"])
+    page.get_by_label("Search").fill("nothing")
+    expect(page.get_by_text("No session fits.")).to_be_visible()
+
+
+def test_many_sessions_come_a_page_at_a_time(page, store, url):
+    for number in range(60):
+        add(store, f"s{number}", [])
+    page.goto(url)
+    expect(page.locator("tbody tr")).to_have_count(50)
+    page.get_by_role("button", name="Older").click()
+    expect(page.locator("tbody tr")).to_have_count(10)
+    page.get_by_role("link", name="s0").click()
+    expect(page.get_by_text("This session has no events.")).to_be_visible()
+
+
+def test_an_empty_store_and_an_unknown_session_are_explained(page, store, url):
+    page.goto(url)
+    expect(page.get_by_text("retape record -- python agent.py")).to_be_visible()
+    add(store, "known", [])
+    page.goto(f"{url}/session/other")
+    expect(page.get_by_role("alert")).to_contain_text("The latest are: known")
+    page.goto(f"{url}/%E0/")
+    expect(page.get_by_role("alert")).to_contain_text("nothing at this address")
+
+
+def test_a_concurrent_run_is_drawn_and_each_call_explained(page, hotels):
+    go_to(page, f"{hotels.url}session/large")
+    bars = page.locator(".span[data-category=tool] rect")
+    expect(bars).to_have_count(2)
+    one, other = (bar.bounding_box() for bar in bars.all())
+    assert one["y"] != other["y"]
+    assert max(one["x"], other["x"]) < min(one["x"] + one["width"], other["x"] + other["width"])
+    expect(pane(page, "State").locator(".message").last).to_contain_text("Both are held.")
+    expect(pane(page, "Response")).to_contain_text("Both are held.")
+    expect(pane(page, "New in its context")).to_contain_text("Porto is held")
+    expect(pane(page, "New in its context")).not_to_contain_text("please")
+    expect(pane(page, "Event")).to_contain_text(re.compile(r"agent\.py:\d+ in ask"))
+    page.locator(".span[data-category=tool]").first.click()
+    is_at(page, "tool:result")
+    expect(pane(page, "State")).not_to_contain_text("Both are held.")
+    page.keyboard.press("c")
+    is_at(page, "tool:call")
+    expect(pane(page, "Response")).to_contain_text("is held")
+
+
+def test_a_failed_replay_opens_at_its_divergence(page, hotels):
+    go_to(page, f"{hotels.url}session/trip")
+    is_at(page, "llm:request")
+    expect(page.get_by_role("alert").locator("del, ins")).to_have_text(["cheapest", "largest"])
+
+
+def test_the_commands_for_a_position_can_be_copied_and_run(page, hotels):
+    seq = hotels.events("large", type="llm:request")[-1]["seq"]
+    go_to(page, f"{hotels.url}session/large/{seq}")
+    for what, command in [("fork", "retape fork \\w+ --at"), ("breakpoint", "retape replay \\w+ --break-at")]:
+        button = page.get_by_label(f"Copy the {what} command")
+        button.click()
+        expect(button).to_have_text("Copied")
+        copied = page.evaluate("navigator.clipboard.readText()")
+        assert re.fullmatch(f"{command} {seq}", copied)
+    assert f"Stopped at event {seq} " in hotels.run(*shlex.split(copied), input="continue\n").stderr
+
+
+def test_keys_and_the_scrubber_travel_in_time(page, store, url):
+    add(store, "s", chat(40, failing=(2, 6)))
+    go_to(page, f"{url}/session/s")
+    for key, seq in [("Home", 0), ("ArrowRight", 3), ("j", 4), ("k", 3), ("e", 11), ("e", 27), ("E", 11), ("End", 39)]:
+        page.keyboard.press(key)
+        is_at(page, f"Event {seq} ")
+    page.get_by_label("Position").fill("3")
+    expect(page).to_have_url(f"{url}/session/s/7")
+    page.reload()
+    expect(pane(page, "State").locator(".text")).to_have_text(["question 0", "answer 0", "question 1", "answer 1"])
+    expect(pane(page, "State").locator("[aria-current=true]")).to_contain_text("answer 1")
+    page.get_by_label("Chunks and bookkeeping").check()
+    page.keyboard.press("ArrowLeft")
+    is_at(page, "Event 6 · llm:chunk")
+    expect(page.locator(".span")).to_have_count(10)
+    page.get_by_label("Zoom in").click()
+    expect(page.locator(".span")).to_have_count(3)
+
+
+def test_it_plays_to_the_end_and_pauses(page, store, url):
+    add(store, "s", chat(400))
+    go_to(page, f"{url}/session/s/0")
+    page.keyboard.press("-")
+    expect(page.get_by_label("Speed")).to_have_value("0.5")
+    for shown in ("Pause", "Play"):
+        page.keyboard.press("Space")
+        expect(page.locator(".play")).to_have_text(shown)
+    page.get_by_label("Position").fill("190")
+    page.get_by_label("Speed").select_option("64")
+    page.locator(".play").click()
+    is_at(page, "Event 399 ")
+    expect(page.locator(".play")).to_have_text("Play")
+
+
+def test_a_long_session_draws_only_what_is_in_sight(page, store, url):
+    add(store, "s", chat(4000, failing=(900,)))
+    go_to(page, f"{url}/session/s/2000")
+    expect(pane(page, "New in its context")).to_contain_text("question 500")
+    assert page.locator("*").count() < 2500
+    expect(page.locator("article")).to_have_count(20)
+    page.get_by_role("button", name="Show earlier").click()
+    expect(page.locator("article")).to_have_count(40)
+    page.keyboard.press("e")
+    expect(page.get_by_role("listbox").get_by_role("option", selected=True)).to_contain_text("HTTP 500")
+    page.locator(".events .body").evaluate("list => list.scrollTop = 0")
+    expect(page.get_by_role("listbox").get_by_role("option").first).to_contain_text("question 0")
+
+
+def test_a_fork_is_compared_with_its_parent(page, hotels):
+    page.goto(hotels.url)
+    page.get_by_label("Compare trip").check()
+    page.get_by_label("Compare large").check()
+    page.get_by_role("button", name="Compare").click()
+    expect(page.locator(".line[aria-current=true]").locator("del, ins")).to_have_text(["cheapest", "largest"])
+    page.locator(".line[aria-current=true] a").last.click()
+    is_at(page, "llm:request")
+    page.get_by_role("link", name="Compare with parent").click()
+    expect(page.locator("del")).to_have_text("cheapest")
+
+
+def test_a_comparison_opens_at_the_first_difference_and_steps_through_them(page, store, url):
+    def steps(words):
+        return [event(seq, payload={"text": word}) for seq, word in enumerate(words)]
+
+    words = [f"step {number} is fine" for number in range(300)]
+    add(store, "a", steps(words), exit_code=0)
+    add(store, "b", steps([*words[:120], "step 120 is wrong", *words[121:200], *words[201:]]), exit_code=1)
+    page.goto(f"{url}/compare/a/b")
+    current = page.locator(".line[aria-current=true]")
+    expect(current.locator("del, ins")).to_have_text(["fine", "wrong"])
+    expect(current).to_be_in_viewport()
+    for key, words in [("n", "step 200"), ("n", "exit_code"), ("p", "step 200")]:
+        page.keyboard.press(key)
+        expect(current).to_contain_text(words)
+        expect(current).to_be_in_viewport()
+    expect(current).to_have_attribute("data-kind", "missing")
+    page.goto(f"{url}/compare/a/a")
+    expect(page.locator("header")).to_contain_text("The same: 300 steps")
+
+
+def test_the_analysis_is_charted_and_leads_to_its_events(page, store, url):
+    add(store, "s", chat(20))
+    page.goto(f"{url}/analysis/s")
+    columns = pane(page, "Context growth, in input tokens").locator("rect")
+    expect(columns).to_have_count(5)
+    heights = [column.bounding_box()["height"] for column in columns.all()]
+    assert [round(9 * height / heights[-1]) for height in heights] == [1, 3, 5, 7, 9]
+    expect(pane(page, "Model latency, median · p95")).to_contain_text("3 s · 3 s")
+    columns.nth(2).click()
+    is_at(page, "Event 11 ")
+
+
+def test_a_workflows_state_is_shown_with_what_changed(page, project):
+    project.write("shop.py", FLOW)
+    project.run("python", "shop.py")
+    project.retape("export", "s1", "--workflow", "shop.py:flow", "-o", "cart.html")
+    with viewing(project, "s1", "--workflow", "shop:flow") as served:
+        for address in (served, (project.folder / "cart.html").as_uri()):
+            go_to(page, address)
+            page.get_by_role("option").filter(has_text="jam").click()
+            expect(page.locator(".changes")).to_have_text('items[1] "jam"')
+            page.keyboard.press("ArrowLeft")
+            expect(page.locator(".value")).to_contain_text(re.compile("Ada.*tea$"))
+
+
+def test_a_report_works_offline_even_from_bundles(page, hotels, tmp_path):
+    bundle, report = tmp_path / "trip.jsonl", tmp_path / "run.html"
+    hotels.retape("export", "trip", "-o", bundle)
+    hotels.retape("export", bundle, "--compare", "large", "-o", report)
+    page.context.set_offline(True)
+    page.goto(report.as_uri())
+    expect(page.locator("del, ins")).to_have_text(["cheapest", "largest"])
+    page.get_by_role("link", name="trip").click()
+    request = pane(page, "Request")
+    request.get_by_text("messages").click()
+    request.locator("summary").filter(has_text=re.compile("^0")).click()
+    expect(request).to_contain_text("Hold the cheapest rooms")
+    expect(pane(page, "Event")).to_contain_text(f"retape fork {bundle} --at")
+    page.get_by_role("link", name="Analysis").click()
+    expect(pane(page, "Tool calls")).to_contain_text("hold")
+
+
+def test_recorded_content_stays_text(page, store, url, tmp_path):
+    bait = f"{url[:-1]}bait"
+    attack = f'</script><!--<script>document.title="owned"</script><img src="{bait}"> ![]({bait}) {{nonce}}'
+    parts = [
+        {"type": "text", "text": attack},
+        {"type": "reasoning", "text": "thinking it over"},
+        {"type": "image", "url": bait},
+        {"type": "image", "media_type": "image/svg+xml", "data": PIXEL},
+        {"type": "image", "media_type": "image/png", "data": PIXEL},
+        {"type": "tool_call", "name": attack, "arguments": {attack: attack, "__proto__": 1, "id": 2**62 + 1}},
+    ]
+    said = event(0, "llm:response", "llm", lane=attack, payload={"message": {"role": "assistant", "parts": parts}})
+    add(store, "s", [said], name=attack, error=attack)
+    write_report(tmp_path / "r.html", Library(store), ["s"])
+    for address in (f"{url}/session/s", (tmp_path / "r.html").as_uri()):
+        go_to(page, address)
+        expect(page.get_by_role("heading", level=1)).to_have_text(attack)
+        for words in (attack, "thinking it over", str(2**62 + 1)):
+            expect(pane(page, "State")).to_contain_text(words)
+        expect(pane(page, "State").locator("img")).to_have_js_property("naturalWidth", 1)
+        assert page.title() == f"{attack} · retape"
+
+
+def test_the_policy_holds_even_if_content_became_an_element(browser, store, url, tmp_path):
+    add(store, "s", [])
+    write_report(tmp_path / "r.html", Library(store), ["s"])
+    broken = """address => new Promise((resolve) => {
+        addEventListener("securitypolicyviolation", (event) => resolve(event.effectiveDirective));
+        new Image().src = address;
+    })"""
+    with browser.new_page() as page:
+        for address in (url, (tmp_path / "r.html").as_uri()):
+            page.goto(address)
+            assert page.evaluate(broken, url) == "img-src"
+            with pytest.raises(Exception, match="TrustedHTML"):
+                page.evaluate("document.body.innerHTML = '<b>markup</b>'")
+
+
+def test_a_drift_report_leads_from_its_grid_to_a_turn_and_a_session(page, store, tmp_path):
+    def cell(seq, output, *extra):
+        call = {"name": "shell", "arguments": {"command": "ls"}, "result": {"output": output, "is_error": False}}
+        rest = {"final_text": "Done.", "usage": {"input_tokens": 5, "output_tokens": 1}, "seconds": 0.2}
+        return {"seq": seq, "prompt": f"prompt at {seq}", "tool_calls": [call], "errors": list(extra), **rest}
+
+    add(store, "left", chat(8))
+    add(store, "right", chat(8))
+    read = {
+        "name": "listing",
+        "drift": ["none", "tool-result-shape"],
+        "differences": [None, {"path": "tool_calls[0].result.output"}],
+        "unstable": [[], ["pi"]],
+        "sessions": {"pi": "left", "codex": "right"},
+        "token_change": 12,
+        "error": None,
+        "cells": {
+            "pi": [cell(0, "a"), cell(4, "two files")],
+            "codex": [cell(0, "a"), cell(4, "no files", "timed out")],
+        },
+    }
+    unread = read | {"name": "torn", "drift": [], "sessions": None, "cells": {}, "error": "not a transcript"}
+    write_drift_report(tmp_path / "r.html", {"runtimes": ["pi", "codex"], "transcripts": [read, unread]}, store)
+    page.goto((tmp_path / "r.html").as_uri())
+    expect(page.locator("tbody tr").last).to_contain_text("not a transcript")
+    page.get_by_role("link", name="none").click()
+    expect(pane(page, "Turn")).to_contain_text("prompt at 0")
+    page.keyboard.press("n")
+    expect(page.locator("del, ins")).to_have_text(["two", "no"])
+    expect(page.locator(".line[data-kind=added]")).to_contain_text("timed out")
+    page.get_by_role("link", name="codex").click()
+    is_at(page, "Event 4 ")
+
+
+def test_light_and_dark_and_the_list_of_keys(page, url):
+    page.emulate_media(color_scheme="dark")
+    page.goto(url)
+    expect(page.get_by_text("No sessions yet")).to_be_visible()
+    expect(page.locator("body")).not_to_have_css("background-color", "rgb(255, 255, 255)")
+    page.keyboard.press("t")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
+    page.keyboard.press("?")
+    expect(page.get_by_role("dialog")).to_contain_text("Step back")
+
+
+TRANSCRIPT = ROOT.parent / "shared/corpus/claude-code/v1.0-parallel-subagents.jsonl"
+
+
+@pytest.mark.skipif(not TRANSCRIPT.exists(), reason="no corpus")
+def test_a_real_transcript_with_subagents(page, project):
+    project.retape("import", TRANSCRIPT)
+    project.retape("export", "-o", "run.html")
+    go_to(page, (project.folder / "run.html").as_uri())
+    expect(page.locator(".lane")).to_have_count(6)
+    page.keyboard.press("e")
+    is_at(page, "tool:result")
+    expect(pane(page, "Request")).to_be_visible()
+    expect(page.get_by_label("Copy the fork command")).to_have_count(0)
