@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from retape.drift.cells import Result
+from retape.drift.cells import Call, Cell, Result
+from retape.drift.classify import judge
 from retape.drift.envelopes import unwrap
 from retape.drift.patches import read_patch, write_patch
 from retape.drift.tools import neutral, translate
@@ -65,3 +66,24 @@ def test_envelopes_come_off(content):
 
 def test_a_commands_own_words_stay():
     assert unwrap("shell", ToolResult(content="ENOENT: x\nOutput:\ny")) == Result("ENOENT: x\nOutput:\ny")
+
+
+@pytest.mark.parametrize(
+    ("schema", "sent"),
+    [
+        ({}, {"command": "ls", "timeout": 5}),
+        ({"properties": {"command": {}, "timeout": {}}, "required": ["timeout"]}, {"command": "ls", "timeout": 5}),
+        ({"properties": {"command": {}, "timeout": {}}}, {"command": "ls"}),
+        ({"properties": {"command": {"type": "array"}}}, {"command": ["bash", "-c", "ls"]}),
+    ],
+)
+def test_a_call_fits_the_schema_that_is_declared(schema, sent):
+    call = ToolCall("", "bash", {"command": "ls", "timeout": 5})
+    [(native, _)] = translate(call, [{"name": "bash", "input_schema": schema}], "/w", str)
+    assert native.arguments == sent
+
+
+@pytest.mark.parametrize(("other", "drifts"), [("ls: no\na\nb", False), ("b\na\nls: no", True), ("a\nb", True)])
+def test_only_the_place_of_a_diagnostic_is_chance(other, drifts):
+    a, b = ([Cell(1, "", tool_calls=[Call("shell", {}, "bash", {}, Result(text))])] for text in ("a\nb\nls: no", other))
+    assert (judge(a, b).difference is not None) == drifts

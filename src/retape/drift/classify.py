@@ -16,6 +16,7 @@ from retape.wire.dialects.loose import mapping, string
 CLASSES = ("failure-mode", "tool-call-shape", "tool-result-shape", "structural", "text-only", "none")
 FAILURE, CALLS, RESULTS, STRUCTURAL, TEXT, NONE = CLASSES
 
+_DIAGNOSTIC = re.compile(r"[\w./-]+: ")
 _CAT = re.compile(r"cat (?:-- )?([\w./][\w./-]*|<workspace>[\w./-]*)")
 
 
@@ -65,7 +66,8 @@ def _differences(a: Cell, b: Cell) -> Iterator[Difference]:
     for index, (one, other) in pairs:
         for field in ("is_error", "exit_code", "output"):
             values = getattr(one.result, field), getattr(other.result, field)
-            if None not in values and values[0] != values[1]:
+            raced = field == "output" and one.name == "shell" and _streams(values[0]) == _streams(values[1])
+            if None not in values and values[0] != values[1] and not raced:
                 yield Difference(RESULTS, f"tool_calls[{index}].result.{field}", *values)
     words_a, words_b = "".join(a.final_text.split()), "".join(b.final_text.split())
     if a.structure != b.structure:
@@ -74,6 +76,11 @@ def _differences(a: Cell, b: Cell) -> Iterator[Difference]:
         yield Difference(STRUCTURAL, "forgotten_turns", a.forgotten_turns, b.forgotten_turns)
     if words_a != words_b:
         yield Difference(TEXT if words_a and words_b else STRUCTURAL, "final_text", a.final_text, b.final_text)
+
+
+def _streams(output: str) -> list[str]:
+    """Agents merge stdout and stderr as they arrive, so where a `program: message` line falls is chance."""
+    return sorted(output.split("\n"), key=lambda line: _DIAGNOSTIC.match(line) is not None)
 
 
 def _shape(call: Call) -> dict[str, Any]:

@@ -23,6 +23,8 @@ _STDERR_KEPT = 2000
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 5.0
 _MISSING = re.compile("No such file|No module named|Cannot find (?:module|package)|: not found")
+# A fork made while another process is being started would keep that one's pipes open.
+_STARTING = threading.Lock()
 
 
 class TurnFailed(Exception):
@@ -51,13 +53,17 @@ class Process:
     def allow(self, seconds: float) -> None:
         self._allowed, self._deadline = seconds, time.monotonic() + seconds
 
+    def _connect(self) -> socket.socket:
+        """Returns the supervisor's end."""
+        self._control, theirs = socket.socketpair()
+        return theirs
+
     def spawn(self, command: Sequence[str], environ: Mapping[str, str], mounts: Sequence[str]) -> None:
         python, needed = programs.python()
-        self._control, theirs = socket.socketpair()
         jailed, script = self._scratch.jailed, os.path.abspath(supervisor.__file__)
         words = self._scratch.jail([*needed, script, *mounts]) if jailed else []
-        words += [python, "-I", "-S", script, str(theirs.fileno()), str(self._port if jailed else 0), *command]
-        with theirs:
+        with _STARTING, self._connect() as theirs:
+            words += [python, "-I", "-S", script, str(theirs.fileno()), str(self._port if jailed else 0), *command]
             child = subprocess.Popen(
                 words,
                 stdin=subprocess.PIPE,
@@ -76,19 +82,18 @@ class Process:
 
     def fork(self, run: Callable[[], object], environ: Mapping[str, str]) -> None:
         """Run a function in a copy of this process, which cannot be jailed."""
-        self._control, theirs = socket.socketpair()
-        stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
-        ends = (stdin[0], stdout[1], stderr[1])
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            pid = os.fork()
-        if not pid:
-            try:
-                self._become(run, environ, ends, theirs)
-            finally:
-                os._exit(1)
-        theirs.close()
-        for end in ends:
-            os.close(end)
+        with _STARTING, self._connect() as theirs:
+            stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
+            ends = (stdin[0], stdout[1], stderr[1])
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                pid = os.fork()
+            if not pid:
+                try:
+                    self._become(run, environ, ends, theirs)
+                finally:
+                    os._exit(1)
+            for end in ends:
+                os.close(end)
 
         def wait() -> int:
             return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])

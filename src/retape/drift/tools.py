@@ -98,12 +98,22 @@ def translate(
     for tool in sorted(tools, key=lambda tool: tool.get("name") != call.name):
         offered.setdefault(_KINDS.get(string(tool.get("name")).lower()), tool)
     meant = _read(call, workspace)
+    own = next((tool for tool in tools if tool.get("name") == call.name), None)
+    if own is not None and own.get("type") != "custom" and _needs_own_arguments(own, call):
+        return [(call, neutral(call, workspace))]
     if meant and "patch" in offered and _KINDS.get(call.name.lower()) == "patch":
         patch = string(_respelled(mapping(call.arguments)).get("patch") or call.arguments)
         return [(_patch_call(offered["patch"], patch), meant)]
     written = [(_write(each, offered, contents), [each]) for each in meant]
     usable = [(native, each) for native, each in written if native is not None]
     return usable if usable and len(usable) == len(meant) else [(call, neutral(call, workspace))]
+
+
+def _needs_own_arguments(tool: Object, call: ToolCall) -> bool:
+    """Whether a tool does not say what it takes, or requires an argument of the call's that would be dropped."""
+    required = _schema(tool).get("required")
+    dropped = (_TUNING | set(_SPELLINGS["workdir"])) & set(mapping(call.arguments))
+    return not _properties(tool) or (isinstance(required, list) and any(name in required for name in dropped))
 
 
 def _write(call: ToolCall, offered: dict[str | None, Object], contents: Callable[[str], str]) -> ToolCall | None:
@@ -140,8 +150,12 @@ def _patch_call(tool: Object, patch: str) -> ToolCall:
     return ToolCall("", tool["name"], patch if custom else _spelled({"patch": patch}, _properties(tool)))
 
 
+def _schema(tool: Object) -> Object:
+    return mapping(tool.get("parameters") or tool.get("input_schema"))
+
+
 def _properties(tool: Object) -> Object:
-    return mapping(mapping(tool.get("parameters") or tool.get("input_schema")).get("properties"))
+    return mapping(_schema(tool).get("properties"))
 
 
 def _spelled(fields: Object, properties: Object) -> Object:
