@@ -1,6 +1,7 @@
 """`with retape.record()`, `replay()` and `fork()`, in the test's own process."""
 
 import asyncio
+import contextvars
 import datetime
 import os
 import threading
@@ -206,3 +207,19 @@ def test_the_fingerprint_leaves_out_timing_ids_and_ports(store):
         return block.manifest.fingerprint
 
     assert fingerprint("/stream") == fingerprint("/stream") != fingerprint("/echo")
+
+
+def test_a_block_that_is_left_in_another_context_says_so(store):
+    def steps(block):
+        with block(store=store):
+            yield
+
+    def run(block):
+        generator = steps(block)
+        contextvars.copy_context().run(next, generator)
+        return next(generator, None)
+
+    with pytest.warns(retape.RetapeWarning, match="Do not yield"):
+        run(retape.record)
+    with pytest.raises(retape.ReplayDiverged, match="Do not yield"):
+        run(retape.replay)

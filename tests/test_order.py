@@ -256,6 +256,34 @@ def test_a_child_process_never_goes_live_unnoticed(project, method):
     assert (found["location"], len(web.seen)) == ("agent.py:9", 3)
 
 
+def test_a_process_pools_callbacks_are_part_of_the_session(project):
+    recorded, _ = record(
+        project,
+        """
+        with futures.ProcessPoolExecutor(1) as pool:
+            job = pool.submit(time.sleep, 0.5)
+            job.add_done_callback(lambda _: httpx2.get(WEB + "/echo"))
+        """,
+    )
+    assert len(project.events(type="http:response")) == 1
+    project.same_again(recorded)
+
+
+def test_a_server_thread_that_polls_does_not_hold_the_program_up(project):
+    recorded, _ = record(
+        project,
+        """
+        import http.server
+        with http.server.ThreadingHTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler) as server:
+            threading.Thread(target=server.serve_forever, args=[0.005]).start()
+            print(httpx2.get(f"http://127.0.0.1:{server.server_port}/agent.py").status_code)
+            server.shutdown()
+        """,
+        timeout=40,
+    )
+    assert project.replay(timeout=40).stdout == recorded.stdout == "200\n"
+
+
 def test_a_forked_child_that_runs_to_the_end_leaves_the_session_whole(project):
     recorded, _ = record(
         project,

@@ -119,6 +119,12 @@ class Effect:
             self._context = lanes.context_for(self.silence)
         return PendingAnswer(self, self.begin(channel), fetch, self._context)
 
+    def share_context(self) -> None:
+        """Give the calling task the context variables that the live work set, as if it had run there."""
+        for variable, value in (self._context or {}).items():
+            if variable is not lanes.current and variable.get(self) is not value:
+                variable.set(value)
+
     async def areceive(self, fetch: Callable[[], Awaitable[Answer]], channel: str = "") -> Answer:
         from retape.engine.awaiting import is_asyncio
 
@@ -153,12 +159,13 @@ class Effect:
             if self.live:
                 return exchange
             turn.arm = lambda: self.offer(exchange)
+            take = self.take if self.ordered and run.replaying else None
+            if take is not None and take.stopped_reading and not self._answers.get(channel):
+                self._read_too_far(take)
             if not (self.ordered and run.replaying):
                 self._prepare(exchange)
-            elif self.take is not None:
-                turn.key = (self.take.start.seq, channel)
-                if self.take.stopped_reading and not self._answers.get(channel):
-                    self._lacks("the program reads on where the recording stopped reading")
+            elif take is not None:
+                turn.key = (take.start.seq, channel)
         return exchange
 
     def offer(self, exchange: Exchange) -> None:
@@ -190,12 +197,14 @@ class Effect:
             exchange.error = ConnectionError("retape: the recording holds no more of this answer")
             turn.ready = True
 
-    def _lacks(self, detail: str) -> None:
-        assert self.run.replayer is not None and self.take is not None
-        self.run.replayer.refuse(self._acting(), "event_unexpected", f"{detail} (event {self.take.start.seq})")
-        if self.run.replaying:
+    def _read_too_far(self, take: Take) -> None:
+        assert self.run.replayer is not None
+        detail = f"the program reads on where the recording stopped reading (event {take.start.seq})"
+        self.run.replayer.refuse(self._acting(), "event_unexpected", detail)
+        # Not even a lenient replay has anything to give it. A fork has gone live, and gives it an error.
+        if self.run.offline:
             self.run.stop()
-        raise Unwind
+            raise Unwind
 
     def _granted(self, exchange: Exchange, marks: Payload) -> None:
         event = exchange.turn.event
@@ -317,6 +326,9 @@ class Effect:
     def close(self, how: str = "it closed the response") -> None:
         """The program has dropped the effect. It may be the garbage collector's doing, so this has no turn."""
         run = self.run
+        # Before the lock: as Python exits it freezes daemon threads, and one may be holding it.
+        if run.closed:
+            return
         with run.gate.lock:
             if self.ended or run.closed:
                 return

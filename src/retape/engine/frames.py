@@ -13,6 +13,8 @@ _DEBUGGERS = ("bdb", "pdb", "pudb", "ipdb", "debugpy", "pydevd", "_pydevd_bundle
 
 # Installed packages that are the program itself, as when it is started by its console script.
 own_packages: set[str] = set()
+# A lock for each module that is being imported. With none, there is no need to search the stack.
+_imports_under_way = sys.modules["_frozen_importlib"]._module_locks
 _by_file: dict[str | None, bool] = {}
 
 
@@ -48,9 +50,12 @@ def stack(frame: FrameType | None) -> Iterator[FrameType]:
 
 def user_frame() -> FrameType | None:
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and not is_user_module(frame.f_globals):
+    # Every effect and spawn comes through here, so the libraries' frames are passed over without a call each.
+    while frame is not None:
+        if _by_file.get(frame.f_globals.get("__file__")) is not False and is_user_module(frame.f_globals):
+            return frame
         frame = frame.f_back
-    return frame
+    return None
 
 
 def user_frames(frame: FrameType | None = None) -> list[str]:
@@ -78,7 +83,7 @@ def short_path(path: str) -> str:
 
 def importing(frame: FrameType | None) -> str | None:
     """The library whose import is running this frame, unless the user's code is nearer."""
-    while frame is not None and not is_user_module(frame.f_globals):
+    while _imports_under_way and frame is not None and not is_user_module(frame.f_globals):
         if frame.f_code.co_name == "<module>" and (module := module_of(frame)) != "__main__":
             return module
         frame = frame.f_back

@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from retape.engine import machine
-from retape.engine.lanes import Lane
+from retape.engine.lanes import Lane, within
 from retape.engine.loops import LoopState
 from retape.engine.turns import Actor, Order, Turn, Unwind
 from retape.engine.watchdog import Watchdog
@@ -102,6 +102,17 @@ class Gate:
             raise
         if turn.error is not None:
             raise turn.error
+
+    @contextmanager
+    def excused(self) -> Iterator[None]:
+        """In silence, wait for something that is sure to come soon, however busy the machine."""
+        actor = self.actor()
+        before, actor.excused = actor.excused, True
+        try:
+            with within():
+                yield
+        finally:
+            actor.excused = before
 
     @contextmanager
     def outside(self, lane: Lane, *, busy: bool) -> Iterator[None]:

@@ -62,6 +62,16 @@ class Silence:
     def __init__(self, run: "Run | None" = None, seq: int | None = None) -> None:
         self.run = run
         self.seq = seq
+        # What it wrote to a `sys.stdout` that the program had redirected.
+        self.redirected: list[str] = []
+
+
+class Plumbing(Silence):
+    """Marks a library's thread that is no lane. The user's callbacks may run on it, and their effects count."""
+
+    def __init__(self, lane: Lane) -> None:
+        super().__init__()
+        self.lane = lane
 
 
 class _Thread(_local):
@@ -100,7 +110,9 @@ def acting() -> Lane | None:
     lane = here()
     if lane is not None:
         return lane
-    if guards and type(place()) is not Silence:
+    if type(where := place()) is Plumbing and not where.lane.run.closed:
+        return where.lane.guest()
+    if guards and not isinstance(where, Silence):
         guards[0]()
         return None
     left = current.get()

@@ -5,6 +5,7 @@ added to the code can disturb only those that the same function takes before the
 reading never matters. A missing one is made up and remembered, in case the run diverges later.
 """
 
+from _thread import RLock
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from hashlib import shake_128
@@ -26,12 +27,14 @@ Shelf = tuple[str, int]
 
 
 class Readings:
-    def __init__(self, recorded: Iterable[Event], started: float, on_full: Callable[[], None]) -> None:
+    def __init__(self, recorded: Iterable[Event], started: float, lock: RLock, on_full: Callable[[], None]) -> None:
         self.live = False
         # Seconds that the replay has skipped, counting sleeps that overlap once.
         self.slept = 0.0
         # What had to be made up, with where it was first asked for.
         self.made_up: dict[str, str | None] = {}
+        # Held while readings are drained, when a thread that the gate no longer waits for may be taking one.
+        self._lock = lock
         self._on_full = on_full
         self._recorded: dict[tuple[str | int, str], deque[tuple[int, Any]]] = defaultdict(deque)
         self._pending: dict[Shelf, dict[str, list[Any]]] = {}
@@ -65,8 +68,9 @@ class Readings:
             if self._served is not None:
                 self._served.append((None, shelf, key, value))
             return
-        self._pending.setdefault(shelf, {}).setdefault(key, []).append(value)
-        self._count += 1
+        with self._lock:
+            self._pending.setdefault(shelf, {}).setdefault(key, []).append(value)
+            self._count += 1
         if self._count >= _MOST_PENDING:
             self._on_full()
 

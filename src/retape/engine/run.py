@@ -60,7 +60,7 @@ class Run:
         self.fork: Fork | None = None
         self.gate = Gate(self.replayer.order if self.replayer else ArrivalOrder(), self._note_turn)
         recorded = self.replayer.script.kept[effects.READINGS] if self.replayer else []
-        self.readings = Readings(recorded, manifest.started, self.commit)
+        self.readings = Readings(recorded, manifest.started, self.gate.lock, self.commit)
         self.closed = False
         # It cannot go on, and its lanes are being unwound.
         self.stopped = False

@@ -38,6 +38,8 @@ class Actor:
         self.tracked = tracked
         # Rises each time that it is let through, so that one long turn can be told from many short ones.
         self.turns = 0
+        # It is waiting only for the system, as for a new thread to be scheduled, and will go on by itself.
+        self.excused = False
 
 
 class Turn:

@@ -1,5 +1,6 @@
 """What to say of a replay once it is over: whether it diverged, what may explain that, and what else differed."""
 
+import os
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -9,6 +10,7 @@ from retape.engine.outcome import ENDED_DIFFERENTLY, Divergence, Outcome, diverg
 from retape.engine.replayer import Replayer
 from retape.model import effects
 from retape.model.compare import ABSENT, Difference
+from retape.model.redaction import PLACEHOLDER
 
 if TYPE_CHECKING:
     from retape.engine.run import Run
@@ -68,9 +70,14 @@ def _hints(run: "Run", replayer: Replayer) -> Iterator[str]:
         )
     recorded = {event.payload["name"]: event.payload["value"] for event in kept[effects.ENVIRONMENT]}
     same = replayer.comparer.same
-    variables = [name for name, value in run.variables.items() if not same(recorded.get(name, ""), value)]
+    variables = [name for name, value in run.variables.items() if not same(recorded.get(name, value), value)]
     if variables and not replayer.by_content:
         yield f"Environment variables that it read have other values now: {', '.join(variables)}"
+    if masked := [name for name in run.variables if PLACEHOLDER.fullmatch(os.environ.get(name, ""))]:
+        checks = any(found.code == "event_missing" for found in replayer.divergences)
+        yield from [
+            f"Unset secrets were given placeholders: {', '.join(masked)}. If the program checks one, set it."
+        ] * checks
     seed = replayer.manifest.environment.hash_seed
     if any(map(_is_reordering, replayer.divergences)) and (seed is None or seed != machine.hash_seed()):
         yield (
@@ -96,6 +103,8 @@ def _notices(run: "Run", replayer: Replayer) -> Iterator[str]:
     printed = replayer.output.notice(run.redactor, replayer.comparer, partial=replayer.cut_short)
     if printed and replayer.mode != "accept":
         yield printed
+    if any(b"__redacted_" in data for data in replayer.output.own):
+        yield "The program printed placeholders, where the recorded run had secrets."
     own = [f"{key} ({at})" for key, at in run.readings.made_up.items() if _is_own(key)]
     if own and not replayer.cut_short:
         yield f"The recording lacks some readings, which were made up: {', '.join(own[:5])}"

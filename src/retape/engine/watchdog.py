@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _PERIOD = 0.004
 _LINGER = 50
+_LONGEST_EXCUSE = 3.0
 _POLLING_SHARE = 0.03
 
 # How long a running thread may stay blocked, and how much it may compute, before the next one is let through.
@@ -33,7 +34,8 @@ class _Watch:
     def __init__(self, actor: Actor) -> None:
         self.turns = actor.turns
         self._actor = actor
-        self._since = self._moved = machine.monotonic()
+        self._since = self._moved = self._sampled = machine.monotonic()
+        self._blocked = 0.0
         self._first = self._last = self._cpu()
 
     def _cpu(self) -> float | None:
@@ -62,9 +64,14 @@ class _Watch:
             # With no CPU clock, a thread counts as blocked once it has had time to compute.
             return max(0.0, now - self._since - (SHORT[1] if self._actor.ident else 2.0)), 0.0
         # A thread that wakes every few milliseconds only to poll, as a server's does, is blocked all the same.
-        if cpu - (self._last or 0.0) > _POLLING_SHARE * max(now - self._moved, SHORT[0]) or self._is_runnable():
-            self._last, self._moved = cpu, now
-        return now - self._moved, cpu - self._first
+        worked = cpu - (self._last or 0.0) > _POLLING_SHARE * max(now - self._moved, SHORT[0])
+        if worked or (self._actor.excused and now - self._since < _LONGEST_EXCUSE) or self._is_runnable():
+            self._last, self._moved, self._blocked = cpu, now, 0.0
+        else:
+            # If this sample is late, whatever held it up may have held that thread up too.
+            self._blocked += min(now - self._sampled, 1.25 * _PERIOD)
+        self._sampled = now
+        return self._blocked, cpu - self._first
 
 
 class Watchdog:
@@ -95,7 +102,12 @@ class Watchdog:
         gate, unneeded = self._gate, 0
         while True:
             machine.sleep(_PERIOD if gate.waiting or not gate.running else 4 * _PERIOD)
-            with gate.lock:
+            # Python's exit freezes this thread wherever it is, so it must not so much as wait for the lock by then.
+            if gate.open:
+                return
+            if not gate.lock.acquire(blocking=False):
+                continue
+            try:
                 if self._alarm and machine.monotonic() > self._alarm[0] and not gate.open and not self._paused():
                     self._alarm[1]()
                 needed = not gate.open and (self._check() or self._alarm is not None)
@@ -103,6 +115,8 @@ class Watchdog:
                 if gate.open or unneeded > _LINGER:
                     self._alive = False
                     return
+            finally:
+                gate.lock.release()
 
     def _sample(self, actor: Actor) -> tuple[float, float]:
         watch = self._watches.get(actor)

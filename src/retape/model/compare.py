@@ -25,6 +25,11 @@ _TEMPORARY = re.compile(
 )
 
 
+# A replayed exception has only the frames above the call that raised it, and not all of its causes.
+_FRAMES = re.compile(r'Traceback \(most recent call last\):\n|^  File ".*\n(?:    .*\n)*', re.MULTILINE)
+_CAUSES = re.compile(r"^.*\n\n(?:The above exception was|During handling of the above).*\n\n", re.MULTILINE)
+
+
 def without_ports(text: str) -> str:
     return _PORT.sub("localhost", text) if "127.0.0.1:" in text or "localhost:" in text or "[::1]:" in text else text
 
@@ -109,6 +114,8 @@ class Comparer:
             text = self._folders.sub(lambda found: f"<{self._all_roles[found[0]]}>", text)
             # tempfile's names and pytest's numbered folders are new in every run.
             text = _TEMPORARY.sub(_temp, text)
+        if "Traceback (most recent call last):" in text:
+            text = _CAUSES.sub("", _FRAMES.sub("", text))
         return without_ports(text)
 
 

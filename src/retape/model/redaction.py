@@ -167,6 +167,9 @@ class Redactor:
     def command(self, arguments: Sequence[str]) -> list[str]:
         """A command line, where a secret can be the argument after its flag."""
         flags = ["", *arguments]
+        for flag, value in zip(flags, arguments, strict=False):
+            if flag in ("-u", "--user"):
+                self.learn("password", value.partition(":")[2].strip("'\""))
         return [
             self.parameter(flag.lstrip("-"), printable(value))
             if flag.startswith("--") and "=" not in flag and not value.startswith("-")

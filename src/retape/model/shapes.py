@@ -29,22 +29,26 @@ PERSONAL = {
 }
 
 SECRET_FIELD = re.compile(
-    r"(?:^|_)(?:api_?key|api_?secret|secret_key|access_key|private_key|subscription_key|client_secret|password|passwd"
+    r"(?:^|_)(?:api_?key|api_?secret|secret_key|access_key|private_key|subscription_key|client_secret|secret_value|password|passwd"
     r"|passphrase|authorization|cookie|(?:access|refresh|id|auth|api|bearer|session|security|private|bot)_?token)$"
 )
 # These name a credential in one API and plain data in another, so their value decides.
 DOUBTFUL_FIELD = re.compile(r"(?:^|_)(?:secret|credentials?)$|^(?:token|key)$")
-SECRET_PARAMETER = re.compile(r"^(?:key|token|secret|auth|sig|signature|x_(?:amz|goog)_(?:signature|credential))$")
+SECRET_PARAMETER = re.compile(
+    r"^(?:key|appid|token|secret|auth|sig|signature|x_(?:amz|goog)_(?:signature|credential))$"
+)
 SECRET_HEADER = re.compile(r"(?:^|_)(?:auth|key|token|secret|session|organization|project|organization_id)$")
 SECRET_VARIABLE = re.compile(
-    r"(?:(?:^|_)(?:key|pass|pat|credentials?|dsn)|apikey|token|secret|password|passwd|passphrase)(?:_|$)"
+    r"(?:(?:^|_)(?:key|pass|pat|credentials?|dsn)|apikey|token|secret|password|passwd|passphrase|_pwd|webhook)(?:_|$)"
 )
-NOT_SECRET_VARIABLE = re.compile(r"_(?:file|path|dir|url|name|limit|count|max|budget|size|type|ttl)$|(?:^|_)max_")
+NOT_SECRET_VARIABLE = re.compile(
+    r"(?<!webhook)_(?:file|path|dir|url|name|limit|count|max|budget|size|type|ttl)$|(?:^|_)max_"
+)
 
 # How the name of a secret field or parameter can end.
 FIELD_ENDINGS = (
     *("key", "token", "secret", "password", "passwd", "passphrase", "authorization", "cookie", "credential"),
-    *("credentials", "sig", "signature", "auth"),
+    *("credentials", "sig", "signature", "auth", "appid"),
 )
 QUOTED = re.compile(r"""\\?["']([\w-]{3,40})\\?["']\s?:\s?(\\?["'])""")
 ASSIGNED = re.compile(r"(?<![\w-])(?:(?<=[?&])|(--)|(?=[\w-]{5}))([A-Za-z][\w-]{1,40})=(?:\\?[\"'])?")

@@ -204,7 +204,8 @@ class Case:
     def _close(self) -> None:
         __tracebackhide__ = True
         try:
-            self._open.close()
+            with lanes.within(self._run.main):
+                self._open.close()
         except ReplayDiverged as error:
             self.diverged = True
             # For a unittest case, pytest would report what unwound the test instead.
@@ -217,7 +218,7 @@ class Case:
 
     def abandon(self) -> None:
         """End the session of a test that has failed for a reason of its own, and save nothing."""
-        with suppress(ReplayDiverged, Warning):
+        with suppress(ReplayDiverged, Warning), lanes.within(self._run.main):
             self._open.__exit__(RetapeError, RetapeError("the test did not pass"), None)
         if self._store is not None:
             self._store.close()

@@ -115,7 +115,7 @@ class Hooks:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Wrapper:
         report = yield
-        if self.case is not None and not report.passed:
+        if self.case is not None and report.failed:
             self.case.passed = False
         if report.when == "setup" and report.failed and (item is self._refused or (self.case and self.case.diverged)):
             # A missing bundle or a divergence is the test's failure, though it was found before the test's call.

@@ -2,6 +2,7 @@
 
 from _thread import allocate_lock
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from queue import Queue
 from types import ModuleType
 from typing import Any
@@ -35,14 +36,19 @@ class _Handover(Queue[Any]):
     """A worker drops a job that was cancelled before it looked. Waiting for it to look takes the race out of that."""
 
     def put_nowait(self, item: Any) -> None:
-        with lanes.within():
+        with _unseen():
             super().put_nowait(item)
-        if item is not None and isinstance(item[1], _Job):
-            item[1].taken.acquire(timeout=10)
+            if item is not None and isinstance(item[1], _Job):
+                item[1].taken.acquire(timeout=10)
+
+
+def _unseen() -> AbstractContextManager[None]:
+    lane = lanes.here()
+    return lanes.within() if lane is None else lane.run.gate.excused()
 
 
 def _silently(real: Callable[..., None], *args: Any) -> None:
-    with lanes.within():
+    with _unseen():
         real(*args)
 
 

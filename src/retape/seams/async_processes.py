@@ -1,6 +1,7 @@
 """asyncio's child processes, and so anyio's and MCP's. The program's protocol is driven from the effect."""
 
 import asyncio
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -23,16 +24,29 @@ class _Collector(asyncio.SubprocessProtocol):
     """Takes what the real process gives, for the effect to fetch."""
 
     def __init__(self) -> None:
-        self.queues: dict[str, asyncio.Queue[bytes]] = {name: asyncio.Queue() for name in (*_CHANNELS, "exit")}
+        self._taken: dict[str, deque[bytes]] = {name: deque() for name in (*_CHANNELS, "exit")}
+        self._waiting: dict[str, asyncio.Future[None]] = {}
+
+    async def next(self, channel: str) -> bytes:
+        # Not an asyncio.Queue, whose abandoned reader complains if the loop has closed by the time it is collected.
+        if not self._taken[channel]:
+            self._waiting[channel] = asyncio.get_running_loop().create_future()
+            await self._waiting[channel]
+        return self._taken[channel].popleft()
+
+    def _take(self, channel: str, data: bytes) -> None:
+        self._taken[channel].append(data)
+        if (waiting := self._waiting.pop(channel, None)) is not None and not waiting.done():
+            waiting.set_result(None)
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
-        self.queues[_CHANNELS[fd]].put_nowait(data)
+        self._take(_CHANNELS[fd], data)
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
-        self.queues[_CHANNELS[fd]].put_nowait(b"")
+        self._take(_CHANNELS[fd], b"")
 
     def process_exited(self) -> None:
-        self.queues["exit"].put_nowait(b"")
+        self._take("exit", b"")
 
 
 class _Pipe(asyncio.Transport):
@@ -101,7 +115,7 @@ class _Process(asyncio.SubprocessTransport):
 
     def _pull(self, channel: str) -> None:
         async def fetch() -> Answer:
-            data = await self.collector.queues[channel].get()
+            data = await self.collector.next(channel)
             if channel != "exit":
                 return Answer("chunk", data=data)
             if self.relay is not None:
@@ -141,7 +155,7 @@ class _Process(asyncio.SubprocessTransport):
         if pending := self._pending.get(_CHANNELS[fd]):
             pending.abandon()
         self._open.discard(fd)
-        with suppress(RuntimeError):
+        if not self._loop.is_closed():
             self._loop.call_soon(self._protocol.pipe_connection_lost, fd, None)
             self._finish_if_over()
 

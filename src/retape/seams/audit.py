@@ -16,7 +16,7 @@ from retape.engine.lanes import Lane
 from retape.engine.machine import hash_file
 from retape.model import effects
 from retape.model.frozen import printable
-from retape.seams import workspace
+from retape.seams import stdio, workspace
 from retape.seams.callers import is_housekeeping
 
 SOCKET_REMEDY = "Move the call into a function marked @retape.tool, or name the host with --pass-through."
@@ -80,11 +80,19 @@ def _changed(lane: Lane, path: Any, verb: str) -> None:
 def _open(_: str, args: Any) -> None:
     path, _mode, flags = args
     lane = lanes.here()
+    stdio.reads_descriptor(0 if path == "/dev/stdin" else path)
     # With no frame of the program's below this hook, it is Python opening the main script.
     if lane is None or isinstance(path, int) or sys._getframe(1).f_back is None:
         return
+    full, written = os.path.abspath(os.fsdecode(path)), lane.run.state.setdefault(_changed, set())
     if flags & _WRITING:
+        written.add(full)
         _changed(lane, path, "wrote")
+    elif workspace.is_temporary(lane.run, full) and full not in written and os.path.isfile(full):
+        remedy = "On replay it is not there. Make it and read it in one function marked @retape.tool."
+        lane.run.hazard(
+            lane, "file", f"read {os.path.basename(full)}, a temporary file that a child or a tool made", remedy
+        )
     elif not lane.run.replaying and not lane.run.capture.files:
         name, seen = workspace.relative(lane.run, path), lane.run.state.setdefault(_open, set())
         if name and name not in seen and len(seen) < _MOST_HASHED and not is_housekeeping(*workspace.CODE_READERS):

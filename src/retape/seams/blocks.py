@@ -4,20 +4,23 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, Literal, Self
 
 from retape.engine import lanes, opening
 from retape.engine.outcome import Outcome, ReplayDiverged, describe_hazards
 from retape.engine.run import Run
 from retape.engine.settings import Settings, read_settings
-from retape.engine.turns import is_unwinding
+from retape.engine.turns import Unwind, is_unwinding
 from retape.model.errors import InvalidInput, RetapeWarning
 from retape.model.manifest import Manifest, Session
 from retape.seams.install import attach
 from retape.store.sqlite import Store
 
 StoreLike = Store | str | os.PathLike[str] | None
+
+
+_MOVED = "Calls made there were live and outside the session. Do not yield from inside the block."
 
 
 def _warn(message: str) -> None:
@@ -106,11 +109,17 @@ class Block:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         assert self._exits is not None
         run = self._run
+        moved = lanes.current.get() is not run.main
         lanes.current.set(self._outer)
         if run.closed:
             # A forked child, leaving its parent's block.
             return False
         with lanes.within(), self._exits:
+            if moved:
+                with suppress(Unwind, ConnectionError):
+                    run.escape(
+                        run.main, "process", "left the block in another task or thread than it entered it in", _MOVED
+                    )
             failed_first = error is not None and not run.stopped
             self.outcome = outcome = run.finish(error, compare_ending=False)
             if run.replayer is not None and run.replayer.mode == "accept" and error is None:

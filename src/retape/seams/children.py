@@ -84,7 +84,7 @@ def _guard_for_child() -> str | None:
     run = lane.run
     run.has_children = True
     remedy = "A replay starts it again, and does not answer its clock or entropy. To skip it, start it inside a tool."
-    run.hazard(lane, "process", "started a child Python process", remedy)
+    run.hazard(lane, "process", "started a child Python process, or forked as pexpect does", remedy)
     if guard not in run.state:
         with lanes.within():
             import tempfile

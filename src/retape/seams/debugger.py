@@ -77,6 +77,7 @@ def _stop_in_pdb(frame: FrameType) -> None:
         outer.f_trace, debugger.botframe = debugger.trace_dispatch, outer
     debugger.interaction(frame, None)
     if debugger.quitting:
+        print("retape: The debugger was quit, so the rest of the session goes unused.", file=sys.stderr)
         raise SystemExit(1)
     if debugger.stoplineno != -1 or debugger.breaks:
         sys.settrace(debugger.trace_dispatch)

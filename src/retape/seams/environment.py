@@ -45,6 +45,8 @@ class _Variables:
         self.misses: Counter[str] = Counter()
         events = run.replayer.script.kept[effects.ENVIRONMENT] if run.replayer else []
         self.recorded = {event.payload["name"]: event.payload for event in events}
+        # Those that the program set for itself.
+        self.own: set[str] = set()
         self.supplied: dict[str, str] = {}
 
     def supply(self, name: str) -> None:
@@ -73,7 +75,8 @@ def _get(real: Callable[[Any, str], str], environ: Any, name: str) -> str:
         shown = placeholder(name) if run.redactor.is_secret_variable(name, value) else run.redactor.text(value)
         run.variables[name] = shown
         misses = {"misses": variables.misses[name]} if variables.misses[name] else {}
-        run.note(lane, effects.ENVIRONMENT, "system", {"name": name, "value": shown, **misses})
+        own = {"own": True} if name in variables.own else {}
+        run.note(lane, effects.ENVIRONMENT, "system", {"name": name, "value": shown, **misses, **own})
     return value
 
 
@@ -82,6 +85,8 @@ def _set(real: Callable[[Any, str, str], None], environ: Any, name: str, value: 
     run = getattr(lanes.place(), "run", None)
     if run is not None and environ is os.environ:
         run.redactor.learn_environment({name: value})
+        if _Variables in run.state:
+            run.state[_Variables].own.add(name)
 
 
 def _iterate(real: Callable[[Any], Iterator[str]], environ: Any) -> Iterator[str]:
@@ -94,8 +99,10 @@ def _iterate(real: Callable[[Any], Iterator[str]], environ: Any) -> Iterator[str
 def attach(run: Run) -> Callable[[], None]:
     variables = run.state[_Variables] = _Variables(run)
     before = set(os.environ)
-    for name in variables.recorded:
-        variables.supply(name)
+    for name, recorded in variables.recorded.items():
+        # What the program set, as from a `.env` file, is supplied only if it is missing when it is read.
+        if "own" not in recorded:
+            variables.supply(name)
     zone = run.replayer.manifest.environment.timezone if run.replayer else None
     moved = zone is not None and zone != machine.timezone()
     if moved:

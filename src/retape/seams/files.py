@@ -44,7 +44,7 @@ _BUFFER_SIZE = 2**20
 
 _installed = False
 # Descriptors that `os.open` gave out for data files. Each is really /dev/null.
-_descriptors: dict[int, "_File"] = {}
+descriptors: dict[int, "_File"] = {}
 
 
 def _data_file(path: Any, options: dict[str, Any] | None = None) -> tuple[Lane, str] | None:
@@ -142,12 +142,12 @@ class _File(io.RawIOBase):
         if self.descriptor is None:
             with lanes.within():
                 self.descriptor = os.open(os.devnull, os.O_RDWR)
-            _descriptors[self.descriptor] = self
+            descriptors[self.descriptor] = self
         return self.descriptor
 
     def close(self) -> None:
         super().close()
-        if self.descriptor is not None and _descriptors.pop(self.descriptor, None) is not None:
+        if self.descriptor is not None and descriptors.pop(self.descriptor, None) is not None:
             os.close(self.descriptor)
 
 
@@ -171,8 +171,8 @@ def _open(
     found = _data_file(file)
     if found is not None and opener is not None:
         file = opener(file, _flags(mode))
-    if isinstance(file, int) and file in _descriptors:
-        raw = _descriptors[file]
+    if isinstance(file, int) and file in descriptors:
+        raw = descriptors[file]
     elif found is not None and opener is None:
         raw = _File(*found, file, _flags(mode))
     else:
@@ -196,7 +196,7 @@ def _os_open(real: Real, path: Any, flags: int, mode: int = 0o777, **options: An
 
 
 def _on_descriptor(name: str, real: Real, descriptor: Any, *args: Any) -> Any:
-    file = _descriptors.get(descriptor) if isinstance(descriptor, int) else None
+    file = descriptors.get(descriptor) if isinstance(descriptor, int) else None
     if file is None:
         return real(descriptor, *args)
     if name == "fstat":

@@ -4,16 +4,17 @@ The real ones block in C, where the gate cannot see, and the system picks who ge
 locks stay real: they guard a few lines each, and a Python lock would slow every one of them down.
 """
 
+import queue
+import sys
 import threading
 from _thread import LockType, allocate_lock
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
-from retape.engine import lanes, machine
+from retape.engine import frames, lanes, machine
 from retape.engine.turns import Turn
 from retape.seams.callers import called_by_user
-from retape.seams.patching import patch, replace, when_imported
+from retape.seams.patching import patch, replace
 
 
 class GatedLock:
@@ -65,12 +66,18 @@ class GatedLock:
 
 
 class _Either(type):
+    """For a class that makes one of two kinds of thing, and has to pass for the class of both."""
+
+    kinds: tuple[type, ...] = ()
+
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, (LockType, GatedLock))
+        return isinstance(instance, vars(cls)["kinds"]) if "kinds" in vars(cls) else super().__instancecheck__(instance)
 
 
 class Lock(metaclass=_Either):
     """A class, as `threading.Lock` is from Python 3.13, so that annotations and `isinstance` keep working."""
+
+    kinds = (LockType, GatedLock)
 
     def __new__(cls) -> Any:
         return GatedLock() if called_by_user() else allocate_lock()
@@ -84,18 +91,17 @@ def _reentrant(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return lock
 
 
-def _install_queue(queue: ModuleType) -> None:
-    real = queue.SimpleQueue
+class SimpleQueue(queue.SimpleQueue[Any], metaclass=_Either):
+    kinds = (queue.SimpleQueue, vars(queue)["_PySimpleQueue"])
 
-    class SimpleQueue(real):  # type: ignore[valid-type,misc]
-        def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-            return queue._PySimpleQueue() if cls is SimpleQueue and called_by_user() else real.__new__(cls)
-
-    replace(queue, "SimpleQueue", SimpleQueue)
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        for_a_pool = frames.module_of(sys._getframe(1)) == "multiprocessing.pool"
+        gated = cls is SimpleQueue and (called_by_user() or (for_a_pool and lanes.here() is not None))
+        return cls.kinds[1]() if gated else super().__new__(cls)
 
 
 def install() -> None:
     # Not rebound in other modules: the standard library keeps this same function under private names.
     vars(threading)["Lock"] = Lock
     patch(threading, "RLock")(_reentrant)
-    when_imported("queue", _install_queue)
+    replace(queue, "SimpleQueue", SimpleQueue)

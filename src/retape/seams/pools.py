@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -102,7 +102,7 @@ def _submit(real: Callable[..., Future[Any]], executor: Any, fn: Any, /, *args: 
     job = _Job(lane, name_of(fn, args), _pool(executor, lane.run))
     _keep_initializer_in_run(executor, lane)
     try:
-        with lanes.within(_Submitting(job)):
+        with lane.run.gate.excused(), lanes.within(_Submitting(job)):
             future = job.future = real(executor, fn, *args, **kwargs)
     except BaseException:
         job.drop()
@@ -148,7 +148,7 @@ def _shutdown(real: Callable[..., None], executor: Any, wait: bool = True, *, ca
             real(executor, False, cancel_futures=cancel_futures)
         for job in reversed(jobs) if wait else ():
             job.ended.wait(lane)
-    with lanes.within(lanes.SILENT if lane else lanes.place()):
+    with lane.run.gate.excused() if lane else nullcontext():
         real(executor, wait, cancel_futures=cancel_futures)
 
 

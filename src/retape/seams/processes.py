@@ -4,9 +4,12 @@ The program's Popen is a shell. Its pipes and waits are parts of an effect, and 
 a second, hidden Popen.
 """
 
+import errno
 import inspect
 import io
 import os
+import select
+import selectors
 import subprocess
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +21,7 @@ from weakref import WeakValueDictionary
 from retape.engine import lanes
 from retape.engine.effect import END, Answer
 from retape.engine.lanes import Lane
+from retape.seams.output_files import OutputFiles, descriptor_of
 from retape.seams.patching import patch
 from retape.seams.relay import Relay
 from retape.seams.spawning import PIPE, Child, passes_through, spawning_lane
@@ -35,6 +39,7 @@ _by_descriptor: "WeakValueDictionary[int, _Pipe]" = WeakValueDictionary()
 class _Pipe(io.RawIOBase):
     def __init__(self, shell: "_Shell", channel: str) -> None:
         self._shell = shell
+        self.child = shell.child
         self._channel = channel
         self._unread = bytearray()
         self._spare: int | None = None
@@ -52,8 +57,9 @@ class _Pipe(io.RawIOBase):
 
     def fileno(self) -> int:
         if self._real is None and self._spare is None:
-            # Always ready, so `select` sends the program on to the read, which waits its turn.
-            self._spare = os.open(os.devnull, os.O_RDWR)
+            # A pipe that leads nowhere, for the program to name in `select` and `os.read`.
+            self._spare, other = os.pipe()[:: -1 if self.writable() else 1]
+            os.close(other)
         descriptor: int = self._real.fileno() if self._spare is None else self._spare
         _by_descriptor[descriptor] = self
         return descriptor
@@ -64,9 +70,12 @@ class _Pipe(io.RawIOBase):
         self._unread += child.output(self._channel, answer)
         self.at_end = not answer.data or "eof" in answer.payload
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, buffer: Any) -> int | None:
         if not self._unread and not self.at_end:
-            self.fill(lambda: Answer("chunk", data=os.read(self._real.fileno(), _READ_SIZE)))
+            try:
+                self.fill(lambda: Answer("chunk", data=os.read(self._real.fileno(), _READ_SIZE)))
+            except BlockingIOError:
+                return None
         size = min(len(buffer), len(self._unread))
         buffer[:size] = self._unread[:size]
         del self._unread[:size]
@@ -111,9 +120,11 @@ class _Shell:
         self.child = Child(lane, options["args"], options.get("cwd"), options.get("env"))
         binary = {name: value for name, value in options.items() if name not in _TEXT_OPTIONS} | {"bufsize": 0}
 
+        self._files = OutputFiles(options)
+
         def spawn() -> Answer:
             hidden = subprocess.Popen.__new__(subprocess.Popen)
-            _spawn_relayed(real_init, hidden, lane.run.restored(lane, binary))
+            _spawn_relayed(real_init, hidden, lane.run.restored(lane, binary) | self._files.for_the_child())
             self.hidden = hidden
             return Answer("open", {"pid": hidden.pid})
 
@@ -132,9 +143,14 @@ class _Shell:
         return stream
 
     def _ask(self, popen: Any, fetch: Callable[[], int | None]) -> None:
-        answer = self.child.effect.receive(lambda: Child.exited(fetch()), "exit")
+        def ended() -> Answer:
+            answer = Child.exited(fetch())
+            return answer._replace(payload=answer.payload | self._files.written()) if answer.step == END else answer
+
+        answer = self.child.effect.receive(ended, "exit")
         if answer.step == END and "returncode" in answer.payload:
             popen.returncode = self.child.returncode = answer.payload["returncode"]
+            self._files.finish(answer.payload, live=self.child.effect.live)
 
     def poll(self, popen: Any) -> Any:
         if popen.returncode is None:
@@ -176,16 +192,8 @@ class _Shell:
         while popen.returncode is None:
             self._ask(popen, lambda: collect() and self.hidden.returncode)
         streams = (popen.stdout, popen.stderr)
-        stdout, stderr = (
-            None
-            if stream is None
-            else ""
-            if stream.closed and popen.text_mode
-            else b""
-            if stream.closed
-            else stream.read()
-            for stream in streams
-        )
+        empty = "" if popen.text_mode else b""
+        stdout, stderr = (stream and (empty if stream.closed else stream.read()) for stream in streams)
         for stream in (popen.stdin, *streams):
             if stream is not None:
                 stream.close()
@@ -193,7 +201,7 @@ class _Shell:
 
 
 def _spawn_relayed(real: Real, popen: Any, options: dict[str, Any]) -> None:
-    relay = Relay.for_here() if options.get("stdout") is None else None
+    relay = Relay.for_here() if descriptor_of(options.get("stdout", 1) or 1) == 1 else None
     if relay is None:
         real(popen, **options)
         return
@@ -242,7 +250,45 @@ def _interrupted_wait(real: Real, popen: Any, timeout: float | None) -> Any:
 
 def _read(real: Real, descriptor: int, size: int) -> Any:
     pipe = _by_descriptor.get(descriptor)
-    return real(descriptor, size) if pipe is None or lanes.here() is None else pipe.read(size)
+    data = real(descriptor, size) if pipe is None or lanes.here() is None else pipe.read(size)
+    if data is None:
+        raise BlockingIOError(errno.EAGAIN, os.strerror(errno.EAGAIN))
+    return data
+
+
+def _ready(watched: list[Any], really: Callable[[], list[Any]]) -> list[Any] | None:
+    """If a child's pipe is being watched, what is ready is part of that child's effect. It has to be JSON data."""
+    if not _by_descriptor or lanes.here() is None:
+        return None
+    for thing in watched:
+        if pipe := _by_descriptor.get(thing if isinstance(thing, int) else thing.fileno()):
+            answer = pipe.child.effect.receive(lambda: Answer("chunk", {"ready": really()}), "select")
+            return list(answer.payload.get("ready", ()))
+    return None
+
+
+def _select(real: Real, *args: Any) -> Any:
+    lists = [list(things) for things in args[:3]]
+
+    def really() -> list[Any]:
+        return [
+            [things.index(one) for one in found] for things, found in zip(lists, real(*lists, *args[3:]), strict=True)
+        ]
+
+    # Asking a pipe for its descriptor is what makes it known.
+    descriptors = [thing if isinstance(thing, int) else thing.fileno() for things in lists for thing in things]
+    ready = _ready(descriptors, really)
+    if ready is None:
+        return real(*lists, *args[3:])
+    return tuple([things[index] for index in found] for things, found in zip(lists, ready, strict=False))
+
+
+def _select_keys(real: Real, selector: Any, timeout: float | None = None) -> Any:
+    keys = list((selector.get_map() or {}).values()) if _by_descriptor else []
+    ready = _ready(
+        [key.fd for key in keys], lambda: [[keys.index(key), int(mask)] for key, mask in real(selector, timeout)]
+    )
+    return real(selector, timeout) if ready is None else [(keys[index], mask) for index, mask in ready]
 
 
 def _write(real: Real, descriptor: int, data: Any) -> Any:
@@ -262,5 +308,7 @@ def install(module: ModuleType) -> None:
     for name in ("poll", "wait", "communicate", "send_signal"):
         patch(module.Popen, name)(partial(_method, name))
     patch(module.Popen, "_wait")(_interrupted_wait)
+    patch(select, "select", in_lanes=True)(_select)
+    patch(selectors.DefaultSelector, "select", in_lanes=True)(_select_keys)
     patch(os, "read")(_read)
     patch(os, "write")(_write)

@@ -5,6 +5,7 @@ empty chunk, `stdin`, which confirms writes, and `exit`. What the program writes
 """
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 from weakref import WeakValueDictionary
@@ -15,7 +16,7 @@ from retape.engine.lanes import Lane
 from retape.engine.mcp import McpCalls
 from retape.model import effects
 from retape.model.frozen import Payload, from_bytes, printable
-from retape.model.redaction import placeholder
+from retape.model.redaction import Redactor, placeholder
 from retape.seams.callers import is_housekeeping
 from retape.seams.environment import is_machine_variable
 from retape.wire import mcp
@@ -40,6 +41,13 @@ def _word(value: Any) -> str:
     return printable(os.fsdecode(value))
 
 
+def _redacted_line(redactor: Redactor, line: str) -> list[str]:
+    """A shell's line, redacted word by word, with its spaces kept."""
+    parts = re.split(r"(\s+)", line)
+    parts[::2] = redactor.command(parts[::2])
+    return parts
+
+
 def passes_through(lane: Lane, command: Any) -> bool:
     words = _word(command).split() if isinstance(command, str | bytes | os.PathLike) else [*map(_word, command)]
     return bool(words) and lane.run.passes_through(os.path.basename(words[0]))
@@ -49,7 +57,11 @@ class Child:
     def __init__(self, lane: Lane, command: Any, cwd: Any = None, env: Mapping[Any, Any] | None = None) -> None:
         redactor = lane.run.redactor
         line = isinstance(command, str | bytes | os.PathLike)
-        payload: Payload = {"command": _word(command) if line else redactor.command([*map(_word, command)])}
+        payload: Payload = {
+            "command": "".join(_redacted_line(redactor, _word(command)))
+            if line
+            else redactor.command([*map(_word, command)])
+        }
         if cwd is not None:
             payload["cwd"] = _word(cwd)
         with lanes.within():

@@ -1,6 +1,9 @@
 """Standard input, whose reads are effects, and standard output, which is noted on its way out."""
 
 import builtins
+import io
+import os
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +20,8 @@ from retape.seams.callers import site
 from retape.seams.patching import patch, when_imported
 
 Real = Callable[..., Any]
+
+_ASKS_FOR_A_SECRET = re.compile(r"(?i)(?:api[ _-]?key|password|passphrase|access token)\W{0,4}$")
 
 
 def _read(lane: Lane, name: str, read: Callable[[], Any], *, secret: bool = False) -> Any:
@@ -38,6 +43,10 @@ class _Input:
 
     def __init__(self, real: Any) -> None:
         vars(self)["_real"] = real
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self._real.__class__
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._real, name)
@@ -82,7 +91,7 @@ class _Input:
 def _input(real: Real, prompt: object = "") -> Any:
     lane = lanes.acting()
     # A program that has put something else in place of sys.stdin is reading its own data.
-    if lane is None or not isinstance(sys.stdin, _Input):
+    if lane is None or type(sys.stdin) is not _Input:
         return real(prompt)
     text, asked = str(prompt), []
     # On a terminal, readline has to draw the prompt itself to redraw the line.
@@ -96,7 +105,8 @@ def _input(real: Real, prompt: object = "") -> Any:
         asked.append(True)
         return real(text if editing else "")
 
-    line = _read(lane, "input", ask)
+    secret = _ASKS_FOR_A_SECRET.search(text) is not None
+    line = _read(lane, "input", ask, secret=secret)
     if not asked and sys.stdout.isatty():
         with lanes.within():
             print(line)
@@ -121,9 +131,39 @@ def _write(real: Real, data: Any) -> Any:
     return real(data)
 
 
+def _write_redirected(real: Real, text: Any) -> Any:
+    where = lanes.place()
+    if isinstance(where, Silence) and where.seq is not None and isinstance(text, str):
+        where.redirected.append(text)
+    return real(text)
+
+
+def watch_redirection() -> None:
+    """Before a tool runs: if the program has put its own stream in `sys.stdout`, note what the tool writes there."""
+    stdout: Any = sys.stdout
+    with suppress(AttributeError, TypeError):
+        hooks = (
+            getattr(vars(stream).get("write"), "func", None) for stream in (stdout, getattr(stdout, "buffer", stdout))
+        )
+        # A stream that only passes text on to the real one, as Rich's does, is seen there already.
+        if not any(hooks) and isinstance(stdout, io.StringIO | io.TextIOWrapper):
+            vars(stdout)["write"] = partial(_write_redirected, stdout.write)
+
+
+def reads_descriptor(descriptor: object) -> None:
+    """Standard input, read past `sys.stdin`."""
+    if descriptor == 0 and (lane := lanes.here()) is not None:
+        lane.run.escape(lane, "file", "read standard input by its descriptor", "Use sys.stdin, or read it in a tool.")
+
+
+def _os_read(real: Real, descriptor: int, size: int) -> Any:
+    reads_descriptor(descriptor)
+    return real(descriptor, size)
+
+
 def attach(run: Run) -> None:
     """Streams are swapped by test runners and notebooks, so each run hooks the ones that it finds."""
-    if sys.stdin is not None and not isinstance(sys.stdin, _Input):
+    if sys.stdin is not None and type(sys.stdin) is not _Input:
         sys.stdin = _Input(sys.stdin)
     stdout: Any = sys.stdout
     target = getattr(stdout, "buffer", stdout)
@@ -151,4 +191,5 @@ def attach(run: Run) -> None:
 
 def install() -> None:
     patch(builtins, "input")(_input)
+    patch(os, "read", in_lanes=True)(_os_read)
     when_imported("getpass", lambda module: patch(module, "getpass")(_getpass))

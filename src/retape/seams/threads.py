@@ -96,14 +96,17 @@ def _start(real: Callable[[threading.Thread], None], thread: threading.Thread) -
     starter = next(
         frame for frame in frames.stack(sys._getframe()) if not frames.module_of(frame).startswith("retape.seams")
     )
-    if parent is None or frames.module_of(starter).startswith(_PLUMBING):
-        if parent is not None or type(where) is Silence:
-            silence = where if type(where) is Silence else lanes.SILENT
+    # multiprocessing's pool of threads, which joblib uses too, does the program's own work.
+    pooled = "ThreadPool" in type(starter.f_locals.get("self")).__name__ or type(thread).__name__ == "DummyProcess"
+    if parent is None or (frames.module_of(starter).startswith(_PLUMBING) and not pooled):
+        own = frames.module_of(starter).startswith(("retape", "pydevd", "debugpy"))
+        silence = where if parent is None else lanes.SILENT if own else lanes.Plumbing(parent)
+        if isinstance(silence, Silence):
             _wrap_run(thread, lambda run: _run_in(silence, run))
         with lanes.within():
             return real(thread)
     spawn = Spawn(parent, name_of(target, getattr(thread, "_args", ())))
-    spawn.lane.background |= library and not frames.is_user_module(starter.f_globals)
+    spawn.lane.background |= library and not pooled and not frames.is_user_module(starter.f_globals)
 
     def as_lane(run: Callable[[], None]) -> None:
         try:
@@ -115,7 +118,7 @@ def _start(real: Callable[[threading.Thread], None], thread: threading.Thread) -
 
     _wrap_run(thread, as_lane)
     vars(thread)[_ENDED] = spawn.ended
-    with lanes.within():
+    with parent.run.gate.excused():
         real(thread)
     return parent.run.gate.submit(spawn.turn)
 
@@ -132,7 +135,10 @@ def _join(real: Callable[..., None], thread: threading.Thread, timeout: float | 
     if ended is None:
         with lane.run.gate.outside(lane, busy=False):
             return real(thread, timeout)
-    return real(thread) if ended.wait(lane, None if timeout is None else max(timeout, 0)) else None
+    if ended.wait(lane, None if timeout is None else max(timeout, 0)):
+        with lane.run.gate.excused():
+            real(thread)
+    return None
 
 
 def _is_alive(real: Callable[[threading.Thread], bool], thread: threading.Thread) -> bool:

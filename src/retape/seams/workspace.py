@@ -35,7 +35,8 @@ def relative(run: Run, path: Any, *, all_is_data: bool = False) -> str | None:
 
 def is_scratch(run: Run, full: str) -> bool:
     """Whether writing here again can do no harm: a device, a cache of code, or something that `tempfile` named."""
-    made = run.state.get(is_scratch, ())
-    if full.startswith(("/dev/", "/proc/")) or "__pycache__" in full:
-        return True
-    return any(full == name or full.startswith(name + os.sep) for name in made)
+    return full.startswith(("/dev/", "/proc/")) or "__pycache__" in full or is_temporary(run, full)
+
+
+def is_temporary(run: Run, full: str) -> bool:
+    return any(full == name or full.startswith(name + os.sep) for name in run.state.get(is_scratch, ()))

@@ -26,6 +26,8 @@ _MOST_INFLATED = 256 * 2**20
 # Stands for the items that are known, so that the parser still checks the commas around them.
 _KNOWN_ITEMS = b'"retape: known items"'
 
+# urllib labels any body as a form.
+_FORM = re.compile(rb"[^\s=]+=\S*")
 _fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -93,7 +95,7 @@ class Canonicaliser:
                 return self._object(body)
             if body[:64].lstrip().startswith(b"["):
                 return self._value("", body)
-            if kind.startswith("application/x-www-form-urlencoded"):
+            if kind.startswith("application/x-www-form-urlencoded") and _FORM.fullmatch(body):
                 return self._form(body.decode())
         except (msgspec.DecodeError, InvalidInput, RecursionError, UnicodeDecodeError):
             pass
