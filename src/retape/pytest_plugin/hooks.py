@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from retape.pytest_plugin import variables
-from retape.pytest_plugin.places import folder_of
+from retape.pytest_plugin.places import bundle_of, folder_of
 
 if TYPE_CHECKING:
     from retape.pytest_plugin.case import Case
@@ -115,7 +115,8 @@ class Hooks:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Wrapper:
         report = yield
-        if self.case is not None and report.failed:
+        # A test that skips itself needs a bundle to get that far, but must not replace a whole one.
+        if self.case is not None and (report.failed or (report.skipped and bundle_of(item).exists())):
             self.case.passed = False
         if report.when == "setup" and report.failed and (item is self._refused or (self.case and self.case.diverged)):
             # A missing bundle or a divergence is the test's failure, though it was found before the test's call.
