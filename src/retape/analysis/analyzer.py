@@ -99,7 +99,7 @@ class Analyzer:
                 self._add_entry(entry, loops)
             if event.duration is not None:
                 self._add_duration(session, event, entry, event.duration)
-            if (error := _error_of(event, entry)) is not None:
+            if (error := error_of(event, entry)) is not None:
                 self._add_error(session, event, error)
         for entry in reader.unfinished():
             self._add_entry(entry, loops)
@@ -214,7 +214,7 @@ def _is_error_type(type: str) -> bool:
     return not {"error", "errored", "failed", "failure"}.isdisjoint(map(str.lower, words))
 
 
-def _error_of(event: Event, entry: Entry | None) -> str | None:
+def error_of(event: Event, entry: Entry | None) -> str | None:
     """What went wrong, if this event tells of a failure."""
     payload = event.payload
     status = entry.head.payload.get("status") if entry and entry.head else None

@@ -6,9 +6,8 @@ from typing import Any
 
 import msgspec
 
-from retape.analysis.diff import Diff, Difference, steps
-from retape.analysis.diff.compare import _Comparison, _in_order, _side, _title
-from retape.analysis.diff.pairing import pair
+from retape.analysis.diff import Difference
+from retape.analysis.diff.compare import aligned, title_of
 from retape.analysis.diff.steps import Step
 from retape.model.alignment import align, gaps
 from retape.model.excerpt import spell
@@ -32,15 +31,6 @@ class Line(msgspec.Struct, omit_defaults=True):
     a: Side | None
     b: Side | None
     changes: list[tuple[str, list[Run], list[Run]]] = []
-
-
-def aligned(a: Session, b: Session, ignore: Iterable[str]) -> tuple[Diff, list[tuple[Step | None, Step | None]]]:
-    mixed = any(steps.calls_models(x.events) and steps.is_transcript(y.events) for x, y in ((a, b), (b, a)))
-    old, new = ((steps.message_steps if mixed else steps.steps)(session.events) for session in (a, b))
-    comparison = _Comparison((a, b), [*old, *new], ignore)
-    pairs = pair(old, new, by_lane=not mixed)
-    found = (*comparison.differences(old, new, pairs), *comparison.endings(a, b))
-    return Diff(same=not found, differences=found, a=_side(a, old), b=_side(b, new)), list(_in_order(old, new, pairs))
 
 
 class Comparison:
@@ -69,7 +59,7 @@ class Comparison:
 
 
 def _line(old: Step | None, new: Step | None, found: Difference | None) -> Line:
-    a, b = (Side(step.event.seq, step.type, brief(_title(step))) if step else None for step in (old, new))
+    a, b = (Side(step.event.seq, step.type, brief(title_of(step))) if step else None for step in (old, new))
     if found is None:
         return Line("same", a, b)
     if a is None and b is None:

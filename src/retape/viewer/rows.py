@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from retape.analysis.analyzer import _error_of
+from retape.analysis.analyzer import error_of
 from retape.model import conversation, effects
 from retape.model.conversation import Message, Usage
 from retape.model.event import Event
@@ -52,7 +52,7 @@ def row_of(event: Event, entry: Entry | None) -> Row:
     payload = event.payload
     if entry.messages and event.type in conversation.MESSAGE_EVENTS:
         payload = {key: value for key, value in payload.items() if key != "message"}
-    error = None if quiet else _error_of(event, entry)
+    error = None if quiet else error_of(event, entry)
     return Row(
         seq=event.seq,
         time=event.timestamp,

@@ -26,15 +26,22 @@ _MOST_CHANGES = 20
 
 def diff(a: Session, b: Session, ignore: Iterable[str] = ()) -> Diff:
     """`ignore` names paths that do not count, as it does for a replay."""
+    return aligned(a, b, ignore)[0]
+
+
+def aligned(a: Session, b: Session, ignore: Iterable[str] = ()) -> tuple[Diff, list[tuple[Step | None, Step | None]]]:
+    """The diff, and every step beside its partner, in the order of the differences."""
     mixed = any(steps.calls_models(x.events) and steps.is_transcript(y.events) for x, y in ((a, b), (b, a)))
     old, new = ((steps.message_steps if mixed else steps.steps)(session.events) for session in (a, b))
     try:
         comparison = _Comparison((a, b), [*old, *new], ignore)
-        found = list(comparison.differences(old, new, pair(old, new, by_lane=not mixed)))
+        pairs = pair(old, new, by_lane=not mixed)
+        found = list(comparison.differences(old, new, pairs))
     except RecursionError:
         raise Damaged("a recorded answer is nested too deeply to compare") from None
     found += comparison.endings(a, b)
-    return Diff(same=not found, differences=tuple(found), a=_side(a, old), b=_side(b, new))
+    result = Diff(same=not found, differences=tuple(found), a=_side(a, old), b=_side(b, new))
+    return result, list(_in_order(old, new, pairs))
 
 
 def _side(session: Session, found: list[Step]) -> Side:
@@ -207,7 +214,7 @@ class _Comparison:
         return Difference(
             kind=kind,
             type=shown.type,
-            title=one_line(_title(shown), 160),
+            title=one_line(title_of(shown), 160),
             lane=shown.event.lane,
             seq_a=None if a is None else a.event.seq,
             seq_b=None if b is None else b.event.seq,
@@ -254,7 +261,7 @@ def _change(found: compare.Difference) -> Change:
     return Change(path, None if old is ABSENT else old, None if new is ABSENT else new, excerpts(old, new))
 
 
-def _title(each: Step) -> str:
+def title_of(each: Step) -> str:
     said = each.answer.get("reply", each.answer)
     if each.type == "tool:call" and "name" in each.asked:
         return f"{each.asked['name']}({spell(each.asked.get('arguments', {}))})"
