@@ -1,5 +1,6 @@
 """The command group. It imports only the command that is asked for, and turns errors into exit code 2."""
 
+import os
 import sys
 from importlib import import_module
 
@@ -21,6 +22,16 @@ class _Lazy(click.Group):
         command.name = cmd_name
         return command
 
+    def invoke(self, ctx: click.Context) -> object:
+        # Click exits 1 on Ctrl-C, and when the reader has had enough as `head` has. Here 1 means "different".
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            sys.exit(130)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(141)
+
 
 @click.group(
     cls=_Lazy,
@@ -36,10 +47,6 @@ def group() -> None:
 def run(arguments: list[str] | None = None) -> None:
     try:
         group(arguments, prog_name="retape")
-    except SystemExit as stop:
-        # Click exits 1 on Ctrl-C, and when the reader has had enough as `head` has. Here 1 means "different".
-        causes = {BrokenPipeError: 141, click.Abort: 130}
-        sys.exit(next((code for cause, code in causes.items() if isinstance(stop.__context__, cause)), stop.code))
     except RetapeError as error:
         from retape.cli.terminal import say
 
