@@ -5,10 +5,10 @@ Importing retape patches nothing, and loads each part only when it is first used
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from retape.analysis.analyzer import analyze as analyze
     from retape.checking import assert_trajectory as assert_trajectory
     from retape.checking import diff as diff
     from retape.checking import tool_calls as tool_calls
-    from retape.analysis.analyzer import analyze as analyze
     from retape.engine.outcome import ReplayDiverged as ReplayDiverged
     from retape.engine.recorder import Recorder as Recorder
     from retape.model.clock import DeterministicClock as DeterministicClock
