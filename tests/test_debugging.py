@@ -3,6 +3,7 @@
 import os
 import pty
 import select
+import shutil
 import time
 from contextlib import contextmanager
 
@@ -136,6 +137,7 @@ def test_input_and_children_keep_their_terminal_while_recording(project):
     assert again.shown.startswith("name? Ada\nterminal\nhi Ada\nReplayed")
 
 
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_git_bisect_finds_the_commit_that_changed_a_request(project, recorded):
     def git(*arguments):
         return project.run("git", "-c", "user.name=test", "-c", "user.email=test@localhost", *arguments).stdout
