@@ -15,6 +15,7 @@ from retape.model.errors import InvalidInput
 EXAMPLES = (
     "retape drift --runtime-pair pi,codex --transcripts ~/.pi/agent/sessions --workspace .",
     'retape drift --runtime-pair recorded,mine --runtime "mine=python agent.py" --transcripts transcripts',
+    "retape jsonl-replay --runtime-pair pi,codex --transcripts runs",
 )
 
 _LINES_OF_PROGRESS = 10

@@ -201,11 +201,16 @@ class Case:
         except RetapeError as error:
             _fail(f"The bundle was not saved: {error}")
 
+    def _reenter(self) -> None:
+        """A block has to be left from inside it. Leaving also clears any lane that an async fixture let out."""
+        if not self._run.closed:
+            lanes.current.set(self._run.main)
+
     def _close(self) -> None:
         __tracebackhide__ = True
         try:
-            with lanes.within(self._run.main):
-                self._open.close()
+            self._reenter()
+            self._open.close()
         except ReplayDiverged as error:
             self.diverged = True
             # For a unittest case, pytest would report what unwound the test instead.
@@ -218,7 +223,8 @@ class Case:
 
     def abandon(self) -> None:
         """End the session of a test that has failed for a reason of its own, and save nothing."""
-        with suppress(ReplayDiverged, Warning), lanes.within(self._run.main):
+        self._reenter()
+        with suppress(ReplayDiverged, Warning):
             self._open.__exit__(RetapeError, RetapeError("the test did not pass"), None)
         if self._store is not None:
             self._store.close()

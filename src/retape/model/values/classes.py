@@ -66,7 +66,8 @@ def stand_in(name: str, base: type = StandIn, **attributes: Any) -> type:
 
 def can_build(cls: type) -> bool:
     """Whether an instance is no more than its attributes, so that making one from data does nothing else."""
-    if hasattr(cls, "__del__"):
+    # The seams' own objects stand for locks and pipes.
+    if cls.__module__.startswith("retape.seams") or hasattr(cls, "__del__"):
         return False
     native = next(base for base in cls.__mro__ if _is_native(base))
     return native is object or native in BUILTIN_BASES or name_of(native) in _PLAIN_NATIVE
