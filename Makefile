@@ -27,7 +27,7 @@ runtimes:
 # A lock file would record download addresses, so the pins are kept without them.
 requirements: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--group dev --group bench pyproject.toml -o requirements-dev.txt
+		--all-extras --group dev --group bench pyproject.toml -o requirements-dev.txt
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
