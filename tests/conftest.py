@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from support.postgres import Cluster, programs
 from support.project import QUIET, Project
 
 os.environ.update(QUIET)
@@ -10,6 +11,22 @@ os.environ.pop("RETAPE_STORE", None)
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "project")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """This test process's own server. A test that stops it starts it again."""
+    pytest.importorskip("psycopg")
+    if programs() is None:
+        pytest.skip("PostgreSQL is not installed")
+    with Cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    """An empty database, with the password in its URL."""
+    return postgres.new_database()
 
 
 @pytest.hookimpl(wrapper=True)
