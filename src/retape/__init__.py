@@ -12,8 +12,12 @@ if TYPE_CHECKING:
     from retape.engine.outcome import ReplayDiverged as ReplayDiverged
     from retape.engine.recorder import Recorder as Recorder
     from retape.model.clock import DeterministicClock as DeterministicClock
+    from retape.model.compare import ABSENT as ABSENT
+    from retape.model.errors import Damaged as Damaged
+    from retape.model.errors import InvalidInput as InvalidInput
     from retape.model.errors import RetapeError as RetapeError
     from retape.model.errors import RetapeWarning as RetapeWarning
+    from retape.model.errors import StoreError as StoreError
     from retape.model.event import Event as Event
     from retape.model.manifest import Manifest as Manifest
     from retape.seams.blocks import fork as fork
@@ -22,20 +26,26 @@ if TYPE_CHECKING:
     from retape.seams.blocks import replay as replay
     from retape.seams.tools import tool as tool
     from retape.seams.tools import value as value
+    from retape.store.sqlite import Store as Store
     from retape.timeline.player import Player as Player
     from retape.timeline.tape import Tape as Tape
 
 __version__ = "0.1.0"
 
 _HOMES = {
+    "ABSENT": "model.compare",
+    "Damaged": "model.errors",
     "DeterministicClock": "model.clock",
     "Event": "model.event",
+    "InvalidInput": "model.errors",
     "Manifest": "model.manifest",
     "Player": "timeline.player",
     "Recorder": "engine.recorder",
     "ReplayDiverged": "engine.outcome",
     "RetapeError": "model.errors",
     "RetapeWarning": "model.errors",
+    "Store": "store.sqlite",
+    "StoreError": "model.errors",
     "Tape": "timeline.tape",
     "analyze": "analysis.analyzer",
     "assert_trajectory": "checking",

@@ -1,6 +1,8 @@
 """The command line: the only code that prints or exits. Each command is a module with a Click `command`."""
 
 import gc
+import sys
+from contextlib import ExitStack
 
 COMMANDS = {
     "demo": "demo",
@@ -27,8 +29,16 @@ COMMANDS = {
 
 
 def main() -> None:
-    # The command makes few objects and is soon gone, and collecting would be a tenth of its start-up.
+    # Most commands make few objects and are soon gone, and collecting them would be a fifth of their time.
     gc.set_threshold(100_000)
-    from retape.cli.app import run
+    try:
+        with ExitStack() as stack:
+            if sys.argv[1:2] == ["record"] and "--" in sys.argv:
+                from retape.cli.process import started_ahead
 
-    run()
+                stack.enter_context(started_ahead(sys.argv[2:]))
+            from retape.cli.app import run
+
+            run()
+    finally:
+        gc.freeze()

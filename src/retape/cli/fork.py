@@ -3,8 +3,9 @@
 import click
 import msgspec
 
-from retape.cli.launch import exit_code, launch
+from retape.cli.launch import launch
 from retape.cli.options import Source, WithCommand, examples, name_option, session_or_latest, store_for, store_option
+from retape.cli.process import exit_code
 from retape.cli.record import conclude
 from retape.cli.replay import job_for, program_for
 from retape.cli.terminal import say

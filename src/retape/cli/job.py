@@ -1,15 +1,15 @@
-"""What the command tells the program's process, and what it hears back, through files in a private folder."""
+"""What the command tells the program's process, and what it hears back."""
 
-import os
+import fcntl
+from contextlib import suppress
 from typing import Literal
 
 import msgspec
 
+from retape.cli.folder import Folder
 from retape.engine.outcome import Outcome
 from retape.engine.settings import Settings
 from retape.model.manifest import Manifest
-
-JOB_VARIABLE = "RETAPE_JOB"
 
 
 class Job(msgspec.Struct, kw_only=True):
@@ -34,25 +34,15 @@ class Result(msgspec.Struct, kw_only=True):
     error: str | None = None
 
 
-class Folder:
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self.job = os.path.join(path, "job")
-        # Made by the first Python process, which is the program. Any later one is guarded.
-        self.claim = os.path.join(path, "claim")
-        self.notes = os.path.join(path, "notes")
-        self.result = os.path.join(path, "result")
-        self.missing = os.path.join(path, "missing")
-
-
-def write(path: str, content: Job | Result) -> None:
-    with open(path, "wb") as file:
-        file.write(msgspec.json.encode(content))
-
-
 def read_job(folder: Folder) -> Job:
     with open(folder.job, "rb") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
         return msgspec.json.decode(file.read(), type=Job)
+
+
+def write_result(folder: Folder, result: Result) -> None:
+    with suppress(OSError), open(folder.result, "wb") as file:
+        file.write(msgspec.json.encode(result))
 
 
 def read_result(folder: Folder) -> Result | None:

@@ -27,7 +27,9 @@ def complete_session(context: click.Context, parameter: click.Parameter, incompl
 
 
 session_or_latest = click.argument("session", required=False, shell_complete=complete_session)
-store_option = click.option("--store", metavar="PATH", help="The store. Default: RETAPE_STORE, or .retape/store.db.")
+store_option = click.option(
+    "--store", metavar="PATH|URL", help="The store. Default: RETAPE_STORE, or .retape/store.db."
+)
 json_option = click.option("--json", is_flag=True, help="Print JSON.")
 name_option = click.option("--name", metavar="N", help="A name to find the session by.")
 pass_through_option = click.option(

@@ -13,8 +13,9 @@ from typing import Any, NoReturn
 import msgspec
 
 from retape.cli import job as jobs
-from retape.cli.job import JOB_VARIABLE, Folder, Job, Result
-from retape.engine import frames, lanes, machine, opening
+from retape.cli.folder import Folder
+from retape.cli.job import Job, Result
+from retape.engine import boot, frames, lanes, machine, opening
 from retape.engine.run import Run
 from retape.engine.turns import is_unwinding
 from retape.model.errors import RetapeError
@@ -34,12 +35,8 @@ def _warn(message: str) -> None:
 
 
 def start() -> None:
-    path, guard = os.environ.pop(JOB_VARIABLE, None), os.environ.pop(children.GUARD_VARIABLE, None)
-    rest = [
-        entry for entry in os.environ.pop("PYTHONPATH", "").split(os.pathsep) if not entry.endswith("retape/cli/boot")
-    ]
-    if any(rest):
-        os.environ["PYTHONPATH"] = os.pathsep.join(rest)
+    path, guard = os.environ.pop(boot.JOB_VARIABLE, None), os.environ.pop(boot.GUARD_VARIABLE, None)
+    boot.leave_python_path()
     if path is not None:
         folder = Folder(path)
         try:
@@ -57,8 +54,7 @@ def start() -> None:
 
 
 def _refuse(folder: Folder, why: str) -> NoReturn:
-    with suppress(OSError):
-        jobs.write(folder.result, Result(error=why))
+    jobs.write_result(folder, Result(error=why))
     os._exit(2)
 
 
@@ -151,8 +147,7 @@ class _Program:
             if self._store is not None:
                 with suppress(RetapeError):
                     self._store.close()
-            with suppress(OSError):
-                jobs.write(self._folder.result, Result(outcome=outcome, error=error))
+            jobs.write_result(self._folder, Result(outcome=outcome, error=error))
 
     @staticmethod
     def _crashed() -> bool:

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from retape.cli import launch
+from retape.cli import process
 from retape.cli.launch import Ended
 from retape.cli.terminal import say
 from retape.engine import opening
@@ -56,8 +56,8 @@ def recording(settings: Settings, store: Store, manifest: Manifest, port: int = 
 def record(settings: Settings, store_path: str, manifest: Manifest, program: Sequence[str]) -> Ended:
     with opening.open_store(store_path, settings) as store:
         with recording(settings, store, manifest) as (run, proxy):
-            status = launch.run(program, _environment(proxy, {}))
-        if status < 0 or status == launch.exit_code(-signal.SIGINT):
+            status = process.wait(process.start(program, _environment(proxy, {})))
+        if status < 0 or status == process.exit_code(-signal.SIGINT):
             run.stop()
         return Ended(status, run.finish(), [])
 
@@ -72,10 +72,15 @@ def replay(settings: Settings, session: Session, mode: Mode, program: Sequence[s
         timer = threading.Timer(_SECONDS_TO_UNWIND, child.kill)
         timer.daemon = True
         with run.gate.lock:
-            timer.start() if run.stopped else run.on_stop.append(timer.start)
+            if run.stopped:
+                timer.start()
+            else:
+                run.on_stop.append(timer.start)
 
     with Proxy(upstreams, lambda _: run) as proxy:
-        status = launch.run(program, _environment(proxy, keys), watch)
+        child = process.start(program, _environment(proxy, keys))
+        watch(child)
+        status = process.wait(child)
     outcome = run.finish(compare_ending=False)
     outcome.replayed = session.manifest
     return Ended(status, outcome, [])

@@ -7,7 +7,7 @@ from contextlib import suppress
 import click
 
 from retape.cli.job import Job
-from retape.cli.launch import Ended, exit_code, launch
+from retape.cli.launch import Ended, launch
 from retape.cli.options import (
     WithCommand,
     examples,
@@ -17,8 +17,9 @@ from retape.cli.options import (
     store_option,
     upstream_option,
 )
+from retape.cli.process import exit_code, recording_seed
 from retape.cli.terminal import counted, say
-from retape.engine import machine, opening
+from retape.engine import opening
 from retape.engine.outcome import describe_hazards
 from retape.engine.settings import Settings, read_settings
 from retape.model.errors import InvalidInput, StoreError
@@ -69,11 +70,11 @@ def command(
     for spec in settings.tools:
         if not all(spec.partition(":")[::2]):
             raise InvalidInput(f"a tool is named as MODULE:FUNCTION, such as mail:send, not {spec!r}")
+    with store_for(store, settings, create=True) as opened:
+        path = getattr(opened, "location", opened.path)
     manifest = opening.new_manifest(
         settings, name=name, notes=notes, agent=agent or agent_name(program), command=program, files=files, proxy=proxy
     )
-    with store_for(store, settings, create=True) as opened:
-        path = opened.path
     if proxy:
         from retape.cli import proxied
 
@@ -81,8 +82,8 @@ def command(
             raise InvalidInput("a proxy sees only model calls, so --proxy cannot go with --files or --tool")
         ended = proxied.record(settings, path, manifest, program)
     else:
-        seed = machine.hash_seed() or str(int.from_bytes(os.urandom(4)))
-        ended = launch(Job(action="record", settings=settings, store=path, manifest=manifest), program, hash_seed=seed)
+        job = Job(action="record", settings=settings, store=path, manifest=manifest)
+        ended = launch(job, program, hash_seed=recording_seed())
     conclude(path, settings, manifest, ended)
     raise SystemExit(exit_code(ended.status))
 

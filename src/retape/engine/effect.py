@@ -251,7 +251,7 @@ class Effect:
         if step != "open":
             entry.stream, entry.data = (self.seq, exchange.channel), answer.data if answer and not error else None
             entry.last = answer is not None and (answer.last or not answer.data)
-        if step not in ("open", "chunk"):
+        if step not in effects.PARTIAL:
             entry.duration = round(machine.monotonic() - self._began, 6)
         self.run.add(entry)
 

@@ -21,7 +21,7 @@ from retape.engine.turns import ArrivalOrder, Unwind
 from retape.model import effects
 from retape.model.errors import InvalidInput, RetapeError
 from retape.model.event import MAIN_LANE, Event
-from retape.model.frozen import Payload, to_bytes
+from retape.model.frozen import to_bytes
 from retape.model.manifest import Manifest, Session
 from retape.model.redaction import PLACEHOLDER, placeholder
 from retape.store.sqlite import Store
@@ -103,7 +103,7 @@ class Fork:
     def allows_live(self, family: effects.Family) -> bool:
         return not self._plan.keep_tools or family in (effects.LLM, effects.INPUT)
 
-    def track(self, effect: Effect, payload: Payload) -> None:
+    def track(self, effect: Effect) -> None:
         if self._run.replaying:
             self._effects.add(effect)
             self._lanes.add(effect.lane)

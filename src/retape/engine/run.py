@@ -18,10 +18,8 @@ from retape.engine.lanes import Lane
 from retape.engine.matching import Call
 from retape.engine.outcome import Mode, Outcome
 from retape.engine.readings import Readings
-from retape.engine.replayer import Replayer
 from retape.engine.settings import Settings
 from retape.engine.turns import ArrivalOrder, Turn, Unwind
-from retape.engine.verdict import judge
 from retape.model import effects, values
 from retape.model.effects import Family
 from retape.model.event import MAIN_LANE, Category, Event
@@ -32,6 +30,7 @@ from retape.store.writer import SessionWriter
 
 if TYPE_CHECKING:
     from retape.engine.fork import Fork
+    from retape.engine.replayer import Replayer
 
 T = TypeVar("T")
 
@@ -56,7 +55,13 @@ class Run:
         self.root = os.getcwd()
         self.main = Lane(self, MAIN_LANE)
         self.journal: Journal | None = None
-        self.replayer = None if session is None else Replayer(self, session, mode, settings.ignore)
+        self.replayer: Replayer | None = None
+        if session is not None:
+            # Half of the engine, which a recording need not load.
+            from retape.engine import replayer, verdict
+
+            self.replayer = replayer.Replayer(self, session, mode, settings.ignore)
+            self._judge = verdict.judge
         self.fork: Fork | None = None
         self.gate = Gate(self.replayer.order if self.replayer else ArrivalOrder(), self._note_turn)
         recorded = self.replayer.script.kept[effects.READINGS] if self.replayer else []
@@ -162,7 +167,7 @@ class Run:
                 if binding is not None:
                     effect.replay(binding.take, ordered=binding.ordered)
                 if self.fork is not None:
-                    self.fork.track(effect, payload)
+                    self.fork.track(effect)
                 effect.live = binding is None
             else:
                 effect.live = True
@@ -344,7 +349,7 @@ class Run:
             if self.fork is not None and self.journal is None and not self.stopped:
                 self.fork.go_live(at_exit=True)
             if self.replayer is not None:
-                judge(self, self.replayer, outcome, ending, compare_ending=compare_ending)
+                self._judge(self, self.replayer, outcome, ending, compare_ending=compare_ending)
             if self.journal is not None:
                 self._drain()
                 self.closed = True

@@ -80,7 +80,7 @@ class Take:
 
     @property
     def finished(self) -> bool:
-        return self.closed or any(effects.step_of(e) not in ("open", "chunk", *effects.OUTGOING) for e in self.events)
+        return self.closed or any(effects.step_of(e) not in effects.PARTIAL + effects.OUTGOING for e in self.events)
 
     def queues(self) -> tuple[dict[str, deque[Event]], deque[Event]]:
         """The answers by channel, and what the program sent."""

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from retape.model.frozen import FrozenDict, digest, step
+from retape.model.patterns import deferred
 from retape.model.redaction import PLACEHOLDER
 
 
@@ -19,15 +20,15 @@ class _Absent:
 
 ABSENT = _Absent()
 
-_PORT = re.compile(r"(?:127\.0\.0\.1|localhost|\[::1\]):\d+")
-_TEMPORARY = re.compile(
+_PORT = deferred(r"(?:127\.0\.0\.1|localhost|\[::1\]):\d+")
+_TEMPORARY = deferred(
     r"<temp>/(?:pytest-of-[^/\s]+/pytest-\d+(?:/popen-gw\d+)?|(?:tmp|[\w.-]*?[_.-])[a-z0-9_]{8}(?![a-z0-9]))"
 )
 
 
 # A replayed exception has only the frames above the call that raised it, and not all of its causes.
-_FRAMES = re.compile(r'Traceback \(most recent call last\):\n|^  File ".*\n(?:    .*\n)*', re.MULTILINE)
-_CAUSES = re.compile(r"^.*\n\n(?:The above exception was|During handling of the above).*\n\n", re.MULTILINE)
+_FRAMES = deferred(r'Traceback \(most recent call last\):\n|^  File ".*\n(?:    .*\n)*', re.MULTILINE)
+_CAUSES = deferred(r"^.*\n\n(?:The above exception was|During handling of the above).*\n\n", re.MULTILINE)
 
 
 def without_ports(text: str) -> str:

@@ -33,6 +33,7 @@ INPUT = Family("user", "user", "read", "line")
 
 PREFIX = "effect-"
 OUTGOING = ("send", "cancel")
+PARTIAL = ("open", "chunk")
 
 # What the engine keeps so that a run can be repeated. None of it is the program's behaviour.
 READINGS = "system:readings"

@@ -23,6 +23,7 @@ _MOST_BITS = 14_000
 
 _known_digest = attrgetter("digest")
 encode = msgspec.json.Encoder().encode
+sorted_json = msgspec.json.Encoder(order="sorted").encode
 
 
 def _refuse(*_: object, **__: object) -> NoReturn:

@@ -1,8 +1,8 @@
 """A session's two hashes, and the totals in its manifest, gathered in one pass over its events.
 
-The integrity hash covers every field of every event and of the manifest, bar the replay count. It does not
-depend on how they are stored. The behaviour fingerprint covers what each lane asked and was told, without
-timing, session ids, headers, chunk boundaries, readings or loopback ports.
+The integrity hash covers every field of every event and of the manifest, bar the replay count and where the session
+was imported from. It does not depend on how they are stored. The behaviour fingerprint covers what each lane asked and
+was told, without timing, session ids, headers, chunk boundaries, readings or loopback ports.
 """
 
 from collections import Counter
@@ -37,7 +37,7 @@ def payload_digest(payload: Payload) -> bytes:
 
 def integrity(manifest: Manifest, chain: bytes) -> str:
     # As it will be read back, so that `5` given for a time hashes as `5.0`.
-    read = msgspec.json.decode(encode(manifest.with_(integrity="", replay_count=0)), type=Manifest)
+    read = msgspec.json.decode(encode(manifest.with_(integrity="", replay_count=0, source=None)), type=Manifest)
     return "sha256:" + sha256(chain + encode(_without_defaults(read))).hexdigest()
 
 

@@ -4,13 +4,11 @@ A placeholder names its secret, is safe in a URL, a header or JSON, and survives
 Signatures and encrypted reasoning are left as they are, since a provider rejects them once altered.
 """
 
-import json
 import re
 from base64 import b64decode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple
-from urllib.parse import quote, quote_plus
 
 from retape.model import screening, shapes
 from retape.model.errors import InvalidInput
@@ -50,6 +48,11 @@ def _is_opaque(value: str) -> bool:
 
 def _forms(value: str) -> list[str]:
     """The ways in which a secret is spelled in URLs and in JSON, and the lines of a long one."""
+    if value.isascii() and value.replace("-", "").replace("_", "").isalnum():
+        return [value]
+    import json
+    from urllib.parse import quote, quote_plus
+
     forms = [value, quote(value, safe=""), quote_plus(value), encode(value).decode()[1:-1], json.dumps(value)[1:-1]]
     return [*forms, value.replace("/", "\\/"), *(line for line in value.splitlines()[:100] if len(line) >= 32)]
 

@@ -13,9 +13,15 @@ from retape.model import shapes
 
 # How far a field's name, and the quote mark that opens its value, can lie from the sign between them.
 _BEFORE, _AFTER = 46, 4
+_SHORT = 64
+_STARTS = [*chain.from_iterable(starts for starts, _ in shapes.SHAPES.values())]
+_LITERALS = [*":=@", *_STARTS]
 
 
 def signs_in(text: str, endings: tuple[str, ...]) -> list[int]:
+    # So that a command with nothing but a few words to redact need not compile the screen.
+    if len(text) < _SHORT and not any(map(text.__contains__, _LITERALS)):
+        return []
     return [match.start() for match in _screen(endings).finditer(text)]
 
 
@@ -23,7 +29,7 @@ def signs_in(text: str, endings: tuple[str, ...]) -> list[int]:
 def _screen(endings: tuple[str, ...]) -> re.Pattern[str]:
     signs: dict[str, list[str]] = {"@": [r"(?<=[^\s/]@)"]}
     before: dict[str, str] = {}
-    for start in chain.from_iterable(starts for starts, _ in shapes.SHAPES.values()):
+    for start in _STARTS:
         at = _rarest(start)
         before[start[at]] = before.get(start[at], "") + (re.escape(start[at - 1]) if at else r"\s\S")
         signs.setdefault(start[at], []).append(f"(?<={re.escape(start[: at + 1])})(?={re.escape(start[at + 1 :])})")

@@ -1,6 +1,6 @@
 """What secrets, the names that they go by, and personal data look like. Each pattern costs time linear in its text."""
 
-import re
+from retape.model.patterns import deferred
 
 # Each shape begins with a literal, which is looked for first: most text holds none of them.
 SHAPES = {
@@ -28,20 +28,18 @@ PERSONAL = {
     "ip_address": ((".",), r"(?<![\w.])(?!127\.|0\.0\.0\.0)(?:(?:25[0-5]|2[0-4]\d|1?\d?\d)\.){3}\d{1,3}(?!\w|\.\d)"),
 }
 
-SECRET_FIELD = re.compile(
+SECRET_FIELD = deferred(
     r"(?:^|_)(?:api_?key|api_?secret|secret_key|access_key|private_key|subscription_key|client_secret|secret_value|password|passwd"
     r"|passphrase|authorization|cookie|(?:access|refresh|id|auth|api|bearer|session|security|private|bot)_?token)$"
 )
 # These name a credential in one API and plain data in another, so their value decides.
-DOUBTFUL_FIELD = re.compile(r"(?:^|_)(?:secret|credentials?)$|^(?:token|key)$")
-SECRET_PARAMETER = re.compile(
-    r"^(?:key|appid|token|secret|auth|sig|signature|x_(?:amz|goog)_(?:signature|credential))$"
-)
-SECRET_HEADER = re.compile(r"(?:^|_)(?:auth|key|token|secret|session|organization|project|organization_id)$")
-SECRET_VARIABLE = re.compile(
+DOUBTFUL_FIELD = deferred(r"(?:^|_)(?:secret|credentials?)$|^(?:token|key)$")
+SECRET_PARAMETER = deferred(r"^(?:key|appid|token|secret|auth|sig|signature|x_(?:amz|goog)_(?:signature|credential))$")
+SECRET_HEADER = deferred(r"(?:^|_)(?:auth|key|token|secret|session|organization|project|organization_id)$")
+SECRET_VARIABLE = deferred(
     r"(?:(?:^|_)(?:key|pass|pat|credentials?|dsn)|apikey|token|secret|password|passwd|passphrase|_pwd|webhook)(?:_|$)"
 )
-NOT_SECRET_VARIABLE = re.compile(
+NOT_SECRET_VARIABLE = deferred(
     r"(?<!webhook)_(?:file|path|dir|url|name|limit|count|max|budget|size|type|ttl)$|(?:^|_)max_"
 )
 
@@ -50,10 +48,10 @@ FIELD_ENDINGS = (
     *("key", "token", "secret", "password", "passwd", "passphrase", "authorization", "cookie", "credential"),
     *("credentials", "sig", "signature", "auth", "appid"),
 )
-QUOTED = re.compile(r"""\\?["']([\w-]{3,40})\\?["']\s?:\s?(\\?["'])""")
-ASSIGNED = re.compile(r"(?<![\w-])(?:(?<=[?&])|(--)|(?=[\w-]{5}))([A-Za-z][\w-]{1,40})=(?:\\?[\"'])?")
-VALUE = re.compile(r"[^\s&\"'\\<>]*")
+QUOTED = deferred(r"""\\?["']([\w-]{3,40})\\?["']\s?:\s?(\\?["'])""")
+ASSIGNED = deferred(r"(?<![\w-])(?:(?<=[?&])|(--)|(?=[\w-]{5}))([A-Za-z][\w-]{1,40})=(?:\\?[\"'])?")
+VALUE = deferred(r"[^\s&\"'\\<>]*")
 # What source code and documentation put where a secret will go.
-TEMPLATE = re.compile(r"(?:(?:Bearer|Basic|Token) )?(?:\$?\{+ ?[\w.]*+ ?\}+|\$[A-Z_]+|<[\w -]+>|%s|)")
+TEMPLATE = deferred(r"(?:(?:Bearer|Basic|Token) )?(?:\$?\{+ ?[\w.]*+ ?\}+|\$[A-Z_]+|<[\w -]+>|%s|)")
 SEALED = ("signature", "thoughtSignature", "thought_signature", "encrypted_content")
-SEALED_TEXT = re.compile(rf'"(?:{"|".join(SEALED)}|redacted_thinking",\s?"data)":\s?"[^"]*')
+SEALED_TEXT = deferred(rf'"(?:{"|".join(SEALED)}|redacted_thinking",\s?"data)":\s?"[^"]*')

@@ -13,15 +13,13 @@ from types import ModuleType
 from typing import Any
 from weakref import WeakSet
 
-from retape.engine import frames, lanes
+from retape.engine import boot, frames, lanes
 from retape.engine.outcome import divergence
 from retape.engine.run import Run
 from retape.model.errors import RetapeError
 from retape.model.manifest import Hazard
 from retape.seams.patching import patch, when_imported
 
-GUARD_VARIABLE = "RETAPE_GUARD"
-BOOT_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "cli", "boot")
 REMEDY = "Make the call in the main process, or start the child inside a function marked @retape.tool."
 
 _runs: WeakSet[Run] = WeakSet()
@@ -120,12 +118,12 @@ def _spawn(real: Callable[..., Any], path: Any, args: Any, descriptors: Any) -> 
         return real(path, args, descriptors)
     with lanes.within():
         before = os.environ.get("PYTHONPATH")
-        os.putenv(GUARD_VARIABLE, setting)
-        os.putenv("PYTHONPATH", os.pathsep.join(filter(None, (BOOT_FOLDER, before))))
+        os.putenv(boot.GUARD_VARIABLE, setting)
+        os.putenv("PYTHONPATH", boot.python_path())
         try:
             return real(path, args, descriptors)
         finally:
-            os.unsetenv(GUARD_VARIABLE)
+            os.unsetenv(boot.GUARD_VARIABLE)
             os.unsetenv("PYTHONPATH") if before is None else os.putenv("PYTHONPATH", before)
 
 

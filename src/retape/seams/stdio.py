@@ -3,7 +3,6 @@
 import builtins
 import io
 import os
-import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,13 +14,14 @@ from retape.engine.effect import END, Answer
 from retape.engine.lanes import Lane, Silence
 from retape.engine.run import Run
 from retape.model import effects, values
+from retape.model.patterns import deferred
 from retape.model.redaction import placeholder
 from retape.seams.callers import site
 from retape.seams.patching import patch, when_imported
 
 Real = Callable[..., Any]
 
-_ASKS_FOR_A_SECRET = re.compile(r"(?i)(?:api[ _-]?key|password|passphrase|access token)\W{0,4}$")
+_ASKS_FOR_A_SECRET = deferred(r"(?i)(?:api[ _-]?key|password|passphrase|access token)\W{0,4}$")
 
 
 def _read(lane: Lane, name: str, read: Callable[[], Any], *, secret: bool = False) -> Any:

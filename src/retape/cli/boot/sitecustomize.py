@@ -3,6 +3,7 @@
 It has to run on any Python, with or without retape, so that it can say what is missing.
 """
 
+import gc
 import os
 import sys
 
@@ -25,6 +26,8 @@ def _start() -> None:
     job = os.environ.get("RETAPE_JOB")
     if (words and os.path.basename(words[0]) in _LAUNCHERS) or not (job or os.environ.get("RETAPE_GUARD")):
         return
+    collecting = gc.isenabled()
+    gc.disable()
     try:
         program = __import__("retape.cli.program", fromlist=["start"])
     except (ImportError, SyntaxError) as error:
@@ -33,6 +36,10 @@ def _start() -> None:
                 file.write(sys.executable + "\n" + str(error))
         os._exit(2)
     program.start()
+    # retape's modules and the session last as long as the program, whose collections need not go through them.
+    gc.freeze()
+    if collecting:
+        gc.enable()
 
 
 _leave_path()
