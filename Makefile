@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --constraint requirements-dev.txt
 
-.PHONY: demo test check bench runtimes requirements
+.PHONY: demo test check bench bench-parts runtimes requirements
 
 demo: .venv/core
 	$(BIN)/retape demo
@@ -17,8 +17,11 @@ check: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: .venv/dev
-	for benchmark in benchmarks/*.py; do echo "$$benchmark"; $(BIN)/python "$$benchmark" || exit; done
+bench: .venv/bench/installed
+	.venv/bench/bin/python benchmarks/table.py $(ARGS)
+
+bench-parts: .venv/dev
+	for part in diff importing workflow viewer batch; do echo "$$part"; $(BIN)/python benchmarks/$$part.py || exit; done
 
 # Pi and Codex, for `retape drift`.
 runtimes:
@@ -34,9 +37,15 @@ $(BIN)/uv:
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 
 .venv/core: pyproject.toml requirements-dev.txt | $(BIN)/uv
-	$(INSTALL) --constraint requirements-dev.txt --editable .
+	$(INSTALL) --python .venv --editable .
 	touch $@
 
 .venv/dev: pyproject.toml requirements-dev.txt | $(BIN)/uv
-	$(INSTALL) --requirement requirements-dev.txt --editable .
+	$(INSTALL) --python .venv --group dev --editable '.[all]'
+	touch $@
+
+# An environment of its own: the other recorders' pytest plugins clash, and what is installed slows Python's start.
+.venv/bench/installed: pyproject.toml requirements-dev.txt | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/bench
+	$(INSTALL) --python .venv/bench --group bench --editable .
 	touch $@
