@@ -97,6 +97,14 @@ def test_bundles_replay_elsewhere_with_no_keys_and_no_side_effects(recorded):
     assert not recorded.store.parent.exists()
 
 
+def test_workers_under_xdist_record_bundles_that_replay_without_it(recorded):
+    shutil.rmtree(recorded.folder / "recordings")
+    with provider() as live:
+        run(recorded, "--retape=record", "-n2", env=live.environ, plugins=["xdist.plugin"], summary="6 passed")
+        assert len(live.requests) == 8
+    run(recorded, summary="6 passed")
+
+
 def test_a_missing_bundle_fails_and_new_records_only_that(recorded):
     (recorded.folder / TRIP).unlink()
     with provider() as live:
@@ -181,8 +189,8 @@ def test_clients_made_at_import_or_in_wide_fixtures_and_servers_in_fixtures(proj
     project.write(
         "test_import.py",
         """
-        import pytest, app
-        client = app.Client()
+        import os, pytest, app
+        client, everything = app.Client(), dict(os.environ)
 
         @pytest.mark.retape(ignore=["body.messages[0].content"])
         def test_it():
@@ -216,7 +224,9 @@ def test_clients_made_at_import_or_in_wide_fixtures_and_servers_in_fixtures(proj
         """,
     )
     with provider() as live:
-        run(project, "--retape=record", env=live.environ, summary="3 passed")
+        run(project, "--retape=record", env=live.environ | {"UNREAD_URL": "x"}, summary="3 passed")
+    bundle = (project.folder / "recordings/test_import/test_it.jsonl").read_text()
+    assert ("OPENAI_BASE_URL" in bundle, "UNREAD_URL" in bundle) == (True, False)
     run(project, summary="3 passed")
     run(project, "test_wide.py::test_second", summary="1 passed")
 
@@ -297,4 +307,5 @@ def test_the_installed_plugin_loads_and_patches_nothing_for_unmarked_tests(proje
             assert not [name for name in sys.modules if name.startswith("retape.") and "pytest_plugin" not in name]
         """,
     )
-    project.run("pytest", "--strict-markers")
+    # cassetter, which the benchmarks install, has an option of the same name as one of pytest-recording.
+    project.run("pytest", "--strict-markers", "-p", "no:cassetter")

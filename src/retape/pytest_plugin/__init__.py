@@ -37,4 +37,4 @@ def retape_session(request: pytest.FixtureRequest) -> Any:
     hooks: Any = request.config.pluginmanager.get_plugin("retape-hooks")
     if hooks.case is None:
         pytest.fail("the retape_session fixture needs @pytest.mark.retape on its test", pytrace=False)
-    return hooks.case
+    return hooks.case.session

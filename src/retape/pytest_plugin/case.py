@@ -5,7 +5,7 @@ import inspect
 import os
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import wraps
 from pathlib import Path
 from typing import Any, NoReturn
@@ -15,6 +15,7 @@ import pytest
 from retape.engine import frames, lanes
 from retape.engine.lanes import Lane
 from retape.engine.outcome import ReplayDiverged
+from retape.engine.run import Run
 from retape.model.errors import RetapeError
 from retape.model.event import Event
 from retape.model.excerpt import inert
@@ -33,6 +34,29 @@ def _fail(message: str) -> NoReturn:
     raise pytest.fail.Exception(inert(message), pytrace=False) from None
 
 
+class SessionSoFar:
+    """What the `retape_session` fixture gives. `store` is where the test is being recorded, unless it is a replay."""
+
+    def __init__(self, block: blocks.Block, run: Run, store: Store | None) -> None:
+        self._block = block
+        self._run = run
+        self._store = store
+
+    @property
+    def manifest(self) -> Manifest:
+        return self._block.manifest
+
+    @property
+    def events(self) -> Sequence[Event]:
+        """While recording, the events so far. On replay, the bundle's."""
+        if self._run.replayer is not None:
+            return self._run.replayer.script.events
+        assert self._store is not None
+        with lanes.within():
+            self._run.commit()
+            return list(self._store.events(self.manifest.id))
+
+
 class Case:
     def __init__(self, item: pytest.Item, mode: str) -> None:
         self.passed = True
@@ -48,7 +72,10 @@ class Case:
             self._block = self._open.enter_context(self._make_block(mode))
         except RetapeError as error:
             _fail(f"{error}\nTo record it again: {self._command('record')}")
-        self._run = self._block._run
+        lane = lanes.here()
+        assert lane is not None
+        self._run = lane.run
+        self.session = SessionSoFar(self._block, self._run, self._store)
         # pytest's own work stays outside.
         lanes.current.set(outer)
         self._run.on_stop.append(self._spare_anyio)
@@ -76,22 +103,6 @@ class Case:
     def _shown(self, path: Path) -> str:
         return os.path.relpath(path, self._item.config.invocation_params.dir)
 
-    # What the `retape_session` fixture offers
-
-    @property
-    def manifest(self) -> Manifest:
-        return self._block.manifest
-
-    @property
-    def events(self) -> Sequence[Event]:
-        """While recording, the events so far. On replay, the bundle's."""
-        if self._run.replayer is not None:
-            return self._run.replayer.script.events
-        assert self._store is not None
-        with lanes.within():
-            self._run.commit()
-            return list(self._store.events(self.manifest.id))
-
     # Where code runs
 
     def covers(self, fixture: Callable[..., Any]) -> bool:
@@ -108,7 +119,7 @@ class Case:
         finally:
             lanes.this_thread.lane = outer
 
-    def outside(self) -> Any:
+    def outside(self) -> AbstractContextManager[None]:
         return self._on_this_thread(None)
 
     @contextmanager
@@ -194,10 +205,11 @@ class Case:
                     self._save(self._store)
 
     def _save(self, store: Store) -> None:
+        manifest = self._block.manifest
         try:
-            if self.manifest.state != "complete":
-                raise RetapeError(f"the recording is {self.manifest.state}")
-            write_bundle(self._path, *store.load(self.manifest.id))
+            if manifest.state != "complete":
+                raise RetapeError(f"the recording is {manifest.state}")
+            write_bundle(self._path, *store.load(manifest.id))
         except RetapeError as error:
             _fail(f"The bundle was not saved: {error}")
 

@@ -7,7 +7,7 @@ which test sets up a wider fixture depends on which tests were chosen, so no bun
 import inspect
 from collections import defaultdict
 from collections.abc import Generator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -20,21 +20,30 @@ if TYPE_CHECKING:
 
 Wrapper = Generator[None, Any, Any]
 
+# No fixture can have this name.
+_IMPORTS = ""
+
 
 class Hooks:
     def __init__(self, mode: str) -> None:
         self.case: Case | None = None
         self._mode = mode
-        self._may_record = mode in ("record", "new")
-        # The variables that each wide fixture has read, and under "" those that imports have.
+        # The variables that each wide fixture has read, and those that imports have.
         self._read: dict[str, set[str]] = defaultdict(set)
         self._collecting_again = False
         self._refused: pytest.Item | None = None
 
+    def _watching(self, reader: str) -> AbstractContextManager[None]:
+        if self._mode not in ("record", "new"):
+            return nullcontext()
+        from retape.seams.environment import watching
+
+        return watching(self._read[reader])
+
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
         is_module = isinstance(collector, pytest.Module) and not self._collecting_again
-        with variables.watching(self._read[""]) if is_module and self._may_record else nullcontext():
+        with self._watching(_IMPORTS) if is_module else nullcontext():
             report = yield
         if is_module and report.failed and self._mode in ("replay", "accept") and folder_of(collector.path).is_dir():
             # It may make a client as it is imported. Not at the first try, when a placeholder could make a live
@@ -63,12 +72,12 @@ class Hooks:
         __tracebackhide__ = True
         case = self.case
         if fixturedef.scope != "function":
-            watch = variables.watching(self._read[fixturedef.argname]) if self._may_record else nullcontext()
-            with case.outside() if case else nullcontext(), watch:
+            with case.outside() if case else nullcontext(), self._watching(fixturedef.argname):
                 return (yield)
         if case is None:
             return (yield)
-        place, add = case.inside if case.covers(fixturedef.func) else case.outside, request.addfinalizer
+        place = case.inside if case.covers(fixturedef.func) else case.outside
+        add = request.addfinalizer
         # The code after a fixture's `yield` is a finalizer too.
         request.addfinalizer = lambda finalizer: add(place()(finalizer))
         with place():
@@ -80,9 +89,11 @@ class Hooks:
         case = self.case
         if case is None:
             return (yield)
-        names = set(filter(variables.FOR_A_CLIENT.search, self._read[""]))
+        names = set(filter(variables.FOR_A_CLIENT.search, self._read[_IMPORTS]))
+        for fixture in getattr(item, "fixturenames", ()):
+            names.update(self._read.get(fixture, ()))
         with case.inside():
-            case.begin_call(names.union(*(self._read.get(name, ()) for name in getattr(item, "fixturenames", ()))))
+            case.begin_call(names)
             result = yield
         case.end_call()
         return result

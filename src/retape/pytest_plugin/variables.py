@@ -14,28 +14,6 @@ FOR_A_CLIENT = re.compile(r"(?:KEY|TOKEN|SECRET|PASSWORD|URL|BASE|ENDPOINT|API_V
 
 
 @contextmanager
-def watching(names: set[str]) -> Iterator[None]:
-    real = type(os.environ)
-    listed: dict[str, str] = {}
-
-    def get(environ: object, name: str) -> str:
-        # Going through all of the environment is not reading it.
-        if listed.get(name) is not name:
-            names.add(name)
-        return real.__getitem__(os.environ, name)
-
-    def iterate(environ: object) -> Iterator[str]:
-        listed.update({name: name for name in real.__iter__(os.environ)})
-        return iter([listed[name] for name in real.__iter__(os.environ)])
-
-    os.environ.__class__ = type(real.__name__, (real,), {"__getitem__": get, "__iter__": iterate})
-    try:
-        yield
-    finally:
-        os.environ.__class__ = real
-
-
-@contextmanager
 def supplied(folder: Path) -> Iterator[bool]:
     """Set what a module's bundles recorded and the environment lacks. Gives whether there is any."""
     from retape.model import effects

@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from typing import Any, Literal, Self
 
 from retape.engine import lanes, opening
-from retape.engine.outcome import Outcome, ReplayDiverged, describe_hazards
+from retape.engine.outcome import ReplayDiverged, describe_hazards
 from retape.engine.run import Run
 from retape.engine.settings import Settings, read_settings
 from retape.engine.turns import Unwind, is_unwinding
@@ -39,7 +39,6 @@ class Block:
     """Use with `with` or `async with`. Afterwards, `manifest` describes the session that was written or replayed."""
 
     manifest: Manifest
-    outcome: Outcome
 
     def __init__(self, settings: Settings, store: StoreLike, make: Callable[["Block"], Run]) -> None:
         self._settings = settings
@@ -49,8 +48,6 @@ class Block:
         self._exits: ExitStack | None = None
         self._task: Any = None
         self._bundle: str | None = None
-        # The edited session, if a replay accepted any change.
-        self.accepted: Session | None = None
 
     @property
     def id(self) -> str:
@@ -121,11 +118,11 @@ class Block:
                         run.main, "process", "left the block in another task or thread than it entered it in", _MOVED
                     )
             failed_first = error is not None and not run.stopped
-            self.outcome = outcome = run.finish(error, compare_ending=False)
+            outcome = run.finish(error, compare_ending=False)
             if run.replayer is not None and run.replayer.mode == "accept" and error is None:
                 from retape.engine.accepting import save_accepted
 
-                self.accepted = save_accepted(run, outcome, self._bundle or self._store)
+                save_accepted(run, outcome, self._bundle or self._store)
             self.manifest = outcome.recorded or self.manifest
             if self._store is not None and run.fork is None:
                 opening.log_replay(self._store, outcome)

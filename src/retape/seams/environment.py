@@ -10,6 +10,7 @@ import time
 from _thread import _local
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from retape.engine import lanes, machine
@@ -39,6 +40,10 @@ class _Listing(_local):
 _listing = _Listing()
 
 
+def _is_listed(name: str) -> bool:
+    return _listing.keys is not None and _listing.keys.get(name) is name
+
+
 class _Variables:
     def __init__(self, run: Run) -> None:
         # How often each was found unset before it was set, as a `.env` loader finds it.
@@ -61,7 +66,7 @@ def _get(real: Callable[[Any, str], str], environ: Any, name: str) -> str:
     lane = lanes.here() if environ is os.environ else None
     if lane is None or _Variables not in lane.run.state or name in lane.run.variables:
         return real(environ, name)
-    if _listing.keys and _listing.keys.get(name) is name:
+    if _is_listed(name):
         return real(environ, name)
     run = lane.run
     variables: _Variables = run.state[_Variables]
@@ -94,6 +99,24 @@ def _iterate(real: Callable[[Any], Iterator[str]], environ: Any) -> Iterator[str
     if environ is os.environ:
         _listing.keys = {name: name for name in names}
     return iter(names)
+
+
+@contextmanager
+def watching(names: set[str]) -> Iterator[None]:
+    """Gather the names of the variables that are read. It needs no run, and leaves nothing patched."""
+    real = type(os.environ)
+
+    def get(environ: Any, name: str) -> str:
+        if not _is_listed(name):
+            names.add(name)
+        return real.__getitem__(environ, name)
+
+    methods = {"__getitem__": get, "__iter__": lambda environ: _iterate(real.__iter__, environ)}
+    os.environ.__class__ = type(real.__name__, (real,), methods)
+    try:
+        yield
+    finally:
+        os.environ.__class__ = real
 
 
 def attach(run: Run) -> Callable[[], None]:
