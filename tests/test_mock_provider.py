@@ -17,6 +17,7 @@ from google import genai
 from starlette.applications import Starlette
 
 from retape.model.conversation import Message, Reasoning, Text, ToolResult, Usage
+from retape.model.errors import InvalidInput
 from retape.server.loopback import LoopbackServer
 from retape.server.mock import MockProvider, Reply, ToolCall
 from retape.wire.dialects import recognise
@@ -261,7 +262,7 @@ def test_a_paced_stream_sends_its_first_chunk_at_once_and_can_be_abandoned(http,
 def test_a_port_is_refused_while_in_use_and_free_afterwards(http):
     with LoopbackServer(Starlette()) as first:
         assert http.get(first.url).status_code == 404
-        with pytest.raises(OSError), LoopbackServer(Starlette(), port=first.port):
+        with pytest.raises(InvalidInput, match="is in use"), LoopbackServer(Starlette(), port=first.port):
             pytest.fail("Two servers share a port.")
     with LoopbackServer(Starlette(), port=first.port) as second:
         assert second.url == first.url

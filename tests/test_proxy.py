@@ -355,7 +355,7 @@ def test_it_forwards_only_to_its_upstreams_and_answers_no_web_page(project):
             assert seen == []
             assert httpx2.get(f"{served.url}/openai/v1/models").text == "reached"
             port = served.url.rpartition(":")[2]
-            assert "cannot listen" in project.retape("serve", "--record", "--port", port, code=2).stderr
+            assert "is in use" in project.retape("serve", "--record", "--port", port, code=2).stderr
             served.stop()
     assert seen == ["/v1/models"]
 

@@ -209,6 +209,8 @@ def test_a_recorded_session_opens_with_its_conversation_as_state(tmp_path):
     assert Tape.open(tmp_path / "chat.jsonl").play().state == tape.play().state
     with pytest.raises(InvalidInput, match="no bundle at chat"):
         Tape.open("chat")
+    with pytest.raises(InvalidInput, match="an open store"):
+        Tape.open("chat", store="runs.db")
     with pytest.raises(InvalidInput, match="no handlers"):
         tape.check_determinism()
 

@@ -2,6 +2,8 @@
 
 import json
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import msgspec
@@ -69,6 +71,31 @@ def test_it_only_reads_and_explains_a_bad_request(client):
     ]:
         answer = client.get(f"/api/{name}", params={"with": arguments})
         assert (answer.status_code, words in answer.text) == (400, True), answer.text
+
+
+@pytest.mark.parametrize(("name", "arguments"), [("comparison", '["one", "one"]'), ("analysis", '["one"]')])
+def test_pages_are_served_while_a_whole_session_is_being_read(store, monkeypatch, name, arguments):
+    add(store, "one", chat(8))
+    began, answered, real = threading.Event(), threading.Event(), getattr(Library, name)
+
+    def slowly(*given):
+        began.set()
+        assert answered.wait(60)
+        return real(*given)
+
+    monkeypatch.setattr(Library, name, slowly)
+    with (
+        LoopbackServer(Viewer(Library(store))) as server,
+        httpx2.Client(base_url=server.url, trust_env=False, timeout=30) as http,
+        ThreadPoolExecutor() as pool,
+    ):
+        slow = pool.submit(http.get, f"/api/{name}", params={"with": arguments})
+        try:
+            assert began.wait(60)
+            assert len(http.get("/api/page", params={"with": '["one", 0]'}).json()["rows"]) == 8
+        finally:
+            answered.set()
+        assert slow.result().status_code == 200
 
 
 def test_opening_reads_no_more_of_a_long_session_than_of_a_short_one(store, monkeypatch):

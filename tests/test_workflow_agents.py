@@ -326,3 +326,11 @@ def test_a_program_with_a_workflow_records_and_replays_from_the_command_line(pro
     project.same_again(recorded, env=provider.environ)
     assert len(json.loads(project.retape("ls", "--store", "own.db", "--json").stdout)) == 2
     assert "Hi again" in project.retape("show").stdout
+
+
+def test_a_chat_agent_that_could_not_work_is_refused_when_it_is_made():
+    def fare(city: "Unknown"): ...  # noqa: F821
+
+    for options, words in [({"retries": -1}, "retries"), ({"max_turns": 0}, "max_turns"), ({"tools": [fare]}, "fare")]:
+        with pytest.raises(InvalidInput, match=words):
+            ChatAgent("m", **options)

@@ -54,14 +54,16 @@ def command(
     """Play sessions again with their recorded timing. No code is run."""
     if no_delay and speed is not None:
         raise InvalidInput("choose --speed or --no-delay, not both")
+    if speed is None and not no_delay:
+        speed = 1.0
     with selected(session, everything, store) as (opened, chosen):
         player = Player(
             opened,
             chosen,
-            speed=None if no_delay else 1.0 if speed is None else speed,
+            speed=speed,
             max_gap=max_gap,
-            types=types or (),
-            categories=categories or (),
+            types=types,
+            categories=categories,
             since=time_of(since),
             until=time_of(until),
             limit=limit,

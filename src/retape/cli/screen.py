@@ -42,7 +42,7 @@ class Screen:
         self._every_event = every_event
         self._name_sessions = name_sessions
         self._full = full
-        self._types = sys.stdout.isatty()
+        self._is_terminal = sys.stdout.isatty()
         self._readers: defaultdict[str, Reader] = defaultdict(Reader)
         self._streams: dict[tuple[str, int | None], _Stream] = {}
         # The stream whose line is open, and the session that the last line was of.
@@ -58,9 +58,10 @@ class Screen:
             if self._typing in (None, stream):
                 self._type(session, event.seq, stream, text)
             return
-        if self._types and effects.is_start(event) and (dialect := dialect_of(event)):
+        if self._is_terminal and effects.is_start(event) and (dialect := dialect_of(event)):
             self._streams[session, event.seq] = _Stream(dialect)
-        if not (entry is not None and self._print_entry(session, entry)) and self._every_event:
+        printed = entry is not None and self._print_entry(session, entry)
+        if self._every_event and not printed:
             self._print(session, event.seq, event.category, f"{event.type} {spell(event.payload)}")
 
     def finish(self) -> None:

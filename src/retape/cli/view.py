@@ -1,10 +1,9 @@
 """`retape view`"""
 
-import errno
 import signal
 import threading
 import webbrowser
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 import click
 
@@ -23,7 +22,7 @@ workflow_option = click.option(
 @click.argument("sessions", nargs=-1, metavar="[SESSION [OTHER]]", shell_complete=complete_session)
 @workflow_option
 @click.option("--port", type=click.IntRange(min=0, max=65535), default=0, help="Default: any free one.")
-@click.option("--no-browser", "--no-open", is_flag=True, help="Only print the address.")
+@click.option("--no-browser", is_flag=True, help="Only print the address.")
 @store_option
 def command(sessions: tuple[str, ...], workflow: str | None, port: int, no_browser: bool, store: str | None) -> None:
     """Open the store, a session, or two side by side, in a browser. Runs until Ctrl-C."""
@@ -34,12 +33,11 @@ def command(sessions: tuple[str, ...], workflow: str | None, port: int, no_brows
 
     if len(sessions) > 2:
         raise InvalidInput(f"name one session to open, or two to compare, not {len(sessions)}")
-    with library_of(sessions, store, workflow) as (library, ids), ExitStack() as stack, suppress(KeyboardInterrupt):
-        try:
-            server = stack.enter_context(LoopbackServer(Viewer(library), port=port))
-        except OSError as error:
-            why = "is in use" if error.errno == errno.EADDRINUSE else f"cannot be opened: {error.strerror}"
-            raise InvalidInput(f"port {port} {why}. Name another, or leave out --port to take a free one.") from None
+    with (
+        library_of(sessions, store, workflow) as (library, ids),
+        LoopbackServer(Viewer(library), port=port) as server,
+        suppress(KeyboardInterrupt),
+    ):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         url = f"{server.url}/{route(ids)}"
         if not library.store.count():

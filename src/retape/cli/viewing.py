@@ -40,8 +40,8 @@ def library_of(
 ) -> Iterator[tuple[Library, list[str]]]:
     """The library, and the ids in it of `sessions`. Bundles are read into a store in memory."""
     settings, flow = read_settings(), _workflow(workflow) if workflow else None
-    if path is None and flow is not None and flow._store is not None and flow._store.path != MEMORY:
-        path = os.path.relpath(flow._store.path)
+    if path is None and flow is not None and flow.store is not None and flow.store.path != MEMORY:
+        path = os.path.relpath(flow.store.path)
     names: dict[str, str] = {}
     with ExitStack() as stack:
         if any(map(is_bundle_path, sessions)):

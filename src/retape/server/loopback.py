@@ -5,7 +5,9 @@ for a client: open connections are dropped and their handlers cancelled. Only wa
 """
 
 import asyncio
+import errno
 import os
+import re
 import socket
 import threading
 from concurrent.futures import Future
@@ -15,13 +17,24 @@ from typing import Self
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from retape.model.errors import InvalidInput
+
 _HOST = "127.0.0.1"
+_LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]+)?", re.IGNORECASE)
 # Closing an idle connection races with a client that is reusing it, and the client's retry would be recorded.
 _KEEP_ALIVE_SECONDS = 3600
 
 
+def is_loopback(host: str) -> bool:
+    """Whether a Host header is loopback's own name, and not one that a web page has pointed at it.
+
+    Any port will do, since a tunnel may forward from another.
+    """
+    return _LOOPBACK.fullmatch(host) is not None
+
+
 class LoopbackServer:
-    """Port 0 takes any free port. Entering raises OSError if a given port is in use."""
+    """Port 0 takes any free port. Entering raises InvalidInput if the port cannot be had."""
 
     def __init__(self, app: ASGIApp, *, port: int = 0) -> None:
         self._app = app
@@ -109,7 +122,8 @@ def _listen(port: int) -> socket.socket:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind((_HOST, port))
         listener.listen()
-    except OSError:
+    except OSError as error:
         listener.close()
-        raise
+        why = "is in use" if error.errno == errno.EADDRINUSE else f"cannot be opened: {error.strerror}"
+        raise InvalidInput(f"port {port} {why}. Name another, or none to take a free one.") from None
     return listener

@@ -23,15 +23,13 @@ from retape.engine.outcome import Outcome
 from retape.engine.run import Run
 from retape.engine.turns import Unwind
 from retape.model.compare import without_ports
-from retape.model.errors import InvalidInput
 from retape.model.frozen import printable
-from retape.server.loopback import LoopbackServer
+from retape.server.loopback import LoopbackServer, is_loopback
 from retape.server.proxy_clients import Caller
 from retape.server.proxy_relay import HungUp, Relay, end_to_end
 from retape.server.proxy_routes import Upstream
 
 MOST_BODY_BYTES = 256 * 2**20
-_LOOPBACK = re.compile(r"(?:127\.0\.0\.1|localhost|\[::1\])(?::\d+)?")
 _NAMED = re.compile(r"/@([\w.-]{1,64})(?=/)")
 _KEY_HEADERS = ("x-api-key", "api-key", "x-goog-api-key")
 # How long calls whose clients have gone may take to wind down.
@@ -76,10 +74,7 @@ class Proxy:
         return {upstream.variable: self.url + upstream.path for upstream in self.upstreams if upstream.variable}
 
     def __enter__(self) -> Self:
-        try:
-            self._server.__enter__()
-        except OSError as error:
-            raise InvalidInput(f"cannot listen on port {self._server.port}: {error.strerror}") from None
+        self._server.__enter__()
         return self
 
     def __exit__(self, *exc_info: object) -> None:
@@ -108,7 +103,7 @@ class Proxy:
     def _route(self, incoming: Incoming) -> tuple[Caller, Upstream, str]:
         headers, scope = incoming.headers, incoming.scope
         # A web page can reach loopback too, by a name of its own or with the browser's mark on it.
-        if not _LOOPBACK.fullmatch(headers.get("host", "").lower()) or {"origin", "sec-fetch-site"} & {*headers}:
+        if not is_loopback(headers.get("host", "")) or {"origin", "sec-fetch-site"} & {*headers}:
             raise _Refused(
                 403, "the proxy answers only programs on this machine that call it as 127.0.0.1 or localhost"
             )
@@ -146,7 +141,8 @@ class Proxy:
         def relocate(location: str) -> str:
             """A client that followed a redirect to the real address would leave the proxy."""
             path = upstream.locate(urljoin(url, location))
-            return location if path is None else f"{self.url}{f'/@{caller.name}' * bool(caller.name)}{path}"
+            client = f"/@{caller.name}" if caller.name else ""
+            return location if path is None else f"{self.url}{client}{path}"
 
         self.calls += 1
         self._under_way.append(run)

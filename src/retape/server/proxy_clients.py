@@ -59,12 +59,13 @@ class Cursors:
             known = [cursor.process for cursor in self._cursors if cursor.process]
             process = None if caller.name else _owner(caller.ports, known)
             for cursor in self._cursors:
-                if (cursor.name, cursor.process) == (caller.name, process) and (
-                    caller.name or cursor.keys.setdefault(caller.upstream, caller.key) == caller.key
-                ):
+                if (cursor.name, cursor.process) != (caller.name, process):
+                    continue
+                # A client's first call to an upstream shows its key for that one.
+                if caller.name or cursor.keys.setdefault(caller.upstream, caller.key) == caller.key:
                     return cursor.run
             self._count += 1
-            label = caller.name or f"{self._count}{f' (process {process})' if process else ''}"
+            label = caller.name or (f"{self._count} (process {process})" if process else str(self._count))
             self._cursors.append(_Cursor(label, caller.name, process, {caller.upstream: caller.key}, self._open()))
             return self._cursors[-1].run
 
@@ -90,9 +91,10 @@ def _owner(ports: tuple[int, int], likely: list[int]) -> int | None:
     for table in ("tcp", "tcp6"):
         with suppress(OSError), open(f"/proc/net/{table}") as rows:
             for row in map(str.split, rows):
-                if [row[1][-5:], row[2][-5:]] == ends and row[9] != "0":
+                local, remote, inode = row[1], row[2], row[9]
+                if [local[-5:], remote[-5:]] == ends and inode != "0":
                     newest = sorted((int(name) for name in os.listdir("/proc") if name.isdigit()), reverse=True)
-                    return next((pid for pid in (*likely, *newest) if _holds(pid, f"socket:[{row[9]}]")), None)
+                    return next((pid for pid in (*likely, *newest) if _holds(pid, f"socket:[{inode}]")), None)
     return None
 
 

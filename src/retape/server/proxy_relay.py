@@ -6,7 +6,6 @@ the call there. A replay hands over all that was recorded whether or not the cli
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from itertools import takewhile
 from typing import Any
 
 import httpx2
@@ -60,8 +59,10 @@ class Relay:
         self._cancelled = "cancel" in steps
         # After how many answers the recorded client gave up, if it did.
         self._gave_up_at: int | None = None
-        if take is not None and (take.closed or self._cancelled):
-            self._gave_up_at = len(list(takewhile("cancel".__ne__, steps)))
+        if self._cancelled:
+            self._gave_up_at = steps.index("cancel")
+        elif take is not None and take.closed:
+            self._gave_up_at = len(steps)
 
     async def run(self, receive: Receive, send: Send, relocate: Callable[[str], str]) -> None:
         call = self._call

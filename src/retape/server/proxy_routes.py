@@ -139,19 +139,23 @@ def recorded(events: Sequence[Event]) -> list[Upstream]:
         and _VARIABLE.fullmatch(fields["name"])
         and _is_base_url(fields["value"])
     }
-    was_proxied = any(fields.get("upstream") for fields in noted)
-    for variable, provider in () if was_proxied else _PROVIDERS.items():
-        # The program may have been given its base URL in some other way, which only its calls show.
-        shown = [url[: found.start()] for url in urls if (found := re.search(provider.call, url))]
-        bases = [known[variable].url if variable in known else provider.default, *filter(_is_base_url, shown)]
-        choices = [Upstream(variable, base) for base in bases]
-        known[variable] = next((one for one in choices if any(map(one.locate, urls))), choices[0])
+    if not any(fields.get("upstream") for fields in noted):
+        for variable, provider in _PROVIDERS.items():
+            known[variable] = _as_called(known.get(variable, Upstream(variable, provider.default)), urls)
     upstreams = list(known.values())
     for url in urls:
         origin = "/".join(url.split("/", 3)[:3])
         if _is_base_url(origin) and all(upstream.locate(url) is None for upstream in upstreams):
             upstreams.append(Upstream("", origin))
     return upstreams
+
+
+def _as_called(likely: Upstream, urls: Sequence[str]) -> Upstream:
+    """A program that ran with no proxy may have been given its base URL in some way that only its calls show."""
+    call = _PROVIDERS[likely.variable].call
+    bases = [url[: found.start()] for url in urls if (found := re.search(call, url))]
+    choices = [likely, *(Upstream(likely.variable, base) for base in bases if _is_base_url(base))]
+    return next((one for one in choices if any(map(one.locate, urls))), likely)
 
 
 def placeholder_keys(events: Sequence[Event], upstreams: Sequence[Upstream]) -> dict[str, str]:
@@ -165,5 +169,6 @@ def placeholder_keys(events: Sequence[Event], upstreams: Sequence[Upstream]) -> 
         provider = _PROVIDERS.get(upstream.variable)
         if provider and any(upstream.locate(request["url"]) for request in requests):
             makers = {upstream.variable.partition("_")[0], provider.key.partition("_")[0]}
-            keys += [] if any(key.partition("_")[0] in makers for key in keys) else [provider.key]
+            if not any(key.partition("_")[0] in makers for key in keys):
+                keys.append(provider.key)
     return {name: placeholder(name) for name in keys}

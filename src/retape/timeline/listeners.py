@@ -28,14 +28,15 @@ def takes_two(function: Callable[..., Any]) -> bool:
     return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) >= 2
 
 
+def log_failure(function: object, type: str) -> None:
+    """Call while handling its exception. Not a warning, which `-W error` would turn into a failure of the run."""
+    logging.getLogger("retape").exception("%s failed on a %s event", name_of(function), type)
+
+
 class Listener(NamedTuple):
     patterns: tuple[str, ...]
     function: Callable[..., Any]
     takes_two: bool
-
-    def failed(self, type: str) -> None:
-        """Call while handling its exception. Not a warning, which `-W error` would turn into a failure of the run."""
-        logging.getLogger("retape").exception("%s failed on a %s event", name_of(self.function), type)
 
 
 class Listeners:

@@ -18,7 +18,7 @@ from retape.store import queries
 from retape.store.queries import Found, Sessions, Time
 from retape.store.sqlite import Store
 from retape.timeline import playhead
-from retape.timeline.listeners import Listeners, Patterns
+from retape.timeline.listeners import Listeners, Patterns, log_failure
 from retape.timeline.selection import Selection
 
 Status = Literal["idle", "playing", "paused", "stopped", "finished"]
@@ -289,10 +289,10 @@ class Player:
         listeners = self._service_listeners if session in self._selection.services else self._listeners
         for listener in listeners.of(event.type):
             try:
-                listener.function(event, session) if listener.takes_two else listener.function(event)
+                listener.function(*(event, session) if listener.takes_two else (event,))
             except Exception:
                 self._statistics.listener_errors += 1
-                listener.failed(event.type)
+                log_failure(listener.function, event.type)
         with self._changed:
             for waiter in self._waiters.of(event.type):
                 waiter.function(event)

@@ -55,20 +55,20 @@ def warn_of_unhandled(types: Iterable[str], is_expected: Callable[[str], bool]) 
             warnings.warn(f"{type} events have no handler, and are skipped", RetapeWarning, stacklevel=3)
 
 
-class Typed:
-    """Gathers one run of events, each read as the class that `kinds` has for its type."""
+class Gathered:
+    """One run of events, each read as the class that `kinds` has for its type. `seqs` are their numbers before."""
 
     def __init__(self, kinds: Mapping[str, Kind]) -> None:
         self.events = Packed()
+        self.seqs = array("q")
         self._kinds = kinds
-        self._seqs = array("q")
 
     def add(self, event: Event | WorkflowEvent[Any]) -> None:
-        position, cause = len(self._seqs), event.caused_by
+        position, cause = len(self.seqs), event.caused_by
         if cause is not None:
-            index = bisect_left(self._seqs, cause)
-            cause = index if index < position and self._seqs[index] == cause else None
-        self._seqs.append(event.seq)
+            index = bisect_left(self.seqs, cause)
+            cause = index if index < position and self.seqs[index] == cause else None
+        self.seqs.append(event.seq)
         kind = self._kinds.get(event.type) or typed.declared.get(event.type)
         json = typed.to_json((position, event.timestamp, event.type, cause, event.payload))
         try:
@@ -86,7 +86,7 @@ class Typed:
 
 def given(events: Iterable[Any], kinds: Mapping[str, Kind]) -> Packed:
     """Events of a store or a workflow, or bare payloads, as handlers take them."""
-    gathered = Typed(kinds)
+    gathered = Gathered(kinds)
     for position, each in enumerate(events):
         if isinstance(each, Event | WorkflowEvent):
             gathered.add(each)
@@ -96,9 +96,9 @@ def given(events: Iterable[Any], kinds: Mapping[str, Kind]) -> Packed:
     return gathered.events
 
 
-def workflow_runs(events: Iterable[Event], kinds: Mapping[str, Kind], name: str) -> list[Packed]:
+def workflow_runs(events: Iterable[Event], kinds: Mapping[str, Kind], name: str) -> list[Gathered]:
     """The runs of the named workflow in a session; else those of any workflow; else its plain events, as one run."""
-    runs: dict[str, Typed] = {}
+    runs: dict[str, Gathered] = {}
     unfit: dict[str, InvalidInput] = {}
     for event in events:
         key = event.correlation_id or ""
@@ -109,7 +109,7 @@ def workflow_runs(events: Iterable[Event], kinds: Mapping[str, Kind], name: str)
         elif event.type == typed.AGENT_RESULT.name:
             continue
         if key not in runs:
-            runs[key] = Typed(kinds)
+            runs[key] = Gathered(kinds)
         try:
             runs[key].add(event)
         except InvalidInput as error:
@@ -119,7 +119,7 @@ def workflow_runs(events: Iterable[Event], kinds: Mapping[str, Kind], name: str)
     for key in wanted:
         if key in unfit:
             raise unfit[key]
-    return [runs[key].events for key in wanted] or [Packed()]
+    return [runs[key] for key in wanted] or [Gathered(kinds)]
 
 
 def _kept(event: Event, _: bytes) -> Event:

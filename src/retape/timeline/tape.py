@@ -48,10 +48,12 @@ class Tape(Generic[S]):
         session: str | os.PathLike[str] | None = None, *, store: Store | None = None
     ) -> "Tape[tuple[Message, ...]]":
         """A session of a store, or with no store a bundle. Its state is the conversation so far."""
-        if store is not None:
+        if isinstance(store, Store):
             manifest = store.manifest(None if session is None else os.fspath(session))
             conversation = sources.Conversation(sources.stored(store, manifest))
-        elif session is not None and os.path.isfile(session):
+        elif store is not None or session is None:
+            raise InvalidInput("Tape.open takes a bundle's path, or an open store, as in store=retape.open_store(path)")
+        elif os.path.isfile(session):
             from retape.store.bundle import read_bundle
 
             manifest, events = read_bundle(os.fspath(session))

@@ -1,23 +1,23 @@
 """The viewer's server. It only reads, and answers only a page that it served itself, under a loopback name.
 
-Requests are handled one at a time on the server's loop, so the library needs no lock.
+Resources that go on with a session's reading are made one at a time, on the server's loop, so that needs no lock. Those
+that take in a whole session or store are made on other threads, and the rest are answered meanwhile.
 """
 
-import re
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from retape.model.errors import InvalidInput, RetapeError
+from retape.server.loopback import is_loopback
 from retape.viewer import page
 from retape.viewer.library import Library
 
-# Any port, since a tunnel may forward from another. A name that an attacker points at 127.0.0.1 is none of these.
-_LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]+)?", re.IGNORECASE)
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "frame-ancestors 'none'",
@@ -29,32 +29,38 @@ _HEADERS = {
 Number = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 
+class _Resource(NamedTuple):
+    make: Callable[..., Any]
+    argument_types: Any
+    is_slow: bool = False
+
+
 class Viewer:
     """An ASGI app. A resource is at `/api/NAME?with=ARGUMENTS`, where the arguments are a JSON list."""
 
     def __init__(self, library: Library) -> None:
-        self._resources: dict[str, tuple[Callable[..., Any], Any]] = {
-            "/api/sessions": (library.sessions, tuple[str, str, str, Number]),
-            "/api/session": (library.session, tuple[str]),
-            "/api/stretch": (library.stretch, tuple[str, Number]),
-            "/api/page": (library.page, tuple[str, Number]),
-            "/api/call": (library.call, tuple[str, Number]),
-            "/api/analysis": (library.analysis, tuple[str]),
-            "/api/states": (library.states, tuple[str]),
-            "/api/state": (library.state, tuple[str, Number]),
-            "/api/comparison": (library.comparison, tuple[str, str]),
-            "/api/lines": (library.lines, tuple[str, str, Number]),
+        self._resources = {
+            "/api/sessions": _Resource(library.sessions, tuple[str, str, str, Number], is_slow=True),
+            "/api/session": _Resource(library.session, tuple[str]),
+            "/api/stretch": _Resource(library.stretch, tuple[str, Number]),
+            "/api/page": _Resource(library.page, tuple[str, Number]),
+            "/api/call": _Resource(library.call, tuple[str, Number]),
+            "/api/analysis": _Resource(library.analysis, tuple[str], is_slow=True),
+            "/api/states": _Resource(library.states, tuple[str], is_slow=True),
+            "/api/state": _Resource(library.state, tuple[str, Number], is_slow=True),
+            "/api/comparison": _Resource(library.comparison, tuple[str, str], is_slow=True),
+            "/api/lines": _Resource(library.lines, tuple[str, str, Number], is_slow=True),
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            response = self._answer(Request(scope))
+            response = await self._answer(Request(scope))
             response.headers.update(_HEADERS)
             await response(scope, receive, send)
 
-    def _answer(self, request: Request) -> Response:
+    async def _answer(self, request: Request) -> Response:
         host, path = request.headers.get("host", ""), request.scope["path"]
-        if not _LOOPBACK.fullmatch(host):
+        if not is_loopback(host):
             return PlainTextResponse("The viewer answers only at 127.0.0.1 or localhost.", 403)
         foreign = path != "/" and request.headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
         if foreign or request.headers.get("origin", f"http://{host}") != f"http://{host}":
@@ -65,17 +71,18 @@ class Viewer:
             return Response(page.render({}, served=True), media_type="text/html")
         if path not in self._resources:
             return PlainTextResponse("There is nothing here. The viewer is at /.", 404)
-        make, kinds = self._resources[path]
+        make, types, is_slow = self._resources[path]
         try:
-            resource = make(*_arguments(request.query_params.get("with", ""), kinds))
+            arguments = _arguments(request.query_params.get("with", ""), types)
+            resource = await run_in_threadpool(make, *arguments) if is_slow else make(*arguments)
         except RetapeError as error:
             return PlainTextResponse(str(error), 400)
         return Response(msgspec.json.encode(resource), media_type="application/json")
 
 
-def _arguments(text: str, kinds: Any) -> Sequence[Any]:
+def _arguments(text: str, types: Any) -> Sequence[Any]:
     try:
-        arguments: Sequence[Any] = msgspec.json.decode(text, type=kinds)
+        arguments: Sequence[Any] = msgspec.json.decode(text, type=types)
     except msgspec.DecodeError as error:
         raise InvalidInput(f"the arguments are not valid: {error}") from None
     return arguments

@@ -89,8 +89,9 @@ def _doings(cell: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for call in cell["tool_calls"]:
         yield f"call {call['name']}", spell(call["arguments"])
         if (result := call["result"]) is not None:
+            failed = "failed: " if result["is_error"] else ""
             code = f"\n(exit {result['exit_code']})" if result.get("exit_code") else ""
-            yield f"result of {call['name']}", "failed: " * result["is_error"] + as_shown(result["output"]) + code
+            yield f"result of {call['name']}", failed + as_shown(result["output"]) + code
     if cell["final_text"]:
         yield "reply", cell["final_text"]
     yield from (("error", error) for error in cell["errors"])

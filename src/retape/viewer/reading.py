@@ -6,7 +6,6 @@ sketched from the events just before it, so that any position opens at once; the
 """
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -119,9 +118,7 @@ class Reading:
                 until = start.time if self.manifest.source else end
                 stretch.spans.append((*start._replace(title=f"{start.title} (never ended)"), start.seq, until, False))
         self._stretches.append(stretch)
-        left = iter(rows)
-        while page := list(islice(left, PAGE)):
-            self._pages.append(msgspec.json.encode(page))
+        self._pages += (msgspec.json.encode(rows[at : at + PAGE]) for at in range(0, len(rows), PAGE))
 
     def _outline(self, stretch: Stretch, row: Row, event: Event) -> None:
         stretch.steps.append(row.seq)

@@ -20,7 +20,9 @@ from retape.viewer.library import Library
 
 def route(ids: Sequence[str]) -> str:
     """The page's address for the list of sessions, for one session, or for a comparison of two."""
-    return "/".join([("#", "#/session", "#/compare")[len(ids)], *(quote(id, safe="") for id in ids or [""])])
+    if not ids:
+        return "#/"
+    return "/".join(["#/session" if len(ids) == 1 else "#/compare", *(quote(id, safe="") for id in ids)])
 
 
 class _Report:

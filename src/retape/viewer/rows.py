@@ -105,4 +105,6 @@ def _title(entry: Entry) -> str:
         status = entry.head.payload.get("status", "") if entry.head else ""
         return f"{status} {effects.title(entry.start.payload)}"
     shown = next((payload[key] for key in ("value", "text", "summary") if key in payload), payload)
-    return shown if isinstance(shown, str) else spell(shown) if shown != {} else ""
+    if shown == {}:
+        return ""
+    return shown if isinstance(shown, str) else spell(shown)

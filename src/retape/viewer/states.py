@@ -8,43 +8,36 @@ import msgspec
 from retape.model.compare import ABSENT
 from retape.model.errors import InvalidInput
 from retape.model.event import Event
-from retape.timeline import sources, typed
-from retape.workflow import Workflow
+from retape.timeline import sources
+from retape.timeline.states import Change
+from retape.timeline.tape import Tape
+from retape.workflow.flow import Workflow, definition_of
 
 _MOST_CHANGES = 50
 
 
 class States:
     def __init__(self, flow: Workflow[Any], events: Iterable[Event]) -> None:
-        definition, prefix = flow._definition(), sources.series_prefix(flow.name)
-        runs: dict[str, sources.Typed] = {}
-        # The run and the position in it, for each seq.
-        self._places: dict[int, tuple[str, int]] = {}
-        for event in events:
-            run = event.correlation_id or ""
-            if run.startswith(prefix) and event.type != typed.AGENT_RESULT.name:
-                if run not in runs:
-                    runs[run] = sources.Typed(definition.handlers.kinds)
-                self._places[event.seq] = run, len(runs[run].events)
-                runs[run].add(event)
-        self._tapes = {run: definition.tape(gathered.events) for run, gathered in runs.items()}
-        self.seqs = list(self._places)
+        definition, prefix = definition_of(flow), sources.series_prefix(flow.name)
+        own = (event for event in events if (event.correlation_id or "").startswith(prefix))
+        # The tape of its run and its position there, for each seq.
+        self._places: dict[int, tuple[Tape[Any], int]] = {}
+        for run in sources.workflow_runs(own, definition.kinds, flow.name):
+            tape = definition.tape(run.events)
+            self._places |= {seq: (tape, position) for position, seq in enumerate(run.seqs)}
+        self.seqs = sorted(self._places)
 
     def at(self, seq: int) -> dict[str, Any]:
         if seq not in self._places:
             raise InvalidInput(f"event {seq} is not one of the workflow's")
-        run, position = self._places[seq]
-        tape = self._tapes[run]
-        changes = [
-            {"path": change.path}
-            | {
-                side: _data(value)
-                for side, value in zip(("before", "after"), change[1:], strict=True)
-                if value is not ABSENT
-            }
-            for change in tape.diff(position - 1, position)[:_MOST_CHANGES]
-        ]
-        return {"state": _data(tape.state_at(position)), "changes": changes}
+        tape, position = self._places[seq]
+        changes = tape.diff(position - 1, position)[:_MOST_CHANGES]
+        return {"state": _data(tape.state_at(position)), "changes": list(map(_shown, changes))}
+
+
+def _shown(change: Change) -> dict[str, Any]:
+    sides = {"before": change.before, "after": change.after}
+    return {"path": change.path} | {side: _data(value) for side, value in sides.items() if value is not ABSENT}
 
 
 def _fields(value: object) -> object:

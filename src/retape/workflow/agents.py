@@ -57,7 +57,7 @@ class Agent:
     ) -> None:
         self.name = name or name_of(function)
         for role, given in {"agent": function, "when": when, "prompt": prompt, "then": then}.items():
-            if not callable(given) and (given is not None or role == "agent"):
+            if given is not None and not callable(given):
                 raise InvalidInput(f"the agent {self.name} needs a function for `{role}`, not {given!r}")
         self.function = function
         self._patterns = patterns_of(on)
@@ -93,8 +93,9 @@ class Agent:
             output = self._then(output)
         if inspect.isasyncgen(output):
             output = await waiter.value(_gathered(output))
-        several = isinstance(output, list | tuple) or inspect.isgenerator(output)
-        return [self._allowed(each) for each in (output if several else () if output is None else [output])]
+        if isinstance(output, list | tuple) or inspect.isgenerator(output):
+            return list(map(self._allowed, output))
+        return [] if output is None else [self._allowed(output)]
 
     def _checked(self, output: Any) -> Any:
         is_json = isinstance(output, str | bytes) and self._output is not str

@@ -32,17 +32,21 @@ class _Tool:
     def __init__(self, function: Callable[..., Any]) -> None:
         if not hasattr(function, "__name__"):
             raise InvalidInput(f"a tool is a named function, not {function!r}")
-        hints = get_type_hints(function, include_extras=True)
+        self.name = function.__name__
+        try:
+            hints = get_type_hints(function, include_extras=True)
+        except NameError as error:
+            raise InvalidInput(f"the annotations of the tool {self.name} cannot be read: {error}") from None
         fields = [
             (p.name, hints.get(p.name, Any), msgspec.NODEFAULT if p.default is p.empty else p.default)
             for p in inspect.signature(function).parameters.values()
             if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
         ]
-        arguments = msgspec.defstruct(function.__name__, fields, kw_only=True, forbid_unknown_fields=True)
+        arguments = msgspec.defstruct(self.name, fields, kw_only=True, forbid_unknown_fields=True)
         self._read = typed.reader(arguments)
         self._function = function if hasattr(function, "_retape_tool") else retape.tool(function)
         described = {"description": inspect.getdoc(function) or "", "parameters": json_schema(arguments)}
-        self.offer = {"type": "function", "function": {"name": function.__name__, **described}}
+        self.offer = {"type": "function", "function": {"name": self.name, **described}}
 
     async def answer(self, call: ToolCall, waiter: Waiter) -> str:
         arguments = msgspec.structs.asdict(self._read(typed.to_json(call.arguments)))
@@ -70,8 +74,10 @@ class ChatAgent:
         timeout: float = 600.0,
         **options: Any,
     ) -> None:
+        if max_turns < 1 or retries < 0:
+            raise InvalidInput(f"max_turns must be 1 or more and retries 0 or more, not {max_turns} and {retries}")
         self._system = [] if system is None else [{"role": "system", "content": system}]
-        self._tools = {tool.offer["function"]["name"]: tool for tool in map(_Tool, tools)}  # type: ignore[index]
+        self._tools = {tool.name: tool for tool in map(_Tool, tools)}
         offers = {"tools": [tool.offer for tool in self._tools.values()]} if self._tools else {}
         self._fields = {"model": model, **offers, **options}
         self._base_url = base_url

@@ -5,7 +5,6 @@ that it wakes, one after another. Nothing acts on an event before it is committe
 before any of its events is handled, so a run that dies anywhere can be resumed.
 """
 
-import logging
 from array import array
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -19,11 +18,11 @@ from retape.model.event import Event
 from retape.timeline import typed
 from retape.timeline.fold import Fold
 from retape.timeline.handlers import Handlers, describe, name_of
-from retape.timeline.listeners import Listeners
+from retape.timeline.listeners import Listeners, log_failure
 from retape.timeline.packed import Packed
 from retape.timeline.states import detached
 from retape.timeline.tape import Tape, tape_of
-from retape.timeline.typed import AgentError, Emitted, HandlerError, UserInput, WorkflowEvent, to_json, validated
+from retape.timeline.typed import AgentError, Emitted, HandlerError, Kind, UserInput, WorkflowEvent, to_json, validated
 from retape.workflow.agents import Agent
 from retape.workflow.history import History
 from retape.workflow.logs import Log
@@ -44,6 +43,14 @@ class Definition(NamedTuple):
     observers: Listeners
     until: Callable[[Any], object] | None
     max_events: int | None
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        """The class of each type that an agent emits or a handler takes."""
+        return {name: kind for agent in self.agents for name, kind in agent.kinds.items()} | self.handlers.kinds
+
+    def expects(self, type: str) -> bool:
+        return type in self.handlers.functions or any(agent.listens_for(type) for agent in self.agents)
 
     def tape(self, events: Packed, *, recording: bool = False) -> Tape[Any]:
         # A session that tells of its own failed handlers needs no warning about them.
@@ -102,10 +109,9 @@ class Execution:
         """Whether it came to its own end. With `replays`, the engine answers the calls of the agents in its history."""
         definition, queue, past = self._definition, self._queue, self._past
         until, room = definition.until, definition.max_events
-        if self._waiter.is_async:
-            from asyncio import sleep
         while queue:
-            if is_new := not past:
+            is_new = not past
+            if is_new:
                 if self._is_halted():
                     return False
                 if room is not None and (room := room - 1) < 0:
@@ -123,7 +129,7 @@ class Execution:
                     return False
             if self._waiter.is_async:
                 # Handlers never wait, and would keep the loop from every other task, and from cancelling this one.
-                await sleep(0)
+                await self._waiter.give_way()
         if past and self._history is not None:
             raise self._history.mismatch(past[0], "nothing")
         self._stop = "empty"
@@ -143,7 +149,9 @@ class Execution:
             emitted = self._history.event(record, emitted)
         kind, json, payload = emitted
         time = log.write(kind, json, None if cause is None else self._numbers[cause])
-        self._time = time = time if record is None else record.timestamp
+        if record is not None:
+            time = record.timestamp
+        self._time = time
         self._queue.popleft()
         seq = len(self._numbers)
         self._numbers.append(self._records)
@@ -156,12 +164,12 @@ class Execution:
         try:
             self._state, emitted = handlers.apply(event, self._state)
         except Exception as error:
-            name = name_of(handlers.functions[event.type])
+            handler = handlers.functions[event.type]
             if event.type == typed.HANDLER_ERROR.name:
                 # An error event for this would bring the same handler another.
-                logging.getLogger("retape").exception("%s failed on a %s event", name, event.type)
+                log_failure(handler, event.type)
                 return
-            emitted = [validated(HandlerError(name, event.type, describe(error)))]
+            emitted = [validated(HandlerError(name_of(handler), event.type, describe(error)))]
         for each in emitted:
             self._queue.append((each, event.seq))
 
@@ -172,7 +180,7 @@ class Execution:
                 arguments = (self._events[-1], detached(self._state)) if observer.takes_two else (self._events[-1],)
                 await self._waiter.value(observer.function(*arguments))
             except Exception:
-                observer.failed(event.type)
+                log_failure(observer.function, event.type)
 
     async def _wake(self, agent: Agent, event: WorkflowEvent[Any], log: Log, replays: bool) -> bool:
         """False if the run halts instead."""

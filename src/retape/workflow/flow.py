@@ -10,7 +10,7 @@ from retape.engine.settings import read_settings
 from retape.model.errors import InvalidInput
 from retape.store.sqlite import Store, new_id
 from retape.timeline import sources
-from retape.timeline.handlers import Handler, Handlers
+from retape.timeline.handlers import Handlers
 from retape.timeline.listeners import Listeners, Patterns
 from retape.timeline.states import detached
 from retape.timeline.tape import Tape
@@ -57,14 +57,17 @@ class Workflow(Generic[S]):
         # A replay writes nothing, and the program may still load what it believes it recorded.
         self._unwritten: dict[str, Tape[S]] = {}
 
+    @property
+    def store(self) -> Store | None:
+        return self._store
+
     # Defining
 
     def on(self, event: type | str) -> Callable[[F], F]:
         """Decorate the one handler of an event class: `(event, state) -> (state, new events)`."""
 
         def register(handler: F) -> F:
-            checked: Handler = handler
-            self._parts.handlers.add(event, checked)
+            self._parts.handlers.add(event, handler)
             return handler
 
         if not isinstance(event, type | str):
@@ -138,7 +141,7 @@ class Workflow(Generic[S]):
         with lanes.within():
             history = read_history(self._the_store("resume a run"), session, self.name)
         # A trial that calls no agent, so that a run that cannot or need not go on makes no session.
-        trial = Execution(self._definition(), history.text, waiter, history=history, only_history=True)
+        trial = Execution(definition_of(self), history.text, waiter, history=history, only_history=True)
         if await trial.run(Log(history.manifest.id)):
             return trial.result(history.manifest.id)
         return await self._run(history.text, True, session_id, cancel, waiter, history)
@@ -156,7 +159,7 @@ class Workflow(Generic[S]):
         store = self._the_store("record") if record else None
         if session_id is not None:
             _check_word(session_id, "a session id")
-        definition = self._definition()
+        definition = definition_of(self)
         execution = Execution(definition, text, waiter, cancel, history)
         plan = Plan(self.name, session_id or new_id(), store, bool(definition.agents), history)
         outer = lanes.here()
@@ -169,10 +172,6 @@ class Workflow(Generic[S]):
             self._unwritten[result.session_id] = result.tape
         return result
 
-    def _definition(self) -> Definition:
-        """As it stands now: a run or a tape is not changed by what is added later."""
-        return self._parts._replace(handlers=self._parts.handlers.copy(), agents=tuple(self._agents))
-
     # Loading
 
     def load(self, session: str | None = None, *, run: int = 0) -> Tape[S]:
@@ -180,21 +179,18 @@ class Workflow(Generic[S]):
 
         `run` chooses among the runs of a program that was recorded whole and ran this workflow several times.
         """
-        store, definition = self._the_store("load a session"), self._definition()
+        store, definition = self._the_store("load a session"), definition_of(self)
         lane = lanes.here()
         if lane is not None and lane.run.replayer is not None and session in self._unwritten:
             return self._unwritten[session]
-        kinds = {name: kind for agent in self._agents for name, kind in agent.kinds.items()} | definition.handlers.kinds
         with lanes.within():
             manifest = store.manifest(session)
-            runs = sources.workflow_runs(sources.stored(store, manifest), kinds, self.name)
+            runs = sources.workflow_runs(sources.stored(store, manifest), definition.kinds, self.name)
         if not -len(runs) <= run < len(runs):
             raise InvalidInput(f"session {manifest.id} holds runs 0 to {len(runs) - 1}, not {run}")
-        sources.warn_of_unhandled(runs[run].types, self._expects)
-        return definition.tape(runs[run], recording=manifest.state == "recording")
-
-    def _expects(self, type: str) -> bool:
-        return type in self._parts.handlers.functions or any(agent.listens_for(type) for agent in self._agents)
+        events = runs[run].events
+        sources.warn_of_unhandled(events.types, definition.expects)
+        return definition.tape(events, recording=manifest.state == "recording")
 
     # Closing
 
@@ -215,8 +211,8 @@ class Workflow(Generic[S]):
             owned = {id(each): each for each in (self._store, *(agent.function for agent in self._agents))}
             with ExitStack() as resources:
                 for resource in owned.values():
-                    if hasattr(resource, "close"):
-                        resources.callback(resource.close)  # type: ignore[union-attr]
+                    if close := getattr(resource, "close", None):
+                        resources.callback(close)
 
     def __enter__(self) -> Self:
         return self
@@ -229,6 +225,11 @@ class Workflow(Generic[S]):
 
     async def __aexit__(self, *_: object) -> None:
         self.close()
+
+
+def definition_of(flow: Workflow[Any]) -> Definition:
+    """As it stands now: a run or a tape is not changed by what is added later."""
+    return flow._parts._replace(handlers=flow._parts.handlers.copy(), agents=tuple(flow._agents))
 
 
 def _check_word(word: object, what: str) -> None:

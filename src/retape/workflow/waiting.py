@@ -4,9 +4,8 @@ The body is a coroutine that awaits only what a Waiter gives it. A Blocking one 
 body with no event loop, and none is started unless the user's own code turns out to be async.
 """
 
-import sys
 from collections.abc import Awaitable, Coroutine
-from inspect import isawaitable
+from inspect import isawaitable, iscoroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from retape.model.errors import InvalidInput
@@ -26,6 +25,12 @@ class Waiter:
         """What a function returned, awaited if it is async."""
         return await result if isawaitable(result) else result
 
+    async def give_way(self) -> None:
+        """Let the loop run its other tasks."""
+        from asyncio import sleep
+
+        await sleep(0)
+
     def close(self) -> None:
         pass
 
@@ -41,8 +46,10 @@ class Blocking(Waiter):
             return result
         import asyncio
 
-        if in_event_loop():
-            getattr(result, "close", int)()
+        if asyncio._get_running_loop() is not None:
+            if iscoroutine(result):
+                # Or Python would warn that it was never awaited.
+                result.close()
             raise InvalidInput("async code cannot be waited for while this thread's event loop is running: use arun")
         self._runner = self._runner or asyncio.Runner()
         return self._runner.run(_awaited(result))
@@ -54,10 +61,6 @@ class Blocking(Waiter):
 
 async def _awaited(result: Awaitable[T]) -> T:
     return await result
-
-
-def in_event_loop() -> bool:
-    return "asyncio" in sys.modules and sys.modules["asyncio"]._get_running_loop() is not None
 
 
 def finish(body: Coroutine[Any, Any, T]) -> T:

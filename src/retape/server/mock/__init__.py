@@ -2,6 +2,6 @@
 
 from retape.model.conversation import ToolCall
 from retape.server.mock.provider import MockProvider, SeenRequest
-from retape.server.mock.script import Reply, Script
+from retape.server.mock.script import Reply
 
-__all__ = ["MockProvider", "Reply", "Script", "SeenRequest", "ToolCall"]
+__all__ = ["MockProvider", "Reply", "SeenRequest", "ToolCall"]

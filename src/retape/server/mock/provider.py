@@ -88,15 +88,16 @@ class MockProvider:
             body = None
 
         request = dialect.read_request(url, body)
+        seen = SeenRequest(dialect.name, url, dict(http.headers), body if isinstance(body, dict) else {}, request)
         if isinstance(body, dict):
-            self.requests.append(SeenRequest(dialect.name, url, dict(http.headers), body, request))
+            self.requests.append(seen)
             reply = self._ask_script(request)
         else:
-            body, reply = {}, _refusal("The mock provider expects a JSON object as the request's body.")
+            reply = _refusal("The mock provider expects a JSON object as the request's body.")
 
         if reply.delay:
             await asyncio.sleep(reply.delay)
-        return respond(reply, SeenRequest(dialect.name, url, dict(http.headers), body, request))
+        return respond(reply, seen)
 
     def _ask_script(self, request: ModelRequest) -> Reply:
         try:
