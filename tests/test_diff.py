@@ -13,6 +13,7 @@ import openai
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.flows import counter
 from support.sessions import event, quick, sealed
 
 import retape
@@ -269,3 +270,21 @@ def test_a_trajectory_can_be_another_sessions_and_sessions_can_be_named(tmp_path
         retape.assert_trajectory("a", "b", store=tmp_path / "s.db")
     with pytest.raises(InvalidInput, match="exact, any_order"):
         retape.assert_trajectory("a", [], match="loose")
+
+
+def test_what_is_no_session_is_refused():
+    result = counter().run("go")
+    with retape.open_store(":memory:") as store:
+        for wrong in (store, result, result.tape, 7):
+            with pytest.raises(InvalidInput, match="a session is an id"):
+                retape.tool_calls(wrong)
+
+
+def test_checking_a_bundle_is_no_part_of_the_session_that_does_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_bundle("golden.jsonl", *recorded(lambda: note(1)))
+    with retape.open_store(":memory:") as store:
+        with retape.record(store=store, files=True):
+            retape.assert_trajectory("golden.jsonl", ["note"])
+            assert retape.diff("golden.jsonl", "golden.jsonl").same
+        assert [event.type for event in store.events() if event.category == "file"] == []

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
 from retape.analysis import diff as diffing
-from retape.engine import opening
+from retape.engine import lanes, opening
 from retape.engine.settings import read_settings
 from retape.model.conversation import ToolCall
 from retape.model.errors import InvalidInput
@@ -34,21 +34,24 @@ _MATCHES = ("exact", "any_order", "subset", "superset")
 
 def _load(session: SessionLike, store: StoreLike) -> Session:
     if not isinstance(session, str | os.PathLike):
-        if not hasattr(session, "events"):
+        if not hasattr(session, "events") or not isinstance(getattr(session, "manifest", None), Manifest):
             raise InvalidInput(f"a session is an id, a name, a bundle's path or a loaded session, not {session!r}")
         return Session(session.manifest, session.events)
-    if not isinstance(session, str) or opening.is_bundle_path(session):
-        return read_bundle(session)
-    if isinstance(store, Store):
-        return store.load(session)
-    settings = read_settings()
-    with opening.open_store(settings.store_path(store), settings, create=False) as opened:
-        return opened.load(session)
+    # A test may ask in the middle of its own session, and this reading is no part of that.
+    with lanes.within():
+        if not isinstance(session, str) or opening.is_bundle_path(session):
+            return read_bundle(session)
+        if isinstance(store, Store):
+            return store.load(session)
+        settings = read_settings()
+        with opening.open_store(settings.store_path(store), settings, create=False) as opened:
+            return opened.load(session)
 
 
 def diff(a: SessionLike, b: SessionLike, *, store: StoreLike = None, ignore: Iterable[str] = ()) -> diffing.Diff:
     """Align two sessions. The result has `same` and `differences`, and prints as the report of `retape diff`."""
-    return diffing.diff(_load(a, store), _load(b, store), read_settings().with_(ignore=ignore).ignore)
+    with lanes.within():
+        return diffing.diff(_load(a, store), _load(b, store), read_settings().with_(ignore=ignore).ignore)
 
 
 def tool_calls(session: SessionLike, *, store: StoreLike = None) -> list[ToolCall]:
@@ -72,9 +75,10 @@ def assert_trajectory(
     __tracebackhide__ = True
     if match not in _MATCHES:
         raise InvalidInput(f"match must be one of {', '.join(_MATCHES)}, not {match!r}")
-    is_list = isinstance(expected, list | tuple) and not isinstance(expected, Session)
-    wanted = [_wanted(call) for call in (expected if is_list else tool_calls(expected, store=store))]  # type: ignore[union-attr, arg-type]
-    made = [_wanted(call) for call in tool_calls(session, store=store)]
+    # A session's name and a loaded session are sequences too.
+    if isinstance(expected, str | Session) or not isinstance(expected, Sequence):
+        expected = tool_calls(expected, store=store)
+    wanted, made = list(map(_as_call, expected)), list(map(_as_call, tool_calls(session, store=store)))
     missing, extra = _unmatched(wanted, made)
     problems = [f"  missing     {_spelled(call)}" for call in missing if match != "subset"]
     problems += [f"  unexpected  {_spelled(call)}" for call in extra if match != "superset"]
@@ -93,7 +97,7 @@ def assert_trajectory(
 Call = tuple[str, Any]
 
 
-def _wanted(call: Any) -> Call:
+def _as_call(call: Any) -> Call:
     if isinstance(call, ToolCall):
         return call.name, call.arguments
     if isinstance(call, str):

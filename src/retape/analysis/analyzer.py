@@ -224,7 +224,8 @@ def error_of(event: Event, entry: Entry | None) -> str | None:
     if isinstance(error, dict) and isinstance(error.get("message"), str):
         error = ": ".join(filter(None, [str(error.get("class", "")).rpartition(":")[2], error["message"]]))
     if error or refused:
-        return ": ".join(filter(None, [refused, error if isinstance(error, str) or not error else spell(error)]))
+        said = spell(error) if error and not isinstance(error, str) else error
+        return ": ".join(filter(None, [refused, said]))
     if payload.get("is_error") or _is_error_type(event.type):
         results = (result.content for message in (entry.messages if entry else ()) for result in message.tool_results)
         return _first_text(*results, payload.get("text"), payload.get("message"), event.type)

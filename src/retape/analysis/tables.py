@@ -92,9 +92,8 @@ def _laid_out(analysis: Findings) -> Iterator[_Laid]:
             shown = rows[:_MOST_ROWS]
             cells = [list(headings), *([_cell(value) for value in row] for row in shown)]
             left = max(total, len(rows)) - len(shown)
-            yield _Laid(
-                title, cells, [isinstance(v, int | float) for v in rows[0]], f"… and {left:,} more" * bool(left)
-            )
+            numeric = [isinstance(value, int | float) for value in rows[0]]
+            yield _Laid(title, cells, numeric, f"… and {left:,} more" if left else "")
 
 
 def as_text(analysis: Findings) -> str:
@@ -103,10 +102,13 @@ def as_text(analysis: Findings) -> str:
     blocks = []
     for title, cells, numeric, more in _laid_out(analysis):
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        cells.insert(1, ["─" * width for width in widths])
+        headings, *rows = cells
+        # The summary's rows name themselves.
+        if title != "Summary":
+            rows = [headings, ["─" * width for width in widths], *rows]
         lines = [
             "  ".join(c.rjust(w) if right else c.ljust(w) for c, w, right in zip(row, widths, numeric, strict=True))
-            for row in cells[2 * (title == "Summary") :]
+            for row in rows
         ]
         blocks.append("\n".join([title, *(f"  {line}".rstrip() for line in [*lines, more] if line)]))
     return "\n\n".join(blocks)

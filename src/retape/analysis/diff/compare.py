@@ -31,8 +31,10 @@ def diff(a: Session, b: Session, ignore: Iterable[str] = ()) -> Diff:
 
 def aligned(a: Session, b: Session, ignore: Iterable[str] = ()) -> tuple[Diff, list[tuple[Step | None, Step | None]]]:
     """The diff, and every step beside its partner, in the order of the differences."""
+    # A recording and a transcript have only their messages in common.
     mixed = any(steps.calls_models(x.events) and steps.is_transcript(y.events) for x, y in ((a, b), (b, a)))
-    old, new = ((steps.message_steps if mixed else steps.steps)(session.events) for session in (a, b))
+    steps_of = steps.message_steps if mixed else steps.steps
+    old, new = steps_of(a.events), steps_of(b.events)
     try:
         comparison = _Comparison((a, b), [*old, *new], ignore)
         pairs = pair(old, new, by_lane=not mixed)
@@ -92,11 +94,12 @@ class _Comparison:
     def _asked(self, each: Step) -> Any:
         if each.is_model_call:
             return self._masks.sent_to_model(each.asked)
-        return (self._masks.data if effects.is_effect(each.event) else self._masks.answer)(each.asked)
+        return self._masks.data(each.asked) if effects.is_effect(each.event) else self._masks.answer(each.asked)
 
     def _answer(self, each: Step) -> Any:
         # What a model says is its behaviour, whatever the names of its arguments.
-        return (self._masks.data if "reply" in each.answer or not each.asked else self._masks.answer)(each.answer)
+        is_said = "reply" in each.answer or not each.asked
+        return self._masks.data(each.answer) if is_said else self._masks.answer(each.answer)
 
     def _number(self, part: Any) -> int:
         number = self._by_id.get(id(part))
@@ -112,6 +115,7 @@ class _Comparison:
         return number
 
     def _all_numbers(self, parts: list[Any]) -> list[int]:
+        # Nearly all of a request's messages have been seen, and those are looked up at C's speed.
         numbers: list[Any] = list(map(self._by_id.get, map(id, parts)))
         at = 0
         for _ in range(numbers.count(None)):
@@ -180,9 +184,10 @@ class _Comparison:
         a, b = self._all_numbers(old), self._all_numbers(new)
         if a == b:
             return
-        known = self._reported.__contains__
-        xs, ys = ([at for at, number in enumerate(side) if not known(number)] for side in (a, b))
+        # Where, on each side, the messages are that have not been reported yet.
+        xs, ys = ([at for at, number in enumerate(side) if number not in self._reported] for side in (a, b))
         left, right = [a[x] for x in xs], [b[y] for y in ys]
+        # Pairs of places. One is None for a message that only the other side has.
         found: list[tuple[Any, Any]] = []
         for only_a, only_b in gaps(align(left, right), len(left), len(right)) if left != right else ():
             found += zip_longest(
@@ -227,7 +232,9 @@ class _Comparison:
         codes = all(manifest.exit_code is not None for manifest, _ in sessions)
         ends = [{"error": m.error, "exit_code": m.exit_code if codes else None} for m, _ in sessions]
         changes = tuple(map(_change, self._between(*map(self._masks.data, ends))))
-        return [Difference(kind="changed", type="ending", title="how the run ended", changes=changes)] * bool(changes)
+        if not changes:
+            return []
+        return [Difference(kind="changed", type="ending", title="how the run ended", changes=changes)]
 
 
 def _in_order(old: list[Step], new: list[Step], pairs: dict[Step, Step]) -> Iterator[tuple[Step | None, Step | None]]:

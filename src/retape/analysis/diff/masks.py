@@ -113,7 +113,7 @@ class Masks:
         if moment.tzinfo is not None:
             return self._during(moment.timestamp())
         zoned = (moment.replace(tzinfo=zone).timestamp() for zone in self._zones)
-        return any(self._during(seconds, 86400 * whole_day) for seconds in zoned)
+        return any(self._during(seconds, 86400 if whole_day else 0) for seconds in zoned)
 
 
 def _zone(name: str | None) -> tzinfo:

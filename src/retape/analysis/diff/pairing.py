@@ -11,6 +11,8 @@ from retape.analysis.diff.steps import Step
 from retape.model.alignment import align, gaps
 
 Key = Callable[[Step], Hashable]
+# Steps of each session that are still unpaired, and lie between the same two pairs.
+Stretch = tuple[list[Step], list[Step]]
 
 
 def _whole(step: Step) -> Hashable:
@@ -37,7 +39,7 @@ def _endpoint(step: Step) -> Hashable:
 
 def pair(old: Sequence[Step], new: Sequence[Step], *, by_lane: bool = True) -> dict[Step, Step]:
     pairs: dict[Step, Step] = {}
-    lanes: dict[str, tuple[list[Step], list[Step]]] = defaultdict(lambda: ([], []))
+    lanes: dict[str, Stretch] = defaultdict(lambda: ([], []))
     for side, steps in enumerate((old, new)):
         for step in steps:
             lanes[step.event.lane if by_lane else ""][side].append(step)
@@ -49,9 +51,6 @@ def pair(old: Sequence[Step], new: Sequence[Step], *, by_lane: bool = True) -> d
     if by_lane:
         _across_lanes(stretches, _other_half, pairs)
     return pairs
-
-
-Stretch = tuple[list[Step], list[Step]]
 
 
 def _in_order(a: list[Step], b: list[Step], key: Key, pairs: dict[Step, Step]) -> list[Stretch]:
@@ -66,14 +65,15 @@ def _across_lanes(stretches: list[Stretch], key: Key, pairs: dict[Step, Step]) -
     for _, b in stretches:
         for step in b:
             waiting[key(step)].append(step)
-    taken = set()
     for a, _ in stretches:
         for step in a:
-            queue = waiting.get(key(step), deque())
-            other = next((other for other in (queue[0], queue[-1]) if _may_move(step, other)), None) if queue else None
-            if other is not None:
-                pairs[step] = queue.popleft() if other is queue[0] else queue.pop()
-                taken.add(other)
+            # Only the two ends are tried, or many equal steps would take quadratic time.
+            queue = waiting.get(key(step))
+            if queue and _may_move(step, queue[0]):
+                pairs[step] = queue.popleft()
+            elif queue and _may_move(step, queue[-1]):
+                pairs[step] = queue.pop()
+    taken = set(pairs.values())
     return [([s for s in a if s not in pairs], [s for s in b if s not in taken]) for a, b in stretches]
 
 

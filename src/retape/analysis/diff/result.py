@@ -61,7 +61,7 @@ class Diff(msgspec.Struct, frozen=True, kw_only=True):
 
     def lines(self, most: int | None = None) -> Iterator[str]:
         if self.same:
-            yield f"The same: {self.a.steps:,} step{'s' * (self.a.steps != 1)} in each."
+            yield f"The same: {self.a.steps:,} {'step' if self.a.steps == 1 else 'steps'} in each."
         else:
             yield from _in_full(self.differences[0])
             counts: Counter[str] = Counter(found.kind for found in self.differences)
@@ -77,7 +77,7 @@ class Diff(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def _in_full(found: Difference) -> Iterator[str]:
-    lane = f", lane {found.lane}" * (found.lane != MAIN_LANE)
+    lane = "" if found.lane == MAIN_LANE else f", lane {found.lane}"
     place = f", {found.location}" if found.location else ""
     yield one_line(f"First difference at {found.where} ({found.type}){lane}{place}", 400)
     yield ""
@@ -94,5 +94,7 @@ def _in_brief(found: Difference) -> str:
         return line + found.title
     first, more = found.changes[0], len(found.changes) - 1
     was, now = (one_line(text, 80) for text in first.excerpt)
-    name = f"{found.title.partition('(')[0]}  " * (found.type == "tool:call")
-    return f"{line}{name}{one_line(first.path, 80)}: {was} → {now}" + f" (and {more} more)" * bool(more)
+    if found.type == "tool:call":
+        line += f"{found.title.partition('(')[0]}  "
+    line += f"{one_line(first.path, 80)}: {was} → {now}"
+    return f"{line} (and {more} more)" if more else line
