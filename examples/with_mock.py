@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 
-from retape.server.mock import MockProvider, Reply, ToolCall
+from retape.mock import MockProvider, Reply, ToolCall
 
 
 def model(request):
