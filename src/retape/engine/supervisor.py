@@ -1,7 +1,8 @@
-"""The parent of a runtime. It runs as a script, inside the jail if there is one, and needs only the standard library.
+"""Makes a process the last parent of all that it starts, so that nothing outlives it. Only the standard library is used.
 
-It holds one end of a socket. When the runtime ends, or the other end is closed because retape is done or dead, it kills
-all that the runtime started. In a jail it first opens the provider's port, and sends that listener over the socket.
+As a script it is the parent of a runtime, inside the jail if there is one, and holds one end of a socket. When the
+runtime ends, or the other end is closed because retape is done or dead, it kills all that the runtime started. In a
+jail it first opens the provider's port, and sends that listener over the socket.
 """
 
 import ctypes
@@ -17,10 +18,29 @@ from typing import NoReturn
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def supervise(control: socket.socket, run: Callable[[], object]) -> NoReturn:
+def adopt_orphans() -> None:
+    """From now on they come to this process, even those that left their session."""
     if sys.platform == "linux":
-        # Orphans come to this process, even those that left their session.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def kill_children() -> int:
+    """Returns how many there were. Whoever waits for them still learns how they ended."""
+    children = _children()
+    for child in children:
+        _kill(child)
+    return len(children)
+
+
+def kill_descendants() -> None:
+    """Each child that dies leaves its own children to this process."""
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0] or (kill_children() and os.wait()):
+            pass
+
+
+def supervise(control: socket.socket, run: Callable[[], object]) -> NoReturn:
+    adopt_orphans()
     child = os.fork()
     if not child:
         control.close()
@@ -44,11 +64,7 @@ def supervise(control: socket.socket, run: Callable[[], object]) -> NoReturn:
     while (ended := os.wait())[0] != child:
         pass
     _kill(-child)
-    with suppress(ChildProcessError):
-        while orphans := _children():
-            for orphan in orphans:
-                _kill(orphan)
-            os.wait()
+    kill_descendants()
     code = os.waitstatus_to_exitcode(ended[1])
     os._exit(code if code >= 0 else 128 - code)
 
@@ -59,8 +75,11 @@ def _kill(process: int) -> None:
 
 
 def _children() -> list[int]:
+    if sys.platform != "linux":
+        with os.popen(f"exec pgrep -P {os.getpid()}") as listed:
+            return [*map(int, listed)]
     found = []
-    for name in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
+    for name in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
             if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():
                 found.append(int(name))
