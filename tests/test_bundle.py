@@ -2,15 +2,19 @@
 
 import json
 import os
+import random
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.sessions import conversation, event, exactly, json_data, quick, sealed
 
 from retape.model.errors import Damaged, InvalidInput
-from retape.store import bundle
+from retape.model.frozen import digests, encode, freeze
+from retape.server.mock import MockProvider, Reply
+from retape.store import bundle, pieces
 from retape.store.bundle import read_bundle, write_bundle
+from retape.store.compression import zstd
 
 SESSION = sealed([*conversation(2, size=0), event(4, "future:kind", payload={"text": "é\u2028"})], name="triage")
 
@@ -27,6 +31,78 @@ def test_any_payload_comes_back_exactly(path, payloads):
     session = sealed([event(seq, payload=payload) for seq, payload in enumerate(payloads)])
     path.write_bytes(b"".join(bundle._lines(*session)))
     assert exactly(read_bundle(path).events) == exactly(session.events)
+
+
+LONG = "naïve " * 20
+repetitive = st.recursive(
+    st.sampled_from([1, 1.0, True, None, "a", LONG, json.dumps({"a": [LONG]}), "{" + LONG]),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(["0", "a", "$quote", "$$quote", "$piece", "like"]), inner, max_size=2)
+    ),
+    max_leaves=4,
+)
+
+
+@settings(quick, max_examples=300)
+@given(st.lists(st.fixed_dictionaries({"url": st.just("u" * 40), "a": repetitive, "body": repetitive}), max_size=6))
+def test_payloads_that_repeat_each_other_come_back_exactly(path, payloads):
+    session = sealed([event(seq, payload=payload) for seq, payload in enumerate(payloads)])
+    path.write_bytes(b"".join(bundle._lines(*session)))
+    assert exactly(read_bundle(path).events) == exactly(session.events)
+
+
+def interleaved(calls, seed=0):
+    """Requests of three conversations, which mostly grow and sometimes lose or change a message."""
+    chance, threads = random.Random(seed), [[], [], []]
+    for seq in range(calls):
+        messages = chance.choice(threads)
+        if seed and messages and chance.random() < 0.1:
+            messages[chance.randrange(len(messages))] = chance.choice([freeze({"n": 1.0}), freeze({"n": 1})])
+            del messages[: chance.randrange(2)]
+        messages.append(freeze({"n": seq}))
+        yield event(seq, payload={"body": {"messages": list(messages)}})
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_scattered_messages_come_back_exactly(path, seed):
+    session = sealed(list(interleaved(500, seed)))
+    write_bundle(path, *session)
+    assert exactly(read_bundle(path).events) == exactly(session.events)
+
+
+def test_packing_costs_what_is_new_however_scattered_the_messages(monkeypatch):
+    looked_up = []
+    monkeypatch.setattr(pieces, "digests", lambda items: looked_up.extend(items) or digests(items))
+    packer = pieces.Packer()
+    packed = [packer.pack(each.payload)[0] for each in interleaved(3000)]
+    assert len(looked_up) < 3200
+    assert max(len(payload["body"]["messages"]["$pieces"]) for payload in packed) < 30
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        "openai.OpenAI(); ask = lambda m: client.chat.completions.create(**m).choices[0].message.content",
+        "anthropic.Anthropic(); ask = lambda m: client.messages.create(max_tokens=9, **m).content[0].text",
+    ],
+    ids=["openai", "anthropic"],
+)
+def test_a_bundle_is_under_twice_its_conversation(project, ask):
+    project.write(
+        "agent.py",
+        f"import json, {ask.partition('.')[0]}\nmessages, client = [], {ask}\n"
+        "for n in range(60):\n"
+        "    messages.append({'role': 'user', 'content': f'question {n:4} ' * 70})\n"
+        "    messages.append({'role': 'assistant', 'content': ask({'model': 'm', 'messages': messages})})\n"
+        "print(len(json.dumps(messages)))",
+    )
+    with MockProvider([Reply(f"an answer {n:3} " * 70) for n in range(60)]) as provider:
+        size = int(project.record(env=provider.environ).stdout)
+    project.retape("export", "-o", "run.jsonl")
+    text = (project.folder / "run.jsonl").read_text()
+    assert len(text) < 2 * size
+    assert text.count("an answer  30 " * 70) == text.count("question   30 " * 70) == 1
 
 
 def test_each_message_is_there_once_as_plain_text(path):
@@ -63,10 +139,69 @@ def test_a_compressed_bundle_is_read_and_its_damage_found(tmp_path):
     write_bundle(path, *SESSION)
     assert read_bundle(path) == SESSION
     content = path.read_bytes()
-    for data in (b"x" + content[1:], content[:-1], content[:99] + bytes([content[99] ^ 1]) + content[100:]):
+    # Every bit of the frame's header and of the seal, and one of each other byte.
+    flips = (
+        (at, 1 << bit)
+        for at in range(len(content))
+        for bit in range(8)
+        if bit == at % 8 or not 16 < at < len(content) - 56
+    )
+    for data in (content[:-1], *(content[:at] + bytes([content[at] ^ bit]) + content[at + 1 :] for at, bit in flips)):
         path.write_bytes(data)
         with pytest.raises(Damaged):
             read_bundle(path)
+
+
+def test_other_programs_can_compress_and_decompress_a_bundle(path):
+    compressed = path.with_suffix(".jsonl.zst")
+    write_bundle(compressed, *SESSION)
+    assert zstd.decompress(compressed.read_bytes()) == path.read_bytes()
+    compressed.write_bytes(zstd.compress(path.read_bytes()))
+    assert read_bundle(compressed) == SESSION
+
+
+@pytest.mark.parametrize("name", ["run.jsonl", "run.jsonl.zst"])
+def test_a_flipped_byte_fails_verify_and_is_not_replayed(project, name):
+    project.write("agent.py", "import retape\nprint(retape.tool(lambda: 'Porto', name='find')())")
+    project.record()
+    project.retape("export", "-o", name)
+    content = bytearray((project.folder / name).read_bytes())
+    content[len(content) // 2] ^= 1
+    (project.folder / name).write_bytes(content)
+    project.retape("verify", name, code=1)
+    assert project.retape("replay", name, "--", "python", "agent.py", code=2).stdout == ""
+
+
+@pytest.mark.parametrize("umask", [0, 0o277])
+def test_what_is_written_is_for_its_owner_alone(project, path, umask):
+    project.write("chat.json", '[{"role": "user", "content": "Hello"}]')
+    commands = [("export", path, "-o", f"out.{kind}") for kind in ("jsonl", "jsonl.zst", "html")]
+    for command in [*commands, ("scrub", "chat.json", "-o", "out.json")]:
+        project.write(command[-1], "readable by all")
+        before = os.umask(umask)
+        try:
+            project.retape(*command)
+        finally:
+            os.umask(before)
+        assert (project.folder / command[-1]).stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [
+        {"a": [{"$quote": ["piece", 0, "a"]}] * 300},
+        {"headers": {"$pieces": [[0, 0]] * 300}},
+        {"body": {"messages": {"$pieces": [[0, 0]] * 300}}},
+        {"body": {str(key): {"$piece": 0} for key in range(300)}},
+        {"body": {"messages": {"$pieces": [1]}}},
+    ],
+    ids=range(5),
+)
+def test_a_few_bytes_that_stand_for_a_great_many_are_refused(path, payload):
+    lines = [{"piece": 0, "value": {"a": "x" * 2**20}}, {"piece": 1, "value": [1, 1]}, event(0, payload=payload)]
+    path.write_bytes(b"\n".join([path.read_bytes().splitlines()[0], *map(encode, lines)]))
+    with pytest.raises(Damaged, match=r"line 4: .*(past the limit|nested more than)"):
+        read_bundle(path)
 
 
 @pytest.mark.parametrize(

@@ -2,33 +2,45 @@
 
 The first line is `{"retape": VERSION, "manifest": …}`. Each event is a line, after a line `{"piece": N, "value": …}`
 for each piece that it is the first to hold. The last line, `{"sha256": …}`, hashes the lines before it without
-their endings, so a byte-order mark, CRLF and blank lines do no harm.
+their endings, so a byte-order mark, CRLF and blank lines do no harm. `shorthand` keeps lines from repeating others.
+
+A compressed bundle ends in a frame that zstd skips, with a hash of the bytes before it, since some of a frame's own
+bits can change without changing what it holds. A bundle that another program has compressed lacks it, and is good.
 """
 
 import os
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from hashlib import sha256
-from typing import IO, Any
+from hashlib import file_digest, sha256
+from io import BufferedRandom, BufferedReader
+from threading import get_ident
+from typing import Any
 
 import msgspec
 
 from retape.model import hashes
 from retape.model.errors import Damaged, InvalidInput, RetapeError
 from retape.model.event import Event
-from retape.model.frozen import encode, freeze
+from retape.model.frozen import Payload, encode, freeze, is_record_list
 from retape.model.manifest import FORMAT_VERSION, Manifest, Session
 from retape.store.compression import zstd
 from retape.store.database import newer_format
-from retape.store.pieces import Packer, unpack
+from retape.store.pieces import Packer, map_parts, restore
+from retape.store.shorthand import Quoter, Unquoter, changed, changes
 
+# Both count what a line quotes or names as if it were written out. Pieces in lists count towards the first alone.
 MAX_LINE_BYTES = 256 * 2**20
 MAX_BYTES = 2 * 2**30
 # How often its events may name a piece, in all.
 MAX_USES = 100_000_000
+# The most that a packed payload may hold if it is `like` another.
+_LIKE_BYTES = 8192
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_SEAL_HEAD, _SEAL_NAME = b"\x50\x2a\x4d\x18\x28\0\0\0", b"retape:1"
+_SEAL_BYTES = 48
+_REMEDY = "Restore it from a copy, or export it again."
 
 StrPath = str | os.PathLike[str]
 
@@ -39,12 +51,15 @@ class _Head(msgspec.Struct, forbid_unknown_fields=True):
 
 
 @contextmanager
-def replacing(path: StrPath) -> Iterator[IO[bytes]]:
+def replacing(path: StrPath) -> Iterator[BufferedRandom]:
     """Write a file, readable by its owner alone, that appears whole or not at all."""
-    partial = f"{os.fspath(path)}.{os.getpid()}.partial"
+    partial = f"{os.fspath(path)}.{os.getpid()}.{get_ident()}.partial"
     try:
         os.makedirs(os.path.dirname(partial) or ".", exist_ok=True)
-        with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with suppress(FileNotFoundError):
+            os.unlink(partial)
+        with open(partial, "x+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            os.fchmod(file.fileno(), 0o600)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -62,6 +77,8 @@ def write_bundle(path: StrPath, manifest: Manifest, events: Iterable[Event]) -> 
         if os.fspath(path).endswith(".zst"):
             with zstd.ZstdFile(file, "w", options={zstd.CompressionParameter.checksum_flag: 1}) as packed:
                 packed.writelines(_lines(manifest, events))
+            file.seek(0)
+            file.write(_SEAL_HEAD + _SEAL_NAME + file_digest(file, sha256).digest())
         else:
             file.writelines(_lines(manifest, events))
 
@@ -77,12 +94,26 @@ def _lines(manifest: Manifest, events: Iterable[Event]) -> Iterator[bytes]:
 
 def _records(manifest: Manifest, events: Iterable[Event]) -> Iterator[object]:
     yield _Head(FORMAT_VERSION, manifest)
-    packer = Packer()
+    packer, quoter = Packer(), Quoter()
+    latest: dict[str, tuple[int, Payload]] = {}
     for event in events:
         payload, new = packer.pack(event.payload)
         for number, piece in enumerate(new, packer.count - len(new)):
-            yield {"piece": number, "value": piece}
-        yield msgspec.structs.replace(event, payload=payload)
+            yield {"piece": number, "value": quoter.quoted(piece)}
+            quoter.remember(piece, "piece", number)
+        record = msgspec.to_builtins(msgspec.structs.replace(event, payload={}))
+        record.pop("payload", None)
+        written, size = payload, len(encode(payload))
+        if event.type in latest and size <= _LIKE_BYTES:
+            seq, earlier = latest[event.type]
+            differing = changes(earlier, payload)
+            if differing is not None and len(encode({"like": seq, "": differing})) < size:
+                record["like"], written = seq, differing
+        if written:
+            record["payload"] = quoter.quoted(written)
+        yield record
+        quoter.remember(payload, "event", event.seq)
+        latest[event.type] = event.seq, payload
 
 
 def is_bundle(path: StrPath) -> bool:
@@ -97,19 +128,37 @@ def _read_lines(path: StrPath) -> Iterator[tuple[int, bytes]]:
     name = os.fspath(path)
     try:
         with open(path, "rb") as file:
-            source = zstd.ZstdFile(file) if file.peek(4).startswith(_ZSTD_MAGIC) or name.endswith(".zst") else file
+            compressed = file.peek(4).startswith(_ZSTD_MAGIC) or name.endswith(".zst")
+            source = zstd.ZstdFile(file) if compressed else file
             size = 0
             for number, line in enumerate(iter(lambda: source.readline(MAX_LINE_BYTES + 1), b""), 1):
                 size += len(line)
                 if len(line) > MAX_LINE_BYTES or size > MAX_BYTES:
-                    limit = f"{MAX_LINE_BYTES >> 20} MB a line and {MAX_BYTES >> 20} MB in all"
-                    raise InvalidInput(f"{name}, line {number}: past the limit of {limit}")
+                    raise InvalidInput(f"{name}, line {number}: {_past_limit()}")
                 if line := line.removeprefix(BOM_UTF8).strip(b" \t\r\n"):
                     yield number, line
-    except (zstd.ZstdError, EOFError) as error:
-        raise Damaged(f"{name} is damaged: {error}. Restore it from a copy, or export it again.") from None
+            if compressed and file.seekable():
+                _check_seal(file)
+    except (zstd.ZstdError, EOFError, Damaged) as error:
+        raise Damaged(f"{name} is damaged: {error}. {_REMEDY}") from None
     except OSError as error:
         raise InvalidInput(f"cannot read {name}: {error.strerror}") from None
+
+
+def _past_limit() -> str:
+    return f"past the limit of {MAX_LINE_BYTES >> 20} MB a line and {MAX_BYTES >> 20} MB in all"
+
+
+def _check_seal(file: BufferedReader) -> None:
+    left = max(file.seek(0, os.SEEK_END) - _SEAL_BYTES, 0)
+    whole = sha256()
+    file.seek(0)
+    while block := file.read(min(left, 2**20)):
+        whole.update(block)
+        left -= len(block)
+    seal = file.read()
+    if (seal.startswith(_SEAL_HEAD) or _SEAL_NAME in seal) and seal != _SEAL_HEAD + _SEAL_NAME + whole.digest():
+        raise Damaged("its compressed bytes do not match their hash")
 
 
 def read_bundle(path: StrPath) -> Session:
@@ -122,7 +171,7 @@ def read_bundle(path: StrPath) -> Session:
             raise refusal.error from None
         except (msgspec.MsgspecError, ValueError, LookupError, TypeError, RecursionError) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).replace("`$.", "`")
-            raise Damaged(f"{name}, line {number}: {cause}. Restore it from a copy, or export it again.") from None
+            raise Damaged(f"{name}, line {number}: {cause}. {_REMEDY}") from None
     if reader.manifest is None:
         raise InvalidInput(f"{name} is empty. A bundle is made with: retape export SESSION -o {name}")
     try:
@@ -130,7 +179,7 @@ def read_bundle(path: StrPath) -> Session:
             raise Damaged(f"it is cut short after {len(reader.events)} of {reader.manifest.event_count} events")
         hashes.check(reader.manifest, reader.chain, len(reader.events))
     except Damaged as error:
-        raise Damaged(f"{name} is damaged: {error}. Restore it from a copy, or export it again.") from None
+        raise Damaged(f"{name} is damaged: {error}. {_REMEDY}") from None
     return Session(reader.manifest, reader.events)
 
 
@@ -148,7 +197,12 @@ class _Reader:
         self.chain = b""
         self.ended = False
         self._pieces: list[Any] = []
-        self._uses = 0
+        self._groups: dict[int, list[Any]] = {}
+        self._latest: dict[str, tuple[int, Payload]] = {}
+        self._quotes = Unquoter(self._source, self._spend)
+        # Each piece's size, by its identity.
+        self._sizes: dict[int, int] = {}
+        self._uses = self._line_bytes = self._bytes = 0
         self._whole = sha256()
 
     def add(self, name: str, line: bytes) -> None:
@@ -158,16 +212,22 @@ class _Reader:
             self._add_head(name, line)
         else:
             record = msgspec.json.decode(line, type=dict[str, Any])
+            self._line_bytes = 0
+            self._spend(len(line))
+            if b"$quote" in line:
+                record = self._quotes.unquoted(record)
             if "piece" in record:
                 if record["piece"] != len(self._pieces):
                     raise ValueError(f"expected piece {len(self._pieces)}")
                 self._pieces.append(freeze(record["value"], "value"))
+                self._sizes[id(self._pieces[-1])] = self._line_bytes
             elif "sha256" in record:
                 if record != {"sha256": self._whole.hexdigest()}:
                     raise ValueError("the lines above do not match this hash, so one of them has been altered")
                 self.ended = True
             else:
-                self._add_event(msgspec.convert(record, Event))
+                like = record.pop("like", None)
+                self._add_event(msgspec.convert(record, Event), like)
         self._whole.update(line + b"\n")
 
     def _add_head(self, name: str, line: bytes) -> None:
@@ -184,17 +244,48 @@ class _Reader:
                 raise _Refused(refusal)
         self.manifest = msgspec.convert(head, _Head).manifest
 
-    def _add_event(self, event: Event) -> None:
+    def _add_event(self, event: Event, like: object) -> None:
         if event.seq != len(self.events):
             raise ValueError(f"seq is {event.seq}, where {len(self.events)} comes next")
-        event = msgspec.structs.replace(event, payload=freeze(dict(unpack(event.payload, self._fetch))))
+        packed = event.payload
+        if like is not None:
+            seq, earlier = self._latest.get(event.type, (None, None))
+            if like != seq:
+                raise ValueError("`like` does not name the last event of this type")
+            packed = changed(earlier, packed)
+            if len(encode(packed)) > _LIKE_BYTES:
+                raise ValueError(f"a payload that is like another is past the limit of {_LIKE_BYTES} bytes")
+        self._latest[event.type] = event.seq, packed
+        payload = map_parts(packed, self._restore)
+        if "headers" in payload and is_record_list(payload["headers"]):
+            # Unlike messages, they are hashed whole.
+            self._bytes += self._line_bytes
+        event = msgspec.structs.replace(event, payload=freeze(payload))
         self.chain = hashes.extend(self.chain, event)
         self.events.append(event)
+
+    def _source(self, kind: str, number: int) -> Any:
+        return self._pieces[number] if kind == "piece" else self.events[number].payload
 
     def _fetch(self, first: int, last: int) -> list[Any]:
         if not 0 <= first <= last < len(self._pieces):
             raise ValueError(f"pieces {first} to {last} are not among the lines above")
-        self._uses += last + 1 - first
-        if self._uses > MAX_USES:
-            raise ValueError(f"its events name pieces more than {MAX_USES:,} times, which is the limit")
         return self._pieces[first : last + 1]
+
+    def _restore(self, reference: Any) -> Any:
+        """Count what each part comes to, before anything writes it out."""
+        part = restore(reference, self._fetch, self._groups)
+        if part is not reference:
+            pieces = [part] if "$piece" in reference else part
+            self._uses += len(pieces)
+            if self._uses > MAX_USES:
+                raise ValueError(f"its events name pieces more than {MAX_USES:,} times, which is the limit")
+            # A conversation's messages are shared and keep their hashes, so repeating them costs next to nothing.
+            self._spend(sum(map(self._sizes.__getitem__, map(id, pieces))), in_all=not is_record_list(part))
+        return part
+
+    def _spend(self, size: int, *, in_all: bool = True) -> None:
+        self._line_bytes += size
+        self._bytes += size if in_all else 0
+        if self._line_bytes > MAX_LINE_BYTES or self._bytes > MAX_BYTES:
+            raise ValueError(f"with all that it repeats, it is {_past_limit()}")
