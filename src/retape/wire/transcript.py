@@ -6,7 +6,7 @@ transcript holds its messages ready made, in the events that `model.conversation
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -15,10 +15,10 @@ from retape.model.conversation import Message, ModelReply, Text, ToolCall, ToolR
 from retape.model.event import MAIN_LANE, Event
 from retape.model.frozen import to_bytes
 from retape.wire.dialects import DIALECTS, Dialect
-from retape.wire.dialects.loose import as_text, string
+from retape.wire.dialects.loose import as_text, mapping, string
+from retape.wire.threads import Thread, Threads
 
 _BY_NAME = {dialect.name: dialect for dialect in DIALECTS}
-_MOST_THREADS = 256
 
 
 class Entry(NamedTuple):
@@ -57,13 +57,7 @@ class _Open:
         self.start = start
         self.head: Event | None = None
         self.parts: list[bytes] = []
-        self.thread: list[Any] = []
-
-
-def _key(message: Message) -> Any:
-    """What stays the same when a reply is sent back: frameworks drop its reasoning, and some give calls new ids."""
-    calls = [(call.name, call.arguments) for call in message.tool_calls]
-    return message.role, message.text, calls, [result.content for result in message.tool_results]
+        self.thread: Thread | None = None
 
 
 class Reader:
@@ -72,8 +66,7 @@ class Reader:
     def __init__(self, *, requests: bool = True) -> None:
         self._requests = requests
         self._open: dict[int, _Open] = {}
-        # The conversations so far, newest first.
-        self._threads: list[list[Any]] = []
+        self._threads = Threads()
         # The calls that a model has asked for and that no tool has been seen to run, by name.
         self._asked: Counter[str] = Counter()
         # The addresses at which a background response has been fetched whole.
@@ -121,7 +114,8 @@ class Reader:
         if reply is None or self._is_fetched_again(call.start, reply):
             return Entry(event, (), call.start, call.head, body, reply)
         messages, calls = (reply.message,) if reply.message.parts else (), reply.message.tool_calls
-        call.thread += map(_key, messages)
+        if call.thread is not None:
+            call.thread.add(messages)
         self._asked.update(each.name for each in calls)
         return Entry(event, messages, call.start, call.head, body, reply, calls=calls, usage=reply.usage)
 
@@ -159,22 +153,8 @@ class Reader:
         dialect, payload = dialect_of(call.start), call.start.payload
         if dialect is None or not self._requests:
             return ()
-        messages = dialect.read_request(payload["url"], payload.get("body")).messages
-        call.thread = keys = [_key(message) for message in messages]
-        best, shared = None, 0
-        for index, thread in enumerate(self._threads):
-            count = len(thread) if keys[: len(thread)] == thread else _shared(thread, keys)
-            if count > shared:
-                best, shared = index, count
-        if best is not None and shared == len(self._threads[best]):
-            del self._threads[best]
-        self._threads = [keys, *self._threads[:_MOST_THREADS]]
-        return messages[shared:]
-
-
-def _shared(old: list[Any], new: list[Any]) -> int:
-    pairs = enumerate(zip(old, new, strict=False))
-    return next((index for index, (one, other) in pairs if one != other), min(len(old), len(new)))
+        call.thread = Thread(dialect, mapping(payload.get("body")))
+        return self._threads.follow(call.thread)
 
 
 def dialect_of(start: Event) -> Dialect | None:

@@ -22,9 +22,9 @@ class Anthropic(Dialect):
     def _model_in(self, path: str) -> str:
         return path.partition(_VERTEX_MODELS)[2].rpartition(":")[0]
 
-    def _messages(self, body: Object) -> Iterator[Message]:
+    def messages(self, body: Object) -> Iterator[Message]:
         yield message("system", _content(body.get("system")))
-        for each in objects(body.get("messages")):
+        for each in objects(body.get(self.history)):
             yield from split_results(each.get("role"), map(_block, blocks(each.get("content"))))
 
     def _tools(self, body: Object) -> Iterator[str]:

@@ -16,10 +16,16 @@ _EXCERPT_BYTES = 200
 
 class Dialect(ABC):
     name: ClassVar[str]
+    # The member of a request that lists what has been said so far.
+    history: ClassVar[str] = "messages"
 
     @abstractmethod
     def matches(self, method: str, path: str) -> bool:
         """Whether this dialect is spoken at a path, as `path_of` gives it."""
+
+    @abstractmethod
+    def messages(self, body: Object) -> Iterable[Message]:
+        """A request's messages, before `normalise`. Each item of its history is read without regard to the others."""
 
     def model(self, url: str, body: object) -> str | None:
         """The model that a request asks for, without reading its messages."""
@@ -30,7 +36,7 @@ class Dialect(ABC):
         fields = mapping(body)
         return ModelRequest(
             model=self.model(url, fields),
-            messages=normalise(self._messages(fields)),
+            messages=normalise(self.messages(fields), {}),
             tools=tuple(name for name in self._tools(fields) if name),
             stream=self._streams(path_of(url), fields),
         )
@@ -57,9 +63,6 @@ class Dialect(ABC):
         if body.lstrip().startswith((b"{", b"[")):
             return objects(decode(body))
         return objects([decode(event.data) for event in sse.parse(body)])
-
-    @abstractmethod
-    def _messages(self, body: Object) -> Iterable[Message]: ...
 
     @abstractmethod
     def _tools(self, body: Object) -> Iterable[str]: ...

@@ -24,9 +24,9 @@ class Bedrock(Dialect):
     def _streams(self, path: str, body: Object) -> bool:
         return path.endswith(_STREAM)
 
-    def _messages(self, body: Object) -> Iterator[Message]:
+    def messages(self, body: Object) -> Iterator[Message]:
         yield message("system", _content(body.get("system")))
-        for each in objects(body.get("messages")):
+        for each in objects(body.get(self.history)):
             yield from split_results(each.get("role"), map(_block, objects(each.get("content"))))
 
     def _tools(self, body: Object) -> Iterator[str]:

@@ -18,6 +18,7 @@ _FINISH_REASONS = {1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY", 4: "RECITATION", 5: 
 
 class Gemini(Dialect):
     name = "gemini"
+    history = "contents"
 
     def matches(self, method: str, path: str) -> bool:
         return method == "POST" and path.endswith((":generateContent", _STREAM))
@@ -28,9 +29,9 @@ class Gemini(Dialect):
     def _streams(self, path: str, body: Object) -> bool:
         return path.endswith(_STREAM)
 
-    def _messages(self, body: Object) -> Iterator[Message]:
+    def messages(self, body: Object) -> Iterator[Message]:
         yield from split_results("system", _parts(body.get("systemInstruction") or body.get("system_instruction")))
-        for content in objects(body.get("contents")):
+        for content in objects(body.get(self.history)):
             yield from split_results(content.get("role"), _parts(content))
 
     def _tools(self, body: Object) -> Iterator[str]:

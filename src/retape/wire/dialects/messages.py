@@ -57,8 +57,8 @@ def split_results(role: object, groups: Iterable[Sequence[Part]]) -> list[Messag
     ]
 
 
-def normalise(messages: Iterable[Message]) -> tuple[Message, ...]:
-    names: dict[str, str] = {}
+def normalise(messages: Iterable[Message], names: dict[str, str]) -> tuple[Message, ...]:
+    """`names` holds the name of each earlier call by its id, and gains those of these messages."""
     merged: list[tuple[Role, list[Part]]] = []
     for each in messages:
         if not each.parts:

@@ -18,8 +18,8 @@ class OpenAIChat(Dialect):
     def _model_in(self, path: str) -> str:
         return path.partition("/deployments/")[2].partition("/")[0]
 
-    def _messages(self, body: Object) -> Iterator[Message]:
-        for each in objects(body.get("messages")):
+    def messages(self, body: Object) -> Iterator[Message]:
+        for each in objects(body.get(self.history)):
             if each.get("role") in ("tool", "function"):
                 result = tool_result(each.get("tool_call_id"), _content(each.get("content")), name=each.get("name"))
                 yield Message("tool", tuple(result))

@@ -25,6 +25,7 @@ _PARAGRAPH = "\n\n"
 
 class OpenAIResponses(Dialect):
     name = "openai-responses"
+    history = "input"
 
     def matches(self, method: str, path: str) -> bool:
         prefix, found, rest = path.rpartition("/responses")
@@ -37,9 +38,9 @@ class OpenAIResponses(Dialect):
         versioned = parent[:1] == "v" and parent[1:2].isdigit()
         return method == "POST" and not rest and (versioned or parent in ("", "codex") or "/openai/" in path)
 
-    def _messages(self, body: Object) -> Iterator[Message]:
+    def messages(self, body: Object) -> Iterator[Message]:
         yield message("system", _content(body.get("instructions")))
-        items = body.get("input")
+        items = body.get(self.history)
         if isinstance(items, str):
             yield message("user", [Text(items)])
         for item in objects(items):
