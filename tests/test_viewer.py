@@ -329,6 +329,25 @@ def test_a_workflows_state_is_shown_with_what_changed(page, project):
             expect(page.locator(".value")).to_contain_text(re.compile("Ada.*tea$"))
 
 
+def test_a_report_rebuilds_a_request_whose_messages_are_scattered(page, store, tmp_path):
+    """Two conversations take turns, so neither's messages have consecutive numbers."""
+    sides = [list(chat(80, prompt=f"{side} {{}}".format))[::4] for side in ("left", "right")]
+    requests = [request for pair in zip(*sides, strict=True) for request in pair]
+    add(
+        store,
+        "s",
+        [
+            event(seq, e.type, "llm", payload=e.payload, correlation_id=f"effect-{seq}")
+            for seq, e in enumerate(requests)
+        ],
+    )
+    write_report(tmp_path / "r.html", Library(store), ["s"])
+    page.goto((tmp_path / "r.html").as_uri())
+    expect(pane(page, "Request")).to_be_visible()
+    rebuilt = page.evaluate("import('viewer/data.js').then((data) => data.load('call', 's', 39))")
+    assert rebuilt == requests[39].payload
+
+
 def test_a_report_works_offline_even_from_bundles(page, hotels, tmp_path):
     bundle, report = tmp_path / "trip.jsonl", tmp_path / "run.html"
     hotels.retape("export", "trip", "-o", bundle)

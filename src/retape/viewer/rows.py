@@ -18,7 +18,6 @@ from retape.wire.dialects.loose import string
 from retape.wire.transcript import Entry
 
 _TITLE = 140
-_PIECES = ("open", "chunk")
 
 
 class Row(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -47,7 +46,7 @@ class Row(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 def row_of(event: Event, entry: Entry | None) -> Row:
     effect, starts = effects.is_effect(event), effects.is_start(event)
-    quiet = event.type in effects.BOOKKEEPING or (effect and effects.step_of(event) in _PIECES)
+    quiet = event.type in effects.BOOKKEEPING or (effect and effects.step_of(event) in effects.PARTIAL)
     entry = entry or Entry(event)
     payload = event.payload
     if entry.messages and event.type in conversation.MESSAGE_EVENTS:

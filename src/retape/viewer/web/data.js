@@ -19,10 +19,13 @@ export const isObject = (value) => typeof value === "object" && value !== null &
 
 /** Undoes store/pieces.py. */
 function unpack(payload) {
+  // A span is a range of pieces, or the number of a piece that is itself a list of spans.
+  const expand = (span) =>
+    Array.isArray(span) ? embedded.pieces.slice(span[0], span[1] + 1) : embedded.pieces[span].flatMap(expand);
   const restore = (value) => {
     if (!isObject(value) || Array.isArray(value)) return value;
     if ("$piece" in value) return embedded.pieces[value.$piece];
-    return value.$pieces.flatMap(([first, last]) => embedded.pieces.slice(first, last + 1));
+    return value.$pieces.flatMap(expand);
   };
   const whole = { ...payload };
   if ("headers" in whole) whole.headers = restore(whole.headers);
