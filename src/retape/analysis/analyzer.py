@@ -26,8 +26,6 @@ from retape.wire.transcript import Entry, Reader
 
 _MOST_ERRORS = 1000
 _UNKNOWN = "unknown"
-# How an answer arrived, which says nothing of what the program did.
-_PIECES = ("open", "chunk")
 
 
 class Analysis(Findings, frozen=True, kw_only=True):
@@ -92,7 +90,8 @@ class Analyzer:
             entry = reader.feed(event)
             if effects.is_effect(event):
                 self._add_effect(event, entry, streams)
-                if effects.step_of(event) in _PIECES:
+                # How an answer arrived says nothing of what the program did.
+                if effects.step_of(event) in effects.PARTIAL:
                     continue
             before[event.lane] = self._sequences.add(before.get(event.lane, ()), event.type)
             if entry is not None:

@@ -9,13 +9,12 @@ import msgspec
 from retape.analysis.report import Loop, Repeated
 from retape.model.conversation import ToolCall
 from retape.model.excerpt import one_line
+from retape.model.frozen import sorted_json
 
 _LONGEST = 4
 # Past this many distinct sequences the rarer half is forgotten, which only a log of near-random types can cause.
 _MOST_SEQUENCES = 200_000
 _LEAST_ROUNDS = 3
-
-_canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 class Sequences:
@@ -62,9 +61,9 @@ class Loops:
 
     def add(self, seq: int, call: ToolCall) -> list[Loop]:
         """Returns the loops that this call ends."""
-        arguments = _canonical(call.arguments)
+        arguments = sorted_json(call.arguments)
         shown = one_line(arguments[:800].decode(errors="ignore"), 200)
-        new = _Call(seq, call.name, shown, sha256(_canonical(call.name) + arguments).digest())
+        new = _Call(seq, call.name, shown, sha256(sorted_json(call.name) + arguments).digest())
         ended: list[Loop] = []
         for length in range(1, len(self._recent) + 1):
             if self._recent[-length].key == new.key:

@@ -9,7 +9,7 @@ from itertools import islice, zip_longest
 from typing import Any
 
 from retape.analysis.diff import steps
-from retape.analysis.diff.masks import Masks, sorted_json
+from retape.analysis.diff.masks import Masks
 from retape.analysis.diff.pairing import pair
 from retape.analysis.diff.result import Change, Diff, Difference, Side
 from retape.analysis.diff.steps import Step
@@ -18,7 +18,7 @@ from retape.model.alignment import align, gaps
 from retape.model.compare import ABSENT, Comparer
 from retape.model.errors import Damaged
 from retape.model.excerpt import excerpts, one_line, spell
-from retape.model.frozen import digest, step
+from retape.model.frozen import digest, sorted_json, step
 from retape.model.manifest import Session
 
 _MOST_CHANGES = 20

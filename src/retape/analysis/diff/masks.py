@@ -12,15 +12,11 @@ from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
-import msgspec
-
 from retape.model.compare import Comparer
 from retape.model.manifest import Session
 
 ID = "<id>"
 TIME = "<time>"
-
-sorted_json = msgspec.json.Encoder(order="sorted").encode
 
 _DIGIT = re.compile("[0-9]")
 _CANDIDATE = re.compile(
