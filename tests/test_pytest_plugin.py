@@ -307,5 +307,4 @@ def test_the_installed_plugin_loads_and_patches_nothing_for_unmarked_tests(proje
             assert not [name for name in sys.modules if name.startswith("retape.") and "pytest_plugin" not in name]
         """,
     )
-    # cassetter, which the benchmarks install, has an option of the same name as one of pytest-recording.
-    project.run("pytest", "--strict-markers", "-p", "no:cassetter")
+    project.run("pytest", "--strict-markers")

@@ -5,7 +5,7 @@ import inspect
 import os
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import wraps
 from pathlib import Path
 from typing import Any, NoReturn
@@ -23,10 +23,10 @@ from retape.model.manifest import Manifest
 from retape.pytest_plugin.places import bundle_of
 from retape.seams import blocks, stdio, tasks
 from retape.store.bundle import write_bundle
-from retape.store.database import MEMORY
+from retape.store.location import MEMORY
 from retape.store.sqlite import Store
 
-_OPTIONS = ("ignore", "pass_through", "tools", "files", "redact")
+MARKER_KEYWORDS = ("ignore", "pass_through", "tools", "files", "redact")
 _TEARDOWN = "pytest:teardown"
 
 
@@ -83,8 +83,8 @@ class Case:
     def _make_block(self, mode: str) -> blocks.Block:
         options: dict[str, Any] = {}
         for mark in reversed(list(self._item.iter_markers("retape"))):
-            if mark.args or not set(mark.kwargs) <= set(_OPTIONS):
-                _fail(f"@pytest.mark.retape takes only the keywords {', '.join(_OPTIONS)}")
+            if mark.args or not set(mark.kwargs) <= set(MARKER_KEYWORDS):
+                _fail(f"@pytest.mark.retape takes only the keywords {', '.join(MARKER_KEYWORDS)}")
             options |= mark.kwargs
         ignore, pass_through = options.pop("ignore", ()), options.pop("pass_through", ())
         if self._store is not None:
@@ -119,8 +119,10 @@ class Case:
         finally:
             lanes.this_thread.lane = outer
 
-    def outside(self) -> AbstractContextManager[None]:
-        return self._on_this_thread(None)
+    @contextmanager
+    def outside(self) -> Iterator[None]:
+        with self._on_this_thread(None):
+            yield
 
     @contextmanager
     def inside(self) -> Iterator[None]:
