@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.sessions import conversation, event, exactly, json_data, quick
 
+from retape import open_store
 from retape.model.errors import Damaged, InvalidInput, RetapeError
 from retape.model.manifest import Manifest
 from retape.store import rows
@@ -23,6 +24,7 @@ from retape.store.sqlite import Store, new_id
 BACKENDS = {
     "file": lambda request: Store(str(request.getfixturevalue("tmp_path") / "store.db")),
     "memory": lambda request: Store(":memory:"),
+    "postgres": lambda request: open_store(request.getfixturevalue("postgres_url")),
 }
 
 

@@ -112,10 +112,11 @@ def sql(url, statement, *parameters):
 
 def _free_port():
     """One below the range that the system hands out, so that nothing takes it while the server restarts."""
-    for port in itertools.count(20_000 + os.getpid() % 10_000):
+    for port in range(20_000 + os.getpid() % 10_000, 32_000):
         with socket.socket() as probe:
             try:
                 probe.bind(("127.0.0.1", port))
             except OSError:
                 continue
             return port
+    raise OSError("no port is free")

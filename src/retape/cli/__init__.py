@@ -21,6 +21,7 @@ COMMANDS = {
     "verify": "verify",
     "rm": "rm",
     "prune": "prune",
+    "copy": "copy",
     "export": "export",
     "import": "import_",
     "scrub": "scrub",

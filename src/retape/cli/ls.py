@@ -1,15 +1,14 @@
 """`retape ls`"""
 
-import os
 import time
 
 import click
 
 from retape.cli.options import examples, json_option, store_for, store_option
 from retape.cli.terminal import paint, print_json, say
-from retape.engine.settings import read_settings
 from retape.model.excerpt import one_line
 from retape.model.manifest import Manifest
+from retape.store.location import NoStore
 
 EXAMPLES = ("retape ls", "retape ls --limit 0 --json")
 
@@ -28,16 +27,17 @@ _SHOWN = 50
 @store_option
 def command(limit: int | None, json: bool, store: str | None) -> None:
     """List sessions, newest first."""
-    settings, manifests, total = read_settings(), [], 0
-    if os.path.exists(settings.store_path(store)) or "://" in settings.store_path(store):
-        with store_for(store, settings) as opened:
+    try:
+        with store_for(store) as opened:
             manifests = opened.sessions(limit=(None if json else _SHOWN) if limit is None else limit or None)
-            total = opened.count()
+            total, label = opened.count(), opened.path
+    except NoStore as absent:
+        manifests, total, label = [], 0, absent.label
     if json:
         print_json(manifests, indent=2)
         return
     if not manifests:
-        say(f"No sessions in {settings.store_path(store)}. Make one with: retape record -- python agent.py")
+        say(f"No sessions in {label}. Make one with: retape record -- python agent.py")
         return
     rows = [_HEADINGS, *map(_row, manifests)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -2,14 +2,17 @@
 
 import re
 import time
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import click
 
 from retape.cli.ls import when
 from retape.cli.options import examples, json_option, store_for, store_option
 from retape.cli.terminal import counted, print_json, say
-from retape.model.errors import InvalidInput
+from retape.model.errors import InvalidInput, RetapeError
 from retape.model.excerpt import one_line
+from retape.store.sqlite import Store
 
 EXAMPLES = ("retape prune --older-than 30d --dry-run", "retape prune --keep 20")
 
@@ -28,16 +31,34 @@ def command(older_than: str | None, keep: int | None, dry_run: bool, json: bool,
         raise InvalidInput("say what to delete, with --older-than AGE, --keep N or both")
     before = float("inf") if older_than is None else time.time() - _seconds(older_than)
     with store_for(store) as opened:
-        finished = [manifest for manifest in opened.sessions() if manifest.state != "recording"]
-        old = [manifest for manifest in finished[keep:] if (manifest.ended or manifest.started) < before]
+        finished = list(_finished(opened))[::-1]
+        old = [session for session in finished[keep:] if session.ended < before]
         if not dry_run:
-            opened.delete(*(manifest.id for manifest in old))
+            deleted = set(opened.delete(*(session.id for session in old), missing_ok=True))
+            old = [session for session in old if session.id in deleted]
     if json:
-        print_json({"dry_run": dry_run, "sessions": [manifest.id for manifest in old]})
+        print_json({"dry_run": dry_run, "sessions": [session.id for session in old]})
         return
-    for manifest in old:
-        print(one_line(f"{manifest.id}  {when(manifest.started)}  {manifest.name or ''}", 200).rstrip())
+    for session in old:
+        print(one_line(f"{session.id}  {when(session.started)}  {session.name or ''}", 200).rstrip())
     say(f"{'Would delete' if dry_run else 'Deleted'} {counted(len(old), 'session')} of {len(finished):,}.")
+
+
+class _Finished(NamedTuple):
+    """Less than a manifest, since a store may hold millions."""
+
+    id: str
+    name: str | None
+    started: float
+    ended: float
+
+
+def _finished(store: Store) -> Iterator[_Finished]:
+    for id, manifest in store.scan():
+        if isinstance(manifest, RetapeError):
+            say(f"Left alone: {manifest}", "yellow")
+        elif manifest.state != "recording":
+            yield _Finished(id, manifest.name, manifest.started, manifest.ended or manifest.started)
 
 
 def _seconds(age: str) -> float:

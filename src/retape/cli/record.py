@@ -71,7 +71,7 @@ def command(
         if not all(spec.partition(":")[::2]):
             raise InvalidInput(f"a tool is named as MODULE:FUNCTION, such as mail:send, not {spec!r}")
     with store_for(store, settings, create=True) as opened:
-        path = getattr(opened, "location", opened.path)
+        path = opened.location
     manifest = opening.new_manifest(
         settings, name=name, notes=notes, agent=agent or agent_name(program), command=program, files=files, proxy=proxy
     )

@@ -6,10 +6,8 @@ from contextlib import contextmanager, suppress
 import click
 
 from retape.cli.options import Source, store_for
-from retape.engine import opening
-from retape.engine.settings import Settings
 from retape.model.errors import InvalidInput
-from retape.store.database import MEMORY
+from retape.store.location import MEMORY
 from retape.store.sqlite import Store
 
 _TIME = "ISO 8601 with a zone, or seconds since the epoch."
@@ -38,5 +36,5 @@ def selected(session: str | None, everything: bool, store: str | None) -> Iterat
         if source.store is not None:
             yield source.store, source.manifest.id
         else:
-            with opening.open_store(MEMORY, Settings()) as memory:
+            with Store(MEMORY) as memory:
                 yield memory, memory.add(*source.load()).id

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 from retape.engine import machine
 from retape.engine.outcome import Mode, Outcome
 from retape.engine.settings import Settings
+from retape.model import store_passwords
 from retape.model.errors import InvalidInput, StoreError
 from retape.model.frozen import encode, printable
 from retape.model.manifest import Capture, Manifest, Session
 from retape.model.redaction import Redactor
-from retape.store.database import MEMORY
+from retape.store.location import is_url
 from retape.store.sqlite import Store, new_id
 
 if TYPE_CHECKING:
@@ -22,12 +23,22 @@ if TYPE_CHECKING:
 Warn = Callable[[str], None]
 
 
-def open_store(path: str, settings: Settings, *, create: bool = True) -> Store:
-    if "://" in path:
-        raise InvalidInput(f"a store is the path of a SQLite file, not a {path.partition('://')[0]}:// URL")
-    if not create and path != MEMORY and not os.path.exists(path):
-        raise InvalidInput(f"there is no store at {path}. Make one with: retape record -- python agent.py")
-    return Store(path, durable=settings.durable)
+def open_store(location: str, settings: Settings, *, create: bool = True) -> Store:
+    if not is_url(location):
+        return Store(location, durable=settings.durable, create=create)
+    scheme, found, _ = location.strip().partition("://")
+    if found and scheme.isalnum() and scheme not in ("postgresql", "postgres"):
+        raise InvalidInput(f"a store is the path of a SQLite file or a postgresql:// URL, not a {scheme}:// URL")
+    from retape.engine.lanes import within
+
+    with within():
+        store_passwords.remember(location, os.environ.get("PGPASSWORD", ""))
+        try:
+            from retape.store.postgres_database import PostgresDatabase
+        except ImportError as error:
+            cause, remedy = str(error).partition("\n")[0], "In retape's folder, run: pip install '.[postgres]'"
+            raise InvalidInput(f"a PostgreSQL store needs psycopg ({cause}). {remedy}") from None
+        return Store(PostgresDatabase(location, durable=settings.durable, create=create, unseen=within))
 
 
 def is_bundle_path(session: str | None) -> bool:

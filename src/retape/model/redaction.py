@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from retape.model import screening, shapes
+from retape.model import screening, shapes, store_passwords
 from retape.model.errors import InvalidInput
 from retape.model.frozen import FrozenDict, FrozenList, encode, from_bytes, printable, to_bytes
 from retape.model.manifest import Redaction
@@ -86,6 +86,11 @@ class Redactor:
                 raise InvalidInput(f"the redaction pattern {pattern!r} is not a regular expression: {error}") from None
             self._rules.append(("pattern", ("",), pattern))
 
+    @property
+    def is_active(self) -> bool:
+        """Whether it has anything to look for. A store's password is redacted even if it is not `enabled`."""
+        return self.enabled or bool(store_passwords.known)
+
     def learn(self, name: str, value: str) -> None:
         """From now on, redact this value wherever it appears, unless it is so short that plain words would go too."""
         value = printable(value).strip()
@@ -99,17 +104,23 @@ class Redactor:
         return self._known.get(value) or self._passing.get(value, default)
 
     def is_secret_variable(self, name: str, value: str) -> bool:
+        if name == "PGPASSWORD" and value and store_passwords.known:
+            return True
         words = name.lower()
         named = shapes.SECRET_VARIABLE.search(words) and not shapes.NOT_SECRET_VARIABLE.search(words)
         plain = value.lower() in ("", "true", "false") or (value.isdigit() and len(value) < 8)
         return self.enabled and (words in self._fields or bool(named and not plain))
 
     def learn_environment(self, variables: Mapping[str, str]) -> None:
+        if "://" in variables.get("RETAPE_STORE", ""):
+            store_passwords.remember(variables["RETAPE_STORE"])
         for name, value in variables.items():
             if self.is_secret_variable(name, value):
                 self.learn(name, value)
 
     def _is_secret_field(self, name: str, value: str) -> bool:
+        if not self.enabled:
+            return False
         kind = self._field_kinds.get(name)
         if kind is None:
             words = _words(name)
@@ -143,7 +154,7 @@ class Redactor:
     def header(self, name: str, value: str) -> str:
         words = _words(name)
         if not self.enabled or not value:
-            return value
+            return self.text(value)
         if words == "set_cookie":
             cookie, _, rest = value.partition("=")
             content, semicolon, attributes = rest.partition(";")
@@ -182,14 +193,14 @@ class Redactor:
 
     def spans(self, text: str) -> list[Span]:
         """Where the secrets are, in order and without overlap."""
-        if not self.enabled or len(text) < 5:
+        if len(text) < 5 or not (self.enabled or store_passwords.known):
             return []
         # Fields first, since their values may also be elsewhere in the text.
-        signs = screening.signs_in(text, self._endings)
+        signs = screening.signs_in(text, self._endings) if self.enabled else []
         fields = [*self._field_spans(text, signs)] if signs else []
-        known = [*self._known_spans(text)] if self._known or self._passing else []
+        known = [*self._known_spans(text)] if self._known or self._passing or store_passwords.known else []
         first = 0 if signs and any(text[at] not in ":=" for at in signs) else self._screened
-        shaped = [*self._shape_spans(text, first)] if first < len(self._rules) else []
+        shaped = [*self._shape_spans(text, first)] if first < len(self._rules) and self.enabled else []
         if not (fields or known or shaped):
             return []
         placed, sealed = _marked(PLACEHOLDER, text), _marked(shapes.SEALED_TEXT, text)
@@ -211,6 +222,8 @@ class Redactor:
             while at >= 0:
                 yield Span(at, at + len(value), name)
                 at = text.find(value, at + len(value))
+        if store_passwords.known:
+            yield from (Span(start, end, "password") for start, end in store_passwords.find(text))
 
     def _shape_spans(self, text: str, first_rule: int) -> Iterator[Span]:
         for name, starts, shape in self._rules[first_rule:]:
@@ -273,7 +286,7 @@ class Redactor:
 
     def data(self, value: Any, name: str = "") -> Any:
         """JSON data, redacted. What is frozen has been through here already."""
-        if not self.enabled:
+        if not self.is_active:
             return value
         learned = self.learned
         value = self._data(value, name)

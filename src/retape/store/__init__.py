@@ -1,1 +1,1 @@
-"""Where sessions are kept: a SQLite store, or a bundle file."""
+"""Where sessions are kept: a store in SQLite or PostgreSQL, or a bundle file."""

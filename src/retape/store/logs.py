@@ -1,4 +1,4 @@
-"""Reads and deletes the events of a log, which may begin in the logs of its ancestors."""
+"""Reads the events of a log, which may begin in the logs of its ancestors."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -7,13 +7,14 @@ import msgspec
 
 from retape.model.errors import Damaged, InvalidInput
 from retape.model.event import Event
+from retape.model.frozen import printable
 from retape.store.compression import zstd
-from retape.store.database import Database
+from retape.store.database import ENDLESS, Database
 from retape.store.rows import Lookups, Row, RowReader
 
 _COLUMNS = ", ".join(Row._fields)
+_ALL = "FROM events WHERE log = ? AND seq >= ? AND seq < ?"
 _PAGE = 1000
-_NO_END = 2**62
 
 # A type of event, its count, and its first and last timestamp.
 Span = tuple[str, int, float, float]
@@ -27,18 +28,6 @@ class Filter(NamedTuple):
     since: float | None = None
     until: float | None = None
 
-    def sql(self) -> tuple[str, list[Any]]:
-        types, categories = ([names] if isinstance(names, str) else names for names in (self.types, self.categories))
-        tests = [
-            " OR ".join(["type GLOB ?"] * len(types)),
-            " OR ".join(["category = ?"] * len(categories)),
-            "" if self.since is None else "timestamp >= ?",
-            "" if self.until is None else "timestamp <= ?",
-        ]
-        times = [time for time in (self.since, self.until) if time is not None]
-        globs = (pattern.replace("[!", "[^") for pattern in types)
-        return "".join(f" AND ({test})" for test in tests if test), [*globs, *categories, *times]
-
 
 class _Segment(NamedTuple):
     log: int
@@ -51,7 +40,7 @@ class LogReader:
         self._database = database
         self._segments: list[_Segment] = []
         self.rows = RowReader(Lookups(self._frame, self._blob, self._holder))
-        key, end = log, _NO_END
+        key, end = log, ENDLESS
         while key is not None:
             found = database.rows("SELECT parent, prefix FROM logs WHERE key = ?", key)
             if not found or {type(found[0][0] or 0), type(found[0][1])} != {int} or (found[0][0] or 0) >= key:
@@ -60,16 +49,18 @@ class LogReader:
             self._segments.insert(0, _Segment(key, prefix, end))
             key, end = parent, min(end, prefix)
 
-    def events(self, wanted: Filter, *, start: int = 0, offset: int = 0, limit: int | None = None) -> Iterator[Event]:
+    def events(self, wanted: Filter, *, offset: int = 0, limit: int | None = None) -> Iterator[Event]:
         """Stream events a page at a time, so that no read holds the store for long."""
-        tests, values = wanted.sql()
-        where = f"FROM events WHERE log = ? AND seq >= ? AND seq < ?{tests}"
-        left = _NO_END if limit is None else limit
+        where, values = self._where(wanted)
+        start, offset, left = 0, min(offset, ENDLESS), ENDLESS if limit is None else limit
+        if where == _ALL:
+            # With none left out, an event's place is its seq, which the index finds without counting.
+            start, offset = offset, 0
         for log, first, end in self._segments:
             first = max(first, start)
             while left:
-                page = f"SELECT {_COLUMNS} {where} ORDER BY seq LIMIT ? OFFSET ?"
-                rows = self._database.rows(page, log, first, end, *values, min(left, _PAGE), offset)
+                page, size = f"SELECT {_COLUMNS} {where} ORDER BY seq LIMIT ? OFFSET ?", min(left, _PAGE)
+                rows = self._database.rows(page, log, first, end, *values, size, offset)
                 if not rows:
                     offset -= offset and self._database.value(f"SELECT count(*) {where}", log, first, end, *values)
                     break
@@ -79,10 +70,23 @@ class LogReader:
                 first, offset, left = rows[-1][0] + 1, 0, left - len(rows)
 
     def summary(self, wanted: Filter) -> list[Span]:
-        tests, values = wanted.sql()
-        columns = "type, count(*), min(timestamp), max(timestamp)"
-        sql = f"SELECT {columns} FROM events WHERE log = ? AND seq >= ? AND seq < ?{tests} GROUP BY type"
-        return [span for segment in self._segments for span in self._database.rows(sql, *segment, *values)]
+        where, values = self._where(wanted)
+        sql = f"SELECT type, count(*), min(timestamp), max(timestamp) {where} GROUP BY type"
+        return [span for segment in self._segments for span in sorted(self._database.rows(sql, *segment, *values))]
+
+    def _where(self, wanted: Filter) -> tuple[str, list[Any]]:
+        """SQL whose first parameters are a segment's, and the rest of its parameters."""
+        types, categories = ([names] if isinstance(names, str) else names for names in wanted[:2])
+        tests: list[tuple[str, Sequence[Any]]] = []
+        if types:
+            tests.append(self._database.type_test([*map(printable, types)], [each.log for each in self._segments]))
+        if categories:
+            tests.append((" OR ".join(["category = ?"] * len(categories)), [*map(printable, categories)]))
+        if wanted.since is not None:
+            tests.append(("timestamp >= ?", [float(wanted.since)]))
+        if wanted.until is not None:
+            tests.append(("timestamp <= ?", [float(wanted.until)]))
+        return _ALL + "".join(f" AND ({sql})" for sql, _ in tests), [value for _, some in tests for value in some]
 
     def _event(self, columns: Sequence[Any]) -> Event:
         try:
@@ -93,11 +97,11 @@ class LogReader:
     def _frame(self, frame: int) -> list[tuple[int, bytes]]:
         log, _, end = next(segment for segment in reversed(self._segments) if segment.start <= max(frame, 0))
         # Bounded by the next frame's first row, or the search would run on to the end of the log.
-        following = "SELECT seq FROM events WHERE log = ?1 AND seq > ?2 AND frame > ?2 ORDER BY seq LIMIT 1"
+        following = f"SELECT seq {_ALL} AND frame > ? ORDER BY seq LIMIT 1"
         return self._database.rows(
-            f"SELECT seq, data FROM events WHERE log = ?1 AND seq >= ?2 AND seq < min(?3, ifnull(({following}), ?3))"
-            " AND frame = ?2 ORDER BY seq",
-            *(log, frame, end),
+            f"SELECT seq, data FROM events WHERE log = ? AND seq >= ? AND seq < coalesce(({following}), ?)"
+            " AND frame = ? ORDER BY seq",
+            *(log, frame, *(log, frame, end, frame), end, frame),
         )
 
     def _blob(self, blob: bytes) -> bytes:
@@ -111,33 +115,3 @@ class LogReader:
                 if columns[0] < end:
                     return Row(*columns)
         raise KeyError(piece)
-
-
-def new_log(database: Database, parent: int | None, prefix: int) -> int:
-    database.rows("INSERT INTO logs (parent, prefix) VALUES (?, ?)", parent, prefix)
-    return int(database.value("SELECT last_insert_rowid()"))
-
-
-def collect_abandoned(database: Database) -> None:
-    """Delete what an import that was killed has left."""
-    for (log,) in database.rows("SELECT key FROM logs EXCEPT SELECT log FROM sessions EXCEPT SELECT parent FROM logs"):
-        if not database.is_claimed(log):
-            collect(database, log)
-            database.release(log)
-
-
-def collect(database: Database, log: int | None) -> None:
-    """Delete the events of a log that has lost its session, except those that a fork still begins with."""
-    while log is not None and not database.value("SELECT 1 FROM sessions WHERE log = ?", log):
-        needed = database.value("SELECT max(prefix) FROM logs WHERE parent = ?", log)
-        unneeded = "FROM events WHERE log = ? AND seq >= ?"
-        blobs = database.rows(f"SELECT DISTINCT blob {unneeded} AND blob IS NOT NULL", log, needed or 0)
-        database.rows(f"DELETE {unneeded}", log, needed or 0)
-        database.write_many(
-            "DELETE FROM blobs WHERE hash = ?1 AND NOT EXISTS (SELECT 1 FROM events WHERE blob = ?1)", blobs
-        )
-        if needed is not None:
-            return
-        parent = database.value("SELECT parent FROM logs WHERE key = ?", log)
-        database.rows("DELETE FROM logs WHERE key = ?", log)
-        log = parent

@@ -1,5 +1,6 @@
 """Queries across sessions, and a store's statistics. Filters, counts and offsets are left to the store's SQL."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
@@ -10,7 +11,6 @@ import msgspec
 from retape.model.clock import moment
 from retape.model.errors import InvalidInput
 from retape.model.event import CATEGORIES, Event
-from retape.model.frozen import printable
 from retape.model.manifest import Manifest
 
 if TYPE_CHECKING:
@@ -40,6 +40,8 @@ class Statistics(msgspec.Struct, frozen=True, kw_only=True):
 
 def manifests(store: "Store", sessions: Sessions) -> list[Manifest]:
     """The sessions that are named, each once, or else all of them, oldest first."""
+    if isinstance(store, str | os.PathLike):
+        raise InvalidInput("this takes an open store, not its path. Pass retape.open_store(path).")
     if sessions is None:
         return store.sessions()[::-1]
     named = map(store.manifest, [sessions] if isinstance(sessions, str) else sessions)
@@ -55,7 +57,7 @@ def filters(types: Sequence[str], categories: Sequence[str], since: Time, until:
     last = None if until is None else moment(until, "until")
     if first is not None and last is not None and first > last:
         raise InvalidInput(f"since ({since}) is later than until ({until})")
-    return {"types": list(map(printable, types)), "categories": categories, "since": first, "until": last}
+    return {"types": types, "categories": categories, "since": first, "until": last}
 
 
 def check_paging(limit: int | None, offset: int) -> None:

@@ -83,6 +83,7 @@ class RowReader:
         self._lookups = lookups
         self._frames: dict[int, dict[int, bytes]] = {}
         self.pieces: dict[int, Any] = {}
+        self._groups: dict[int, list[Any]] = {}
 
     def event(self, row: Row) -> Event:
         return Event(
@@ -94,7 +95,7 @@ class RowReader:
             caused_by=row.caused_by,
             correlation_id=row.correlation_id,
             duration=row.duration,
-            payload=unpack(self._packed(row), self._fetch),
+            payload=unpack(self._packed(row), self._fetch, self._groups),
         )
 
     def _packed(self, row: Row) -> Payload:

@@ -1,33 +1,19 @@
-"""The store: sessions in a SQLite file or in memory.
-
-A session whose recorder has died is sealed as interrupted by whoever looks next, so nobody sees it as recording.
-"""
+"""The store: sessions in a SQLite file, in memory or on a PostgreSQL server."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from itertools import islice
+from time import sleep
 from typing import Any, Self
 
-import msgspec
-
 from retape.model import hashes
-from retape.model.effects import is_start
-from retape.model.errors import Damaged, InvalidInput, StoreError
+from retape.model.errors import InvalidInput, RetapeError, StoreError
 from retape.model.event import Event
-from retape.model.frozen import encode, printable
-from retape.model.manifest import FORMAT_VERSION, Action, LogEntry, Manifest, Session, State
-from retape.store import queries
-from retape.store.database import Database, newer_format
-from retape.store.logs import Filter, LogReader, Span, collect, collect_abandoned, new_log
-from retape.store.writer import SessionWriter, log_action, save_manifest, save_progress
-
-_MANIFEST = (
-    "SELECT manifest, max(event_count, ifnull((SELECT max(seq) + 1 FROM events WHERE log = sessions.log), 0)),"
-    " replay_count, id, name, state FROM sessions"
-)
-_BATCH = 400
-_BATCH_BYTES = 2**19
+from retape.model.manifest import Action, LogEntry, Manifest, Session
+from retape.store import adding, catalog, deleting, queries, reading
+from retape.store.catalog import Entry
+from retape.store.database import Database
+from retape.store.logs import Filter, Span
+from retape.store.writer import SessionWriter
 
 
 def new_id() -> str:
@@ -35,11 +21,22 @@ def new_id() -> str:
 
 
 class Store:
-    """Wherever a method takes `session`, it is an id, an unambiguous prefix or a name. None is the latest."""
+    """Wherever a method takes `session`, it is an id, an unambiguous prefix or a name. None is the latest.
 
-    def __init__(self, path: str, *, durable: bool = False) -> None:
-        self._database = Database(path, durable=durable)
-        self.path = self._database.path
+    `path` names the store in messages. `location` opens it again, and may hold a password.
+    """
+
+    def __init__(self, database: Database | str, *, durable: bool = False, create: bool = True) -> None:
+        """Text is a SQLite file's path, or `:memory:`. `retape.open_store` also takes a URL."""
+        if isinstance(database, str):
+            from retape.store.sqlite_database import SqliteDatabase
+
+            database = SqliteDatabase(database, durable=durable, create=create)
+        self._database = database
+        self.path, self.location = database.label, database.location
+
+    def __repr__(self) -> str:
+        return f"<Store {self.path}>"
 
     def __enter__(self) -> Self:
         return self
@@ -54,36 +51,21 @@ class Store:
 
     def sessions(self, *, limit: int | None = None, offset: int = 0) -> list[Manifest]:
         """Manifests, newest first."""
-        self._seal_abandoned()
-        return self._manifests("ORDER BY log DESC LIMIT ? OFFSET ?", -1 if limit is None else min(limit, 2**62), offset)
+        queries.check_paging(limit, offset)
+        return [entry.manifest for entry in reading.newest(self._database, limit, offset)]
+
+    def scan(self) -> Iterator[tuple[str, Manifest | RetapeError]]:
+        """Every session's id with its manifest, or with why that cannot be read. Oldest first, a page at a time."""
+        return ((entry.id, entry.found) for entry in reading.oldest_first(self._database))
 
     def count(self) -> int:
         return int(self._database.value("SELECT count(*) FROM sessions"))
 
     def __contains__(self, session_id: object) -> bool:
-        return bool(self._database.value("SELECT 1 FROM sessions WHERE id = ?", printable(str(session_id))))
+        return catalog.log_of(self._database, str(session_id)) is not None
 
     def manifest(self, session: str | None = None) -> Manifest:
-        self._seal_abandoned()
-        if session is None:
-            found = self.sessions(limit=1)
-        else:
-            session = printable(session)
-            found = (
-                self._manifests("WHERE id = ?", session)
-                or self._manifests("WHERE name = ? ORDER BY log DESC LIMIT 1", session)
-                or (
-                    self._manifests("WHERE id >= ? AND id < ? LIMIT 9", session, session + "\U0010ffff") * bool(session)
-                )
-            )
-        if len(found) == 1:
-            return found[0]
-        if found:
-            raise InvalidInput(f"{session!r} is the start of several ids: {', '.join(m.id for m in found)}")
-        latest = [f"{m.id} ({m.name})" if m.name else m.id for m in self.sessions(limit=8)]
-        if not latest:
-            raise InvalidInput(f"{self.path} holds no sessions. Make one with: retape record -- python agent.py")
-        raise InvalidInput(f"no session {session!r} in {self.path}. The latest are: {', '.join(latest)}")
+        return self._find(session).manifest
 
     def events(
         self,
@@ -97,9 +79,9 @@ class Store:
         offset: int = 0,
     ) -> Iterator[Event]:
         """Stream a session's events in order, filtered and paged in SQL. `load` also verifies them."""
-        if offset < 0 or (limit or 0) < 0:
-            raise InvalidInput("limit and offset must not be negative")
-        return self._stream(self.manifest(session), Filter(types, categories, since, until), offset=offset, limit=limit)
+        queries.check_paging(limit, offset)
+        wanted = Filter(types, categories, since, until)
+        return reading.stream(self._database, self._find(session), wanted, offset=offset, limit=limit)
 
     def summary(
         self,
@@ -110,211 +92,96 @@ class Store:
         until: float | None = None,
     ) -> list[Span]:
         """The count and the first and last time of each type of event. A fork may give a type more than once."""
-        manifest = self.manifest(session)
-        with self._naming(manifest):
-            return LogReader(self._database, self._log(manifest.id)).summary(Filter(types, categories, since, until))
+        with reading.log_reader(self._database, self._find(session)) as reader:
+            return reader.summary(Filter(types, categories, since, until))
 
     query = queries.query
     statistics = queries.statistics
 
     def load(self, session: str | None = None) -> Session:
         """A whole session. Raises Damaged unless it is exactly what was written."""
-        manifest = self.manifest(session)
-        return Session(manifest, list(self._verified(manifest)))
+        entry = self._find(session)
+        return Session(entry.manifest, list(reading.verified(self._database, entry)))
 
     def verify(self, session: str | None = None) -> Manifest:
-        manifest = self.manifest(session)
-        for _ in self._verified(manifest):
+        entry = self._find(session)
+        for _ in reading.verified(self._database, entry):
             pass
-        return manifest
+        return entry.manifest
+
+    def verify_all(self) -> int:
+        """Verify the database and each finished session. Returns their count, or raises Damaged with all that is."""
+        return reading.verify_all(self._database)
 
     def lifecycle(self, session: str | None = None) -> list[LogEntry]:
         sql = "SELECT timestamp, action, detail FROM lifecycle WHERE session = ? ORDER BY rowid"
-        rows = self._database.rows(sql, self.manifest(session).id)
+        rows = self._database.rows(sql, self._find(session).id)
         return [LogEntry(timestamp=timestamp, action=action, detail=detail) for timestamp, action, detail in rows]
 
     # Writing
 
     def create(self, manifest: Manifest, *, parent: str | None = None, prefix: int = 0) -> SessionWriter:
         """Start a session. With `parent`, it begins with that session's first `prefix` events, which are shared."""
-        manifest, totals, pieces, parent_log = self._checked(manifest), hashes.Totals(), [], None
-        if parent is not None and prefix:
-            parent_log = self._log(parent)
-            reader = LogReader(self._database, parent_log)
-            for event in reader.events(Filter(), limit=prefix):
-                totals.add(event)
-            pieces = [piece for _, piece in sorted(reader.rows.pieces.items())]
-        with self._database.transaction():
-            if parent is not None and prefix and parent not in self:
-                raise InvalidInput(f"session {parent} has been deleted")
-            log = new_log(self._database, parent_log, totals.count)
-            self._register(manifest, log, totals)
-            self._database.claim(log)
-        return SessionWriter(self._database, log, manifest, totals, pieces)
+        shared = reading.find(self._database, parent) if parent is not None and prefix else None
+        return adding.start(self._database, manifest, shared, prefix)
 
     def add(self, manifest: Manifest, events: Iterable[Event]) -> Manifest:
         """Store a finished session, all of it or none. Its totals and hashes are worked out anew."""
-        state: State = "complete" if manifest.state == "recording" else manifest.state
-        manifest, totals = self._checked(msgspec.structs.replace(manifest, state="recording")), hashes.Totals()
-        with self._database.transaction():
-            log = new_log(self._database, None, 0)
-            self._database.claim(log)
-        # The log gets its session last. Until then nobody sees it, and other writers go in between its batches.
-        writer, stream = SessionWriter(self._database, log, manifest, totals, ()), iter(events)
-        try:
-            while batch := _batch(stream):
-                writer.append(batch)
-            with self._database.transaction():
-                self._register(manifest, log, totals)
-                return writer.close(state, ended=manifest.ended)
-        except BaseException:
-            with suppress(StoreError), self._database.transaction():
-                collect(self._database, log)
-            self._database.release(log)
-            raise
+        return adding.add(self._database, manifest, events)
+
+    def copy(self, session: str | None = None, *, to: "Store") -> bool:
+        """Put a session in another store unchanged, verifying it on the way. Returns False if it was there already."""
+        entry = self._find(session)
+        manifest, events = entry.manifest, reading.verified(self._database, entry)
+        if entry.id not in to:
+            history = [catalog.logging(entry.id, e.action, e.detail, e.timestamp) for e in self.lifecycle(entry.id)]
+            adding.fill(to._database, entry.id, events, lambda totals: manifest, history)
+            return True
+        if to.manifest(entry.id).integrity != manifest.integrity or entry.is_recording:
+            raise InvalidInput(f"{to.path} holds another session with the id {entry.id}. Remove that one first.")
+        to.verify(entry.id)
+        return False
 
     def amend(self, session: str, **changes: Any) -> Manifest:
         """Change a sealed manifest, as when the exit code becomes known after the recorder has gone."""
+        for _ in range(40):
+            if not (entry := self._find(session)).is_recording:
+                break
+            # A server learns of a recorder's death a moment after its parent does.
+            sleep(0.05)
         with self._database.transaction():
-            manifest = self.manifest(session)
-            chain = self._database.value("SELECT chain FROM sessions WHERE id = ?", manifest.id)
-            with self._naming(manifest):
-                hashes.check(manifest, chain, manifest.event_count)
-            manifest = manifest.with_(**changes)
+            reading.check_present(self._database, entry)
+            [entry] = catalog.held(self._database, entry.log)
+            if entry.is_recording:
+                raise StoreError(f"session {entry.id} in {self.path} has not been sealed, so it cannot be changed")
+            chain = self._database.value("SELECT chain FROM sessions WHERE log = ?", entry.log)
+            with reading.log_reader(self._database, entry):
+                hashes.check(entry.manifest, chain, entry.manifest.event_count)
+            manifest = entry.manifest.with_(**changes)
             manifest = manifest.with_(integrity=hashes.integrity(manifest, chain))
-            save_manifest(self._database, manifest)
+            self._database.write(catalog.describing(manifest, entry.log))
         return manifest
 
     def log(self, session_id: str, action: Action, detail: str = "") -> None:
         """Add to the lifecycle log. A replay counts whether or not it diverged."""
+        replays = [(session_id,)] if action in ("replayed", "diverged") else []
+        counting = ("UPDATE sessions SET replay_count = replay_count + 1 WHERE id = ?", replays)
         with self._database.transaction():
-            log_action(self._database, session_id, action, detail)
-            if action in ("replayed", "diverged"):
-                self._database.rows("UPDATE sessions SET replay_count = replay_count + 1 WHERE id = ?", session_id)
+            self._database.write(catalog.logging(session_id, action, detail), counting)
 
-    def delete(self, *sessions: str) -> list[str]:
-        """Delete sessions and free their space. Their forks stay whole. Returns their ids."""
-        self._seal_abandoned()
-        with self._database.transaction():
-            # By id first, so that a session whose manifest is damaged can still be deleted.
-            ids = list(dict.fromkeys(name if name in self else self.manifest(name).id for name in sessions))
-            for session_id in ids:
-                log = self._log(session_id)
-                if self._database.is_claimed(log):
-                    raise InvalidInput(f"session {session_id} is still being recorded. Stop its program first.")
-                self._database.rows("DELETE FROM sessions WHERE id = ?", session_id)
-                self._database.rows("DELETE FROM lifecycle WHERE session = ?", session_id)
-                collect(self._database, log)
-                self._database.release(log)
-            collect_abandoned(self._database)
-        self._database.shrink()
-        return ids
+    def delete(self, *sessions: str, missing_ok: bool = False) -> list[str]:
+        """Delete sessions and free their space. Their forks stay whole. Returns the ids of those that went.
 
-    # Internals
+        With `missing_ok` they are whole ids, and those that somebody else has deleted are passed over.
+        """
+        if missing_ok:
+            chosen = [entry for id in sessions for entry in reading.by_id(self._database, id)]
+        else:
+            chosen = [self._find(session) for session in sessions]
+        for entry in chosen:
+            if entry.is_recording:
+                raise InvalidInput(f"session {entry.id} is still being recorded. Stop its program first.")
+        return deleting.delete(self._database, [entry.log for entry in chosen])
 
-    def _checked(self, manifest: Manifest) -> Manifest:
-        """A new session's manifest, as it will be read back."""
-        try:
-            manifest = msgspec.json.decode(encode(manifest), type=Manifest)
-        except (msgspec.ValidationError, TypeError, UnicodeError) as error:
-            raise InvalidInput(f"the manifest cannot be stored: {str(error).replace('`$.', '`')}") from None
-        if manifest.state != "recording":
-            raise InvalidInput(f"session {manifest.id} is {manifest.state}, so it cannot be recorded into")
-        if manifest.id in self:
-            raise InvalidInput(f"{self.path} already holds a session with the id {manifest.id!r}")
-        return manifest
-
-    def _register(self, manifest: Manifest, log: int, totals: hashes.Totals) -> None:
-        self._database.rows(
-            "INSERT INTO sessions VALUES (?, ?, ?, 'recording', ?, ?, ?, ?, ?)",
-            *(manifest.id, log, manifest.name, manifest.started, totals.count, manifest.replay_count),
-            # Checked again, now that no other writer can take its id.
-            *(totals.chain, encode(self._checked(manifest)).decode()),
-        )
-        log_action(self._database, manifest.id, "started")
-
-    def _log(self, session_id: str) -> int:
-        log: int | None = self._database.value("SELECT log FROM sessions WHERE id = ?", session_id)
-        if log is None:
-            raise InvalidInput(f"session {session_id} has been deleted")
-        return log
-
-    def _manifests(self, clause: str, *parameters: Any) -> list[Manifest]:
-        return [self._manifest(*row) for row in self._database.rows(f"{_MANIFEST} {clause}", *parameters)]
-
-    def _manifest(self, text: str, event_count: int, replay_count: int, *keys: str) -> Manifest:
-        try:
-            version = msgspec.json.decode(text, type=_Versioned).format_version
-            if version > FORMAT_VERSION:
-                raise newer_format(f"session {keys[0]} in {self.path}", version)
-            manifest = msgspec.json.decode(text, type=Manifest)
-            if keys != (manifest.id, manifest.name, manifest.state):
-                raise msgspec.ValidationError("its id, name or state is not that of its row")
-        except (msgspec.MsgspecError, TypeError, UnicodeError) as error:
-            remedy = f"Remove it with: retape rm {keys[0]}"
-            raise Damaged(f"the manifest of session {keys[0]} in {self.path} is damaged: {error}. {remedy}") from None
-        count = event_count if manifest.state == "recording" else manifest.event_count
-        return manifest.with_(event_count=count, replay_count=replay_count)
-
-    @contextmanager
-    def _naming(self, manifest: Manifest) -> Iterator[None]:
-        try:
-            yield
-        except Damaged as error:
-            raise Damaged(
-                f"session {manifest.id} in {self.path} is damaged: {error}. Import it or record it again."
-            ) from None
-
-    def _stream(self, manifest: Manifest, wanted: Filter, **paging: Any) -> Iterator[Event]:
-        with self._naming(manifest):
-            yield from LogReader(self._database, self._log(manifest.id)).events(wanted, **paging)
-
-    def _verified(self, manifest: Manifest) -> Iterator[Event]:
-        if manifest.state == "recording":
-            raise InvalidInput(f"session {manifest.id} is still being recorded. Wait for its program to end.")
-        chain, count = b"", 0
-        for event in self._stream(manifest, Filter()):
-            chain, count = hashes.extend(chain, event), count + 1
-            yield event
-        with self._naming(manifest):
-            hashes.check(manifest, chain, count)
-
-    def _seal_abandoned(self) -> None:
-        for session_id, log in self._database.rows("SELECT id, log FROM sessions WHERE state = 'recording'"):
-            if not self._database.is_claimed(log):
-                # A read-only or full store can still be read, and a damaged session is no reason to refuse the rest.
-                with suppress(StoreError, Damaged), self._database.transaction():
-                    for manifest in self._manifests("WHERE id = ? AND state = 'recording'", session_id):
-                        self._seal(manifest, log)
-
-    def _seal(self, manifest: Manifest, log: int) -> None:
-        totals, ended = hashes.Totals(), manifest.started
-        [(count, chain)] = self._database.rows("SELECT event_count, chain FROM sessions WHERE log = ?", log)
-        intact = not count
-        with suppress(Damaged):
-            for event in self._stream(manifest, Filter()):
-                totals.add(event)
-                ended, intact = event.timestamp, intact or (totals.count, totals.chain) == (count, chain)
-        if not intact:
-            # Sealed with what the recorder wrote down, so that damage done since still fails to verify.
-            totals.chain = chain
-        save_progress(self._database, log, totals)
-        state = "failed" if self._database.has_failed(log) else "interrupted"
-        save_manifest(self._database, totals.seal(manifest.with_(state=state, ended=ended)))
-        log_action(self._database, manifest.id, "stopped", state)
-        self._database.release(log)
-
-
-def _batch(stream: Iterator[Event]) -> list[Event]:
-    """Few enough to hold in memory, even if each is a picture. A request is mostly shared with the one before it."""
-    batch, size = [], 0
-    for event in islice(stream, _BATCH):
-        batch.append(event)
-        size += 0 if is_start(event) else len(encode(event.payload))
-        if size > _BATCH_BYTES:
-            break
-    return batch
-
-
-class _Versioned(msgspec.Struct):
-    format_version: int
+    def _find(self, session: str | None) -> Entry:
+        return reading.find(self._database, session)

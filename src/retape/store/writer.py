@@ -7,35 +7,23 @@ from typing import Any
 from retape.model.effects import is_effect
 from retape.model.errors import InvalidInput, RetapeError
 from retape.model.event import Event
-from retape.model.frozen import encode
 from retape.model.hashes import Totals
-from retape.model.manifest import Action, Manifest, State
-from retape.store.database import Database
+from retape.model.manifest import Manifest, State
+from retape.store import catalog
+from retape.store.database import Database, Step
 from retape.store.rows import Row, RowWriter
 
 _INSERT = f"INSERT INTO events (log, {', '.join(Row._fields)}) VALUES (?{', ?' * len(Row._fields)})"
+# Storing a blob again mends one that has been damaged.
+_KEEP_BLOB = (
+    "INSERT INTO blobs VALUES (?, ?)"
+    " ON CONFLICT (hash) DO UPDATE SET data = excluded.data WHERE blobs.data <> excluded.data"
+)
 _PROGRESS_EVERY = 64
 
 
-def log_action(database: Database, session: str, action: Action, detail: str = "") -> None:
-    database.rows("INSERT INTO lifecycle VALUES (?, ?, ?, ?)", session, time(), action, detail)
-
-
-def save_manifest(database: Database, manifest: Manifest) -> None:
-    database.rows(
-        "UPDATE sessions SET name = ?, state = ?, manifest = ? WHERE id = ?",
-        *(manifest.name, manifest.state, encode(manifest).decode(), manifest.id),
-    )
-
-
-def save_progress(database: Database, log: int, totals: Totals) -> None:
-    database.write_many(
-        "UPDATE sessions SET event_count = ?, chain = ? WHERE log = ?", [(totals.count, totals.chain, log)]
-    )
-
-
 class SessionWriter:
-    """Made by a store. Each `append` is one transaction, which is on disk when it returns."""
+    """Made by a store. Each `append` is one transaction, which is committed when it returns."""
 
     def __init__(self, database: Database, log: int, manifest: Manifest, totals: Totals, pieces: Iterable[Any]) -> None:
         self.manifest = manifest
@@ -65,45 +53,41 @@ class SessionWriter:
         self.count += len(rows)
         if len(rows) == 1 and not blobs and self.count % _PROGRESS_EVERY and not is_effect(events[0]):
             # A workflow commits event after event, and the session's row would be another page to write each time.
-            self._database.rows(_INSERT, *rows[0])
+            self._database.write((_INSERT, rows), claimed=self._log)
         else:
-            self._catch_up()
-            with self._database.transaction():
-                if blobs:
-                    self._database.write_many("INSERT OR IGNORE INTO blobs VALUES (?, ?)", [*blobs.items()])
-                self._database.write_many(_INSERT, rows)
-                save_progress(self._database, self._log, self._totals)
+            steps: list[Step] = [(_INSERT, rows), catalog.progress(self._log, self.totals())]
+            if blobs:
+                # In one order, or two recorders with the same blobs could each wait for the other.
+                steps.insert(0, (_KEEP_BLOB, sorted(blobs.items())))
+            self._database.write(*steps, claimed=self._log, shared=bool(blobs))
         self._broken = False
 
-    def _catch_up(self) -> None:
+    def totals(self) -> Totals:
         for event in self._unhashed:
             self._totals.add(event)
         self._unhashed.clear()
+        return self._totals
 
     def describe(self, **changes: Any) -> None:
         """Change the manifest of a session that is still being recorded."""
         self.manifest = self.manifest.with_(**changes)
-        save_manifest(self._database, self.manifest)
+        self._database.write(catalog.describing(self.manifest, self._log), claimed=self._log)
 
     def abandon(self, state: State) -> None:
-        """Stop after a write that went wrong. Whoever opens the store next seals what was committed."""
+        """Stop after a write that went wrong. Whoever reads the session next seals what was committed."""
         if self.manifest.state == "recording":
             self.manifest = self.manifest.with_(state=state)
             self._database.release(self._log, failed=state == "failed")
 
     def close(self, state: State = "complete", **changes: Any) -> Manifest:
-        """Seal the session. If that fails, whoever opens the store next finds it and marks it failed."""
+        """Seal the session. If that fails, whoever reads it next marks it failed."""
         if self.manifest.state != "recording" or state == "recording":
             raise InvalidInput(f"session {self.manifest.id} is {self.manifest.state}, so it cannot become {state}")
         self.manifest = self.manifest.with_(**{"ended": time(), **changes}, state="failed" if self._broken else state)
         try:
             if not self._broken:
-                self._catch_up()
-                self.manifest = self._totals.seal(self.manifest)
-                with self._database.transaction():
-                    save_progress(self._database, self._log, self._totals)
-                    save_manifest(self._database, self.manifest)
-                    log_action(self._database, self.manifest.id, "stopped", state)
+                self.manifest = self.totals().seal(self.manifest)
+                self._database.write(*catalog.stopping(self.manifest, self._log, self._totals), claimed=self._log)
         except RetapeError:
             self._broken = True
             raise
