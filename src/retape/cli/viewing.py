@@ -11,7 +11,7 @@ from retape.cli.options import Source, store_for
 from retape.engine.opening import is_bundle_path
 from retape.engine.settings import read_settings
 from retape.model.errors import InvalidInput
-from retape.store.database import MEMORY
+from retape.store.location import MEMORY, is_url
 from retape.store.sqlite import Store, new_id
 from retape.viewer.library import Library
 from retape.workflow import Workflow
@@ -34,25 +34,33 @@ def _workflow(spec: str) -> Workflow[Any]:
     return found
 
 
+def _own_store(flow: Workflow[Any] | None) -> str | None:
+    if flow is None or flow.store is None or flow.store.location == MEMORY:
+        return None
+    return flow.store.location if is_url(flow.store.location) else os.path.relpath(flow.store.location)
+
+
 @contextmanager
 def library_of(
-    sessions: Sequence[str | None], path: str | None, workflow: str | None
+    sessions: Sequence[str | None], location: str | None, workflow: str | None
 ) -> Iterator[tuple[Library, list[str]]]:
     """The library, and the ids in it of `sessions`. Bundles are read into a store in memory."""
     settings, flow = read_settings(), _workflow(workflow) if workflow else None
-    if path is None and flow is not None and flow.store is not None and flow.store.path != MEMORY:
-        path = os.path.relpath(flow.store.path)
+    location = location or _own_store(flow)
     names: dict[str, str] = {}
     with ExitStack() as stack:
         if any(map(is_bundle_path, sessions)):
-            store, ids = stack.enter_context(Store(MEMORY)), []
-            for name in sessions:
-                source = stack.enter_context(Source(name, path, settings))
+            sources = [stack.enter_context(Source(name, location, settings)) for name in sessions]
+            named = next((source.store for source in sources if source.store is not None), None)
+            store = stack.enter_context(Store(MEMORY))
+            for source in sources:
                 manifest, events = source.load()
-                ids.append(store.add(manifest.with_(id=new_id()) if manifest.id in store else manifest, events).id)
-                names[ids[-1]] = source.label
+                added = store.add(manifest.with_(id=new_id()) if manifest.id in store else manifest, events)
+                names[added.id] = source.label
+            ids = list(names)
         else:
-            store = stack.enter_context(store_for(path, settings))
+            named = store = stack.enter_context(store_for(location, settings))
             ids = [store.manifest(name).id for name in sessions]
-        options = ("--store", path) if path else ()
+        # These go into the page and into reports, so a URL goes without its password.
+        options = ("--store", named.path if is_url(location) else location) if location and named else ()
         yield Library(store, workflow=flow, ignore=settings.ignore, names=names, options=options), ids
