@@ -16,10 +16,10 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support.browser import add, chat, chromium
 
-from retape.store.sqlite import Store
+import retape
 
 SIZES = (1_000, 100_000)
-ROUNDS = 5
+ROUNDS = 3
 STEPS = 60
 
 UNTIL = """
@@ -63,7 +63,7 @@ def main():
     times = {size: {} for size in SIZES}
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         path = f"{folder}/store.db"
-        with Store(path) as store:
+        with retape.open_store(path) as store:
             for size in SIZES:
                 add(store, f"s{size}", chat(size))
         for number in range(ROUNDS):

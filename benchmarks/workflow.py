@@ -1,20 +1,24 @@
 """Workflows and tapes, beside the `eventsourcing` package and raw sqlite3.
 
-    python benchmarks/workflow.py [seek] [record] [million]
+    python benchmarks/workflow.py                                    # about a minute
+    python benchmarks/workflow.py --only length --events 1000000     # a few minutes
 
 Each figure is a ratio within this run. Rivals take turns, and the best round of each counts.
 """
 
+import argparse
 import json
 import os
 import random
 import resource
 import sqlite3
-import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from multiprocessing import get_context
 
 import retape
 from retape.store.sqlite import Store
@@ -59,8 +63,9 @@ def loaded(path, length):
 
 def recorded(folder, length):
     path = os.path.join(folder, f"{length}.db")
-    with counter(retape.open_store(path), length) as flow:
-        flow.run("go", record=True, session_id="s")
+    if not os.path.exists(path):
+        with counter(retape.open_store(path), length) as flow:
+            flow.run("go", record=True, session_id="s")
     return path
 
 
@@ -135,24 +140,28 @@ def record(folder):
             for rival in (with_sqlite, with_retape):
                 path = os.path.join(folder, f"{rival.__name__}-{durable}-{turn}.db")
                 # By the wall clock, since waiting for the disk is part of the price.
-                took = seconds(lambda: rival(path, events, durable), time.perf_counter)  # noqa: B023
+                took = seconds(partial(rival, path, events, durable), time.perf_counter)
                 best[rival] = min(took, best.get(rival, took))
         ours, raw = events / best[with_retape], events / best[with_sqlite]
         print(f"record, synchronous={'FULL' if durable else 'NORMAL'}: {ours:,.0f} events/s; ", end="")
         print(f"raw sqlite3: {raw:,.0f}; {ours / raw:.2f}x the rate (target: 0.7x)")
 
 
-def million(folder):
-    """Each length is opened in a new process, so that its memory is its own."""
-    figures = []
-    for length in (10_000, 1_000_000):
-        path = subprocess.check_output([sys.executable, __file__, "--record", folder, str(length)], text=True).strip()
-        figures.append(json.loads(subprocess.check_output([sys.executable, __file__, "--open", path, str(length)])))
-        took, each, peak = figures[-1]
-        print(f"open and fold {length:,} events: {took:.1f} s, peak {peak:.0f} MB, {each * 1e6:.0f} µs a seek")
-    peak = float(subprocess.check_output([sys.executable, __file__, "--conversation", path, str(length)]))
-    print(f"the same session as a conversation: peak {peak:.0f} MB")
-    print(f"a seek at 100 times the length takes {figures[1][1] / figures[0][1]:.2f}x as long (target memory: 300 MB)")
+def lengths(folder, events):
+    """Each session is opened in a new process, so that its memory is its own."""
+    seeks = []
+    for count in (events // 100, events):
+        took, each, peak = apart(open_and_seek, recorded(folder, count), count)
+        seeks.append(each)
+        print(f"open and fold {count:,} events: {took:.1f} s, peak {peak:.0f} MB, {each * 1e6:.0f} µs a seek")
+    peak = apart(open_as_conversation, recorded(folder, events), events)
+    print(f"the same session as a conversation: peak {peak:.0f} MB (target for a million events: 300 MB)")
+    print(f"a seek at 100 times the length takes {seeks[1] / seeks[0]:.2f}x as long")
+
+
+def apart(function, *arguments):
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def open_and_seek(path, length):
@@ -160,7 +169,7 @@ def open_and_seek(path, length):
     tape = loaded(path, length)
     took = time.process_time() - began
     each = per_seek(lambda position: tape.step_to(position).state, length)
-    return json.dumps([took, each, peak_megabytes()])
+    return took, each, peak_megabytes()
 
 
 def open_as_conversation(path, length):
@@ -177,12 +186,16 @@ def peak_megabytes():
         return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024 / 1e6
 
 
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--only", choices=("seek", "record", "length"))
+    parser.add_argument("--events", type=int, default=100_000, help="the longer session of `length`")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        for name, part in {"seek": seek, "record": record, "length": partial(lengths, events=options.events)}.items():
+            if options.only in (None, name):
+                part(folder)
+
+
 if __name__ == "__main__":
-    steps = {"--record": recorded, "--open": open_and_seek, "--conversation": open_as_conversation}
-    if step := steps.get("".join(sys.argv[1:2])):
-        print(step(sys.argv[2], int(sys.argv[3])))
-    else:
-        for part in (seek, record, million):
-            if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
-                with tempfile.TemporaryDirectory() as scratch:
-                    part(scratch)
+    main()
