@@ -21,6 +21,13 @@ _EVENTS = [
 ]
 CHUNKS = [*_EVENTS[:9], b'data: "caf\xc3', b'\xa9"\n\n', *_EVENTS[9:]]
 
+# More than have an event each. Lines, characters and a secret cross their borders.
+BURST = [
+    *(b"%d \xc3" % n if n % 2 else b"\xa9\n"[n % 3 > 0 :] for n in range(2000)),
+    b" sk-proj-abc",
+    b"DEF0123456789 .",
+]
+
 
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
@@ -78,6 +85,12 @@ class Handler(BaseHTTPRequestHandler):
 
     def route_stream(self):
         self.stream(CHUNKS)
+
+    def route_burst(self):
+        self.stream([], end=False)
+        self.wfile.write(b"".join(b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in BURST))
+        if "cut" not in self.query:
+            self.wfile.write(b"0\r\n\r\n")
 
     def route_ticks(self):
         def ticks():

@@ -7,6 +7,7 @@ and outside the gate, and its result is journalled when its turn comes. Replayed
 import sys
 from collections import deque
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from retape.engine import lanes, machine
@@ -42,13 +43,14 @@ class Answer(NamedTuple):
 class Exchange:
     """One wait for one answer."""
 
+    answer: Answer | None = None
+    error: BaseException | None = None
+    live = False
+    overdue = False
+
     def __init__(self, turn: Turn, channel: str) -> None:
         self.turn = turn
         self.channel = channel
-        self.answer: Answer | None = None
-        self.error: BaseException | None = None
-        self.live = False
-        self.overdue = False
 
 
 class Effect:
@@ -102,11 +104,13 @@ class Effect:
             self.waits.pop(exchange, None)
             exchange = self.begin(channel)
         gate.leave(gate.actor())
+        token = lanes.current.set(self.silence)
         try:
-            with lanes.within(self.silence):
-                exchange.answer = fetch()
+            exchange.answer = fetch()
         except BaseException as error:
             exchange.error = error
+        finally:
+            lanes.current.reset(token)
         exchange.turn.ready = True
         gate.wait(exchange.turn)
         return self.conclude(exchange)
@@ -150,7 +154,7 @@ class Effect:
         run = self.run
         turn = Turn(self._acting(), "effect")
         exchange = Exchange(turn, channel)
-        turn.record = lambda marks: self._granted(exchange, marks)
+        turn.record = partial(self._granted, exchange)
         with run.gate.lock:
             if run.stopped or (run.closed and not self.live):
                 raise Unwind
@@ -158,7 +162,7 @@ class Effect:
             exchange.live = self.live
             if self.live:
                 return exchange
-            turn.arm = lambda: self.offer(exchange)
+            turn.arm = partial(self.offer, exchange)
             take = self.take if self.ordered and run.replaying else None
             if take is not None and take.stopped_reading and not self._answers.get(channel):
                 self._read_too_far(take)
@@ -270,6 +274,8 @@ class Effect:
     def conclude(self, exchange: Exchange) -> Answer:
         """Commit what has been granted, then hand it to the program."""
         self.waits.pop(exchange, None)
+        # Each refers back to the exchange, which would then wait for the garbage collector.
+        exchange.turn.record = exchange.turn.arm = None
         answer, error = exchange.answer, exchange.turn.error or exchange.error
         if not exchange.channel and (error is not None or (answer and answer.step == END)):
             self.ended = True

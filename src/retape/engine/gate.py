@@ -63,6 +63,10 @@ class Gate:
             if actor := self._actors.pop(get_ident(), None):
                 self.leave(actor)
 
+    def is_alone(self) -> bool:
+        """Whether the run is one thread, with nobody who could want a turn."""
+        return len(self._actors) == 1 and get_ident() in self._actors and not (self.waiting or self._loops or self.open)
+
     def enter(self, actor: Actor) -> None:
         if actor.tracked and actor not in self.strays:
             actor.turns += 1
@@ -80,7 +84,11 @@ class Gate:
         with self.lock:
             self.running.discard(actor)
             self.strays.discard(actor)
-            self.submit(turn)
+            if turn.ready and self.order.live and not (self.running or self.waiting or self.open or self._dispatching):
+                # Nobody to queue behind.
+                self.force(turn)
+            else:
+                self.submit(turn)
         self.block(turn)
 
     def block(self, turn: Turn) -> None:
@@ -219,8 +227,8 @@ class Gate:
 
     def _arm(self, turn: Turn) -> None:
         if turn.loop is None:
-            turn.arm()
-        else:
+            (turn.arm or turn.wake)()
+        elif turn.arm is not None:
             turn.loop.call(turn.arm)
 
     def release(self, *, failed: bool) -> None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
 from retape.engine import frames
+from retape.engine.bursts import BurstReader
 from retape.engine.effect import END, Answer
 from retape.engine.lanes import Lane
 from retape.engine.mcp import McpCalls
@@ -72,6 +73,7 @@ class HttpCall:
         self.effect = run.start(
             lane, effects.LLM if self._dialect else effects.HTTP, payload, () if background else _BLANK
         )
+        self._chunks = BurstReader(self.effect)
         self._body: list[bytes] = []
         # Bytes still to come, if the head says.
         self._left: int | None = None
@@ -107,7 +109,7 @@ class HttpCall:
         return Answer("open", payload, value=head)
 
     def chunk(self, data: bytes | None) -> Answer:
-        return Answer(END) if data is None else Answer("chunk", data=data, last=len(data) == self._left)
+        return Answer(END) if data is None else Answer("chunk", {}, data, None, len(data) == self._left)
 
     # What the program gets
 
@@ -152,7 +154,7 @@ class HttpCall:
         return self.head(self.effect.receive(lambda: self.opened(fetch())))
 
     def read(self, fetch: Callable[[], bytes | None]) -> bytes | None:
-        return None if self.effect.ended else self.data(self.effect.receive(lambda: self.chunk(fetch())))
+        return None if self.effect.ended else self.data(self._chunks.receive(lambda: self.chunk(fetch())))
 
     async def aopen(self, fetch: Callable[[], Awaitable[Head]]) -> Head:
         return self.head(await self.effect.areceive(_then(fetch, self.opened)))
@@ -167,7 +169,7 @@ class HttpCall:
         return self.effect.pull(_then(fetch, self.chunk))
 
     def close(self) -> None:
-        self.effect.close()
+        self._chunks.close()
 
     def _summary(self) -> Payload:
         assert self._dialect is not None

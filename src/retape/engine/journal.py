@@ -10,12 +10,13 @@ The caller holds the gate's lock. A failing store never fails the program: the j
 
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from operator import add
 from typing import Any
 
 from retape.engine import machine
 from retape.model.errors import RetapeError
 from retape.model.event import Category, Event
-from retape.model.frozen import Payload, from_bytes
+from retape.model.frozen import FrozenDict, FrozenList, Payload, from_bytes
 from retape.model.manifest import Manifest, State
 from retape.model.redaction import Redactor
 from retape.store.writer import SessionWriter
@@ -43,6 +44,8 @@ class Entry:
         self.payload = payload
         self.caused_by = caused_by
         self.time = machine.wall()
+        # Further chunks that came in a burst with `data`.
+        self.more: list[bytes] = []
 
 
 class Journal:
@@ -125,7 +128,10 @@ class Journal:
         self._warn(f"Recording has stopped, and session {self.manifest.id} is marked failed: {error}")
 
     def _event(self, seq: int, entry: Entry) -> Event:
-        payload = self._redactor.data(entry.payload)
+        payload = entry.payload and self._redactor.data(entry.payload)
+        if entry.data is not None:
+            # A chunk is mostly nothing but its bytes, which need no checking.
+            payload = {**payload, **from_bytes(entry.data)} if payload else FrozenDict(from_bytes(entry.data))
         return Event(
             seq=seq,
             timestamp=entry.time,
@@ -135,7 +141,7 @@ class Journal:
             caused_by=entry.caused_by,
             correlation_id=entry.correlation,
             duration=entry.duration,
-            payload=payload if entry.data is None else {**payload, **from_bytes(entry.data)},
+            payload=payload,
         )
 
     def _redact_streams(self, entries: list[Entry], final: bool) -> None:
@@ -145,23 +151,28 @@ class Journal:
                 streams.setdefault(entry.stream, []).append(entry)
         for stream, parts in streams.items():
             held, _ = self._held.pop(stream, (b"", None))
-            chunks = [entry.data or b"" for entry in parts]
+            chunks = [chunk for entry in parts for chunk in (entry.data or b"", *entry.more)]
             chunks[0] = held + chunks[0]
             kept = [b""] * len(chunks)
             if self._redactor.enabled and parts[-1].data is not None and not (final or parts[-1].last):
                 kept = _cut_tail(chunks)
                 if any(kept):
                     self._held[stream] = (b"".join(kept), parts[-1])
-            for number, (entry, data) in enumerate(zip(parts, self._redactor.chunks(chunks), strict=True)):
-                if kept[number] and entry.data is not None:
-                    size = len(data) + len(kept[number]) - (0 if number else len(held))
-                    entry.payload = {**entry.payload, "size": max(size, 0)}
-                if data or entry.data is not None:
+            chunks = self._redactor.chunks(chunks)
+            sizes = [*map(add, map(len, chunks), map(len, kept))]
+            sizes[0], end = max(sizes[0] - len(held), 0), 0
+            for entry in parts:
+                own = slice(end, end := end + 1 + len(entry.more))
+                if any(kept[own]) and entry.data is not None:
+                    entry.payload = {**entry.payload, "size": sum(sizes[own])}
+                if entry.more:
+                    entry.payload = {**entry.payload, "sizes": FrozenList(sizes[own])}
+                if (data := b"".join(chunks[own])) or entry.data is not None:
                     entry.data = data
 
 
 def _channel(entry: Entry) -> Payload:
-    return {key: value for key, value in entry.payload.items() if key != "size"}
+    return {key: value for key, value in entry.payload.items() if key not in ("size", "sizes")}
 
 
 def _cut_tail(chunks: list[bytes]) -> list[bytes]:

@@ -18,9 +18,10 @@ def wall() -> float:
     # time-machine reroutes time.time itself, whoever holds it.
     hooks = sys.modules.get("_time_machine")
     try:
-        return round(hooks.original_time() if hooks else time.time(), 6)
+        now: int = hooks.original_time_ns() if hooks else time.time_ns()
     except ValueError:
-        return round(time.time(), 6)
+        now = time.time_ns()
+    return now // 1000 / 1e6
 
 
 def paths() -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 from _thread import allocate_lock
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from retape.engine.lanes import Lane
@@ -45,6 +44,22 @@ class Actor:
 class Turn:
     """One chance for one lane to go on. A thread waits for it on `lock`; a loop is handed it through `fire`."""
 
+    timed_out = False
+    granted = False
+    actor: Actor | None = None
+    loop: "LoopState | None" = None
+    fire: Callable[[], object]
+    # Starts the real wait, when a fork goes live or a run ends under it. A thread only needs waking for that.
+    arm: Callable[[], object] | None = None
+    # A timer's callback and its delay or deadline, to tell it from the lane's other timers.
+    name = ""
+    value = 0.0
+    # For an effect: its recorded start and channel, the event that answers, and how to journal the answer.
+    key: tuple[int, str] | None = None
+    event: Event | None = None
+    record: Callable[[dict[str, Any]], object] | None = None
+    error: BaseException | None = None
+
     def __init__(self, lane: Lane, kind: Kind, *, ready: bool = False, delay: float | None = None) -> None:
         self.lane = lane
         self.kind = kind
@@ -53,27 +68,14 @@ class Turn:
         self.delay = delay
         # By the replay's own clock, which skipped sleeps move on.
         self.deadline = 0.0 if delay is None else lane.run.readings.slept + delay
-        self.timed_out = False
-        self.granted = False
-        self.actor: Actor | None = None
-        self.loop: LoopState | None = None
         self.lock = allocate_lock()
         self.lock.acquire()
-        self.fire: Callable[[], object] = self.wake
-        # Starts the real wait, when a fork goes live or a run ends under it.
-        self.arm: Callable[[], object] = self.wake
-        # A timer's callback and its delay or deadline, to tell it from the lane's other timers.
-        self.name = ""
-        self.value = 0.0
-        # For an effect: its recorded start and channel, the event that answers, and how to journal the answer.
-        self.key: tuple[int, str] | None = None
-        self.event: Event | None = None
-        self.record: Callable[[dict[str, Any]], object] | None = None
-        self.error: BaseException | None = None
 
     def wake(self) -> None:
-        with suppress(RuntimeError):
+        try:  # noqa: SIM105 (every chunk comes through here, and `suppress` would cost more than the rest)
             self.lock.release()
+        except RuntimeError:
+            pass
 
     @property
     def available(self) -> bool:
@@ -115,7 +117,7 @@ class ArrivalOrder:
     granted = remove
 
     def next(self) -> Turn | None:
-        return next((turn for turn in self._ready if turn.available), None)
+        return next((turn for turn in self._ready if turn.available), None) if self._ready else None
 
     def overdue(self, loop: "LoopState") -> Turn | None:
         if not self._ready or not loop.has_kept_waiting():

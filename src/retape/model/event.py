@@ -64,7 +64,7 @@ class Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbi
 
 
 def _is_text(value: object) -> bool:
-    return type(value) is str and is_unicode(value)
+    return type(value) is str and (value.isascii() or is_unicode(value))
 
 
 def category_of(event_type: str, default: Category = "system") -> Category:

@@ -33,10 +33,10 @@ def _screen(endings: tuple[str, ...]) -> re.Pattern[str]:
         at = _rarest(start)
         before[start[at]] = before.get(start[at], "") + (re.escape(start[at - 1]) if at else r"\s\S")
         signs.setdefault(start[at], []).append(f"(?<={re.escape(start[: at + 1])})(?={re.escape(start[at + 1 :])})")
-    # Looking back for the last two letters of a name is quicker than for the whole of it.
-    pairs = sorted({re.escape(ending[-2:]) if len(ending) > 1 else ".." for ending in endings})
-    signs["="] = [f"(?<=(?i:{'|'.join(pairs)})=)"]
-    signs[":"] = [r"""(?<=["'\s]:)(?=\s?\\?["'])"""]
+    # Looking back for the last letters of a name is quicker than for the whole of it.
+    tail = f"(?i:{'|'.join(sorted({'.' * (3 - len(ending)) + re.escape(ending[-3:]) for ending in endings}))})"
+    signs["="] = [f"(?<={tail}=)"]
+    signs[":"] = [rf"""(?=\s?\\?["'])(?:(?<={tail}["']:)|(?<=\\["']:)|(?<=["']\s:))"""]
     # One look at the letter before a sign rules most of them out.
     quick = {sign: f"(?<=[{letters}].)" for sign, letters in before.items() if r"\S" not in letters}
     branches = (f"{re.escape(sign)}{quick.get(sign, '')}(?:{'|'.join(tests)})" for sign, tests in signs.items())
