@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from support.postgres import Cluster, programs
+from support.postgres import Cluster, programs, sql
 from support.project import QUIET, Project
 
 os.environ.update(QUIET)
@@ -26,7 +26,18 @@ def postgres():
 @pytest.fixture
 def postgres_url(postgres):
     """An empty database, with the password in its URL."""
-    return postgres.new_database()
+    url = postgres.new_database()
+    yield url
+    # At once, while its hundreds of files have yet to reach the disk.
+    sql(postgres.url(), f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def location(request, project):
+    """Where an empty store of each kind can be made. The project's commands use it."""
+    found = str(project.store) if request.param == "sqlite" else request.getfixturevalue("postgres_url")
+    project.env["RETAPE_STORE"] = found
+    return found
 
 
 @pytest.hookimpl(wrapper=True)

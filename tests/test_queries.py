@@ -12,9 +12,10 @@ from retape.store.rows import RowReader
 TYPES = ["tool:call", "tool:error", "llm:error", "user:input", "tool_call"]
 
 
-@pytest.fixture(scope="module")
-def store():
-    with retape.open_store(":memory:") as opened:
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def store(request):
+    location = ":memory:" if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+    with retape.open_store(location) as opened:
         for name, count in (("a", 7), ("empty", 0), ("b", 11), ("c", 3)):
             add_session(opened, name, [(n % 6, TYPES[n % 5]) for n in range(count)])
         yield opened
@@ -23,7 +24,7 @@ def store():
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(
     st.none() | st.lists(st.sampled_from(["a", "b", "c", "empty"]), unique=True),
-    st.lists(st.sampled_from(["tool:*", "*:error", "tool?call", "user:input", "%", "\udcff"]), max_size=2),
+    st.lists(st.sampled_from(["tool:*", "*:error", "tool?call", "user:input", "[!t]*", "%", "\udcff"]), max_size=2),
     st.lists(st.sampled_from(["tool", "llm"]), max_size=1),
     st.tuples(st.integers(0, 2), st.integers(2, 6)),
     st.none() | st.integers(0, 12),

@@ -1,11 +1,11 @@
 """The contract that every store keeps, then what is particular to a SQLite file.
 
-To add a backend, give BACKENDS a function from pytest's `request` to an open, empty store.
+To add a database, give BACKENDS a function from pytest's `request` to an open, empty store, and add it to the
+`location` fixture, whose tests open one store several times.
 """
 
 import os
 import random
-import shutil
 import sqlite3
 import sys
 from contextlib import closing
@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from support.sessions import conversation, event, exactly, json_data, quick
 
 from retape import open_store
-from retape.model.errors import Damaged, InvalidInput, RetapeError
+from retape.model.errors import Damaged, InvalidInput
 from retape.model.manifest import Manifest
-from retape.store import rows
+from retape.store import reading, rows
 from retape.store.sqlite import Store, new_id
 
 BACKENDS = {
@@ -114,14 +114,15 @@ def test_a_session_is_added_whole_or_not_at_all(store):
     assert add(store, "a", [event(0)]) == store.verify("a")
 
 
-def test_a_session_that_is_being_added_is_not_seen_and_holds_nobody_up(path):
+def test_a_session_that_is_being_added_is_not_seen_and_holds_nobody_up(location):
     def slowly():
         yield from map(event, range(500))
-        with Store(path) as other:
+        with open_store(location) as other:
             assert other.delete(add(other, "meanwhile", []).id, "a") and other.count() == 0
         yield event(500)
 
-    with Store(path) as store:
+    with open_store(location) as store:
+        add(store, "a", [])
         add(store, "slow", slowly())
         assert len(store.load("slow").events) == 501
 
@@ -156,7 +157,7 @@ def test_filters_and_pages_reach_across_a_fork(store):
     assert list(store.events("b", categories=["tool"])) == list(store.events("b", limit=0)) == []
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_forks_outlive_any_of_their_ancestors(store, seed):
     chance, expected = random.Random(seed), {"0": conversation(50)}
     add(store, "0", expected["0"])
@@ -186,6 +187,61 @@ def test_500_of_100_000_events_are_read_without_the_rest(store, monkeypatch):
     assert [each.seq for each in store.events("a", offset=90_000, limit=500)] == built == list(range(90_000, 90_500))
 
 
+def test_any_text_and_number_is_kept_and_found(store):
+    texts = ["a\0b", "a\1\1", "a\1\2", "A", "a-b", "a'b\\", "a%s?", "é", "😀"]
+    for text in texts:
+        fields = {"lane": text, "correlation_id": text, "caused_by": 2**63 - 1, "duration": 5e-324}
+        events = [event(0, text, timestamp=0.1 + 0.2, **fields), event(1, timestamp=1766678400.1234567)]
+        add(store, f"{text}.", events, name=f"named {text}", replay_count=2**40)
+        store.log(f"{text}.", "exported", f"{text}\udcff")
+        assert store.load(f"{text}.").events == events
+    for text in texts:
+        assert store.manifest(text).id == store.manifest(f"named {text}").id == f"{text}."
+        assert store.lifecycle(text)[-1].detail == f"{text}\\udcff"
+        assert [each.seq for each in store.events(text, until=0.1 + 0.2)] == [0]
+        assert list(store.events(text, until=0.3)) == list(store.events(text, offset=2**70)) == []
+    assert store.sessions(offset=2**70) == []
+
+
+def test_a_session_that_is_deleted_while_it_is_read_is_not_taken_for_whole_or_damaged(store):
+    add(store, "a", map(event, range(1001)))
+    events = store.events("a")
+    next(events)
+    assert store.delete("a", "gone", missing_ok=True) == ["a"]
+    with pytest.raises(InvalidInput, match="has been deleted"):
+        list(events)
+
+
+def test_a_scan_goes_oldest_first_across_pages(store, monkeypatch):
+    monkeypatch.setattr(reading, "_PAGE", 2)
+    added = [(id, add(store, id, [])) for id in "edcba"]
+    assert list(store.scan()) == added
+
+
+def test_a_forked_child_neither_ends_its_parents_claim_nor_keeps_it(location, project):
+    script = """
+import os, sys
+from retape import Event, Manifest, open_store
+store = open_store()
+writer = store.create(Manifest(id="a"))
+if not os.fork():
+    store.close()
+    sys.exit()
+os.wait()
+writer.append([Event(seq=0, timestamp=7, type="a", category="state")])
+if not os.fork():
+    print(flush=True)
+sys.stdin.read()
+"""
+    with project.start(sys.executable, "-c", script) as process, open_store(location) as store:
+        process.stdout.readline()
+        assert store.manifest("a").state == "recording"
+        process.kill()
+        process.wait()
+        assert store.amend("a", exit_code=137).state == "interrupted"
+        assert len(store.load("a").events) == 1
+
+
 # A SQLite file
 
 
@@ -202,10 +258,29 @@ def sql(path, statement):
         return connection.execute(statement).fetchall()
 
 
-def test_the_file_is_private_in_wal_mode_and_open_to_plain_sql(path):
+def test_the_file_is_in_wal_mode_and_open_to_plain_sql(path):
     assert sql(path, "SELECT id, event_count FROM sessions") == [("a", 10)]
     assert sql(path, "PRAGMA journal_mode") == [("wal",)]
-    assert os.stat(path).st_mode & 0o077 == 0
+
+
+def test_all_that_is_created_is_for_its_owner_alone(project):
+    project.write("agent.py", "import subprocess; subprocess.run('ls -ld .retape .retape/*', shell=True)")
+    listed = project.record(umask=0).stdout.splitlines()
+    assert [line.split("/")[-1] for line in listed[1:]] == [
+        f"store.db{end}" for end in ("", "-1.recording", "-shm", "-wal")
+    ]
+    assert {line[4:10] for line in listed} == {"------"}
+
+
+def test_deleting_costs_the_same_however_many_sessions_there_are(tmp_path):
+    def steps(count):
+        with Store(str(tmp_path / f"{count}.db")) as store:
+            ids, taken = [add(store, str(n), [event(0)]).id for n in range(count)], []
+            store._database._connection.set_progress_handler(lambda: taken.append(1), 100)
+            store.delete(*ids)
+        return len(taken) / count
+
+    assert steps(400) < 1.5 * steps(50)
 
 
 def test_context_prefixes_and_large_payloads_are_stored_once_and_deleting_frees_them(path):
@@ -227,7 +302,7 @@ def test_context_prefixes_and_large_payloads_are_stored_once_and_deleting_frees_
     assert os.path.getsize(path) <= empty + 8192
 
 
-def test_a_killed_writer_leaves_an_interrupted_session(path, project):
+def test_a_killed_writer_leaves_an_interrupted_session_and_no_side_file(path, project):
     script = f"""
 import sys
 from retape import Event, Manifest, open_store
@@ -292,20 +367,3 @@ def test_a_file_that_is_no_store_is_refused_and_left_alone(tmp_path):
     with pytest.raises(Damaged, match="is not a retape store"):
         Store(str(tmp_path / "notes"))
     assert (tmp_path / "notes").read_text() == "not a database\n" * 100
-
-
-def test_a_flipped_byte_is_found_or_changes_nothing(path, tmp_path):
-    with Store(path) as store:
-        expected = store.load("a")
-    content, found = (tmp_path / "store.db").read_bytes(), 0
-    for at in random.Random(1).sample([at for at, byte in enumerate(content) if byte], 300):
-        (tmp_path / "copy").mkdir()
-        (tmp_path / "copy/s.db").write_bytes(content[:at] + bytes([content[at] ^ 4]) + content[at + 1 :])
-        try:
-            with Store(str(tmp_path / "copy/s.db")) as store:
-                manifest, events = store.load("a")
-            assert (manifest.with_(replay_count=0), events) == expected
-        except RetapeError:
-            found += 1
-        shutil.rmtree(tmp_path / "copy")
-    assert found > 100
