@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from support.sessions import json_data, quick
 
 from retape.model.compare import ABSENT, Comparer
+from retape.model.errors import InvalidInput
 from retape.model.excerpt import excerpts, inert
 from retape.model.frozen import encode, freeze
 from retape.model.manifest import Redaction
@@ -180,3 +181,9 @@ def test_boundaries_and_compression_do_not_count():
 )
 def test_what_is_not_plain_json_is_kept_as_text(body):
     assert body_of(canonicaliser(), body.encode()) == body
+
+
+@pytest.mark.parametrize("path", ["", "body..user", "body.messages[0", "body.", "body.a]", ".body"])
+def test_a_malformed_path_to_ignore_is_refused(path):
+    with pytest.raises(InvalidInput, match="path to ignore"):
+        Comparer(ignore=[path])

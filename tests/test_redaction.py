@@ -49,6 +49,8 @@ def test_a_key_goes_wherever_it_stands(secret, around):
         ("postgres://me:tiger@db/x", "postgres://me:__redacted_password__@db/x"),
         ("--url=http://h/?q=1&key=abc", "--url=http://h/?q=1&key=__redacted_key__"),
         ("DB_PASSWORD=hunter22\n", "DB_PASSWORD=__redacted_DB_PASSWORD__\n"),
+        ("db:\n  password: hunter22\n", "db:\n  password: __redacted_password__\n"),
+        ('"a: 1\\napi-key: \\"abc123def\\""', '"a: 1\\napi-key: \\"__redacted_api_key__\\""'),
         ('Client(api_key="abc123def")', 'Client(api_key="__redacted_api_key__")'),
         ("{'client_secret': 'a\"b'}", "{'client_secret': '__redacted_client_secret__'}"),
         ('{"accessToken": "a\\"b", "n": 1}', '{"accessToken": "__redacted_accessToken__", "n": 1}'),
@@ -78,9 +80,10 @@ def test_json_stays_json_when_a_stream_cuts_a_field_short(part):
         '{"token": "0000000000000000", "logprob": -0.1}',
         '{"signature": "Eq/sk-' + RANDOM + '"}',
         '{"type":"redacted_thinking","data":"Eq/AKIA' + RANDOM[:16].upper() + '"}',
+        "def log_in(password: str, key: item_42, token: 123456): ...",
         "Write to ada@example.com from 10.1.2.3.",
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_prose_code_and_ordinary_fields_stay(text):
     assert redactor().text(text) == text

@@ -154,7 +154,7 @@ class Journal:
             chunks = [chunk for entry in parts for chunk in (entry.data or b"", *entry.more)]
             chunks[0] = held + chunks[0]
             kept = [b""] * len(chunks)
-            if self._redactor.enabled and parts[-1].data is not None and not (final or parts[-1].last):
+            if self._redactor.is_active and parts[-1].data is not None and not (final or parts[-1].last):
                 kept = _cut_tail(chunks)
                 if any(kept):
                     self._held[stream] = (b"".join(kept), parts[-1])

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from retape.model.compare import check_path
 from retape.model.errors import InvalidInput
 from retape.model.manifest import Redaction
 
@@ -44,12 +45,15 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
 def _checked(fields: Any, source: str) -> Settings:
     try:
-        return msgspec.convert(fields, Settings)
+        settings = msgspec.convert(fields, Settings)
     except msgspec.ValidationError as error:
         choices = "redact is none, default or strict"
         if "redact`" not in str(error):
             choices = f"The settings are: {', '.join(Settings.__struct_encode_fields__)}"
         raise InvalidInput(f"in {source}: {str(error).replace('`$.', '`')}. {choices}.") from None
+    for path in settings.ignore:
+        check_path(path)
+    return settings
 
 
 def read_settings() -> Settings:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from retape.model.errors import InvalidInput
 from retape.model.frozen import FrozenDict, digest, step
 from retape.model.patterns import deferred
 from retape.model.redaction import PLACEHOLDER
@@ -139,6 +140,13 @@ def _fills(template: str, text: str) -> bool:
     return True
 
 
+def check_path(path: str) -> str:
+    """A path to ignore. One that could match nothing is a slip, and would leave its field compared."""
+    if "" in path.split(".") or path.count("[") != path.count("]"):
+        raise InvalidInput(f"a path to ignore reads like body.user or body.messages[*].id, not {path!r}")
+    return path
+
+
 def _pattern(path: str) -> str:
-    escaped = re.escape(path.removeprefix("$."))
+    escaped = re.escape(check_path(path).removeprefix("$."))
     return escaped.replace(r"\*\*", ".*").replace(r"\*", r"[^.\[\]]*")

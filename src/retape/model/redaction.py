@@ -6,7 +6,7 @@ Signatures and encrypted reasoning are left as they are, since a provider reject
 
 import re
 from base64 import b64decode
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -236,7 +236,7 @@ class Redactor:
                     break
 
     def _field_spans(self, text: str, signs: list[int]) -> Iterator[Span]:
-        """Key-like fields in JSON, in a dict's repr, in a query and in a command line."""
+        """Key-like fields in JSON, in a dict's repr, in a query, in a command line and in YAML."""
         named = screening.after_names(text, signs, self._endings)
         for match in screening.around(shapes.QUOTED, text, named, ":"):
             name, start = match[1], match.end()
@@ -245,16 +245,24 @@ class Redactor:
                 if self._is_secret_field(name, text[start:end]):
                     self._hide(name, text[start:end])
                     yield Span(start, end, self._name(text[start:end], name))
+        yield from self._bare_spans(
+            text, screening.around(shapes.ASSIGNED, text, named, "="), self._is_secret_parameter
+        )
+        yield from self._bare_spans(text, screening.around(shapes.LABELLED, text, named, ":"), self._is_secret_field)
+
+    def _bare_spans(
+        self, text: str, matches: Iterator[re.Match[str]], is_secret: Callable[[str, str], bool]
+    ) -> Iterator[Span]:
         end = 0
-        for match in screening.around(shapes.ASSIGNED, text, named, "="):
+        for match in matches:
             name, start = match[2], match.end()
-            if start > end and self._is_secret_parameter(name, "a0" * 8):
+            if start > end and is_secret(name, "a0" * 8):
                 end = shapes.VALUE.match(text, start).end()  # type: ignore[union-attr]
                 value = text[start:end]
                 in_query = match[1] or text[match.start() - 1 : match.start()] in ("?", "&")
                 # Outside a query this may be source code, as in `api_key=settings.key`.
                 wanted = not shapes.TEMPLATE.fullmatch(value) if in_query else _is_literal(value)
-                if wanted and self._is_secret_parameter(name, value):
+                if wanted and is_secret(name, value):
                     yield Span(start, end, self._name(value, name))
 
     def text(self, text: str) -> str:

@@ -36,7 +36,7 @@ def _screen(endings: tuple[str, ...]) -> re.Pattern[str]:
     # Looking back for the last letters of a name is quicker than for the whole of it.
     tail = f"(?i:{'|'.join(sorted({'.' * (3 - len(ending)) + re.escape(ending[-3:]) for ending in endings}))})"
     signs["="] = [f"(?<={tail}=)"]
-    signs[":"] = [rf"""(?=\s?\\?["'])(?:(?<={tail}["']:)|(?<=\\["']:)|(?<=["']\s:))"""]
+    signs[":"] = [rf"""(?=\s?\\?["'])(?:(?<={tail}["']:)|(?<=\\["']:)|(?<=["']\s:))""", f"(?<={tail}:)(?= )"]
     # One look at the letter before a sign rules most of them out.
     quick = {sign: f"(?<=[{letters}].)" for sign, letters in before.items() if r"\S" not in letters}
     branches = (f"{re.escape(sign)}{quick.get(sign, '')}(?:{'|'.join(tests)})" for sign, tests in signs.items())

@@ -50,6 +50,8 @@ FIELD_ENDINGS = (
 )
 QUOTED = deferred(r"""\\?["']([\w-]{3,40})\\?["']\s?:\s?(\\?["'])""")
 ASSIGNED = deferred(r"(?<![\w-])(?:(?<=[?&])|(--)|(?=[\w-]{5}))([A-Za-z][\w-]{1,40})=(?:\\?[\"'])?")
+# As YAML and HTTP headers have it. The name may follow an escaped line break.
+LABELLED = deferred(r"(?:(?<![\w\\-])|(?<=\\n))()([A-Za-z][\w-]{2,40}): (?:\\?[\"'])?")
 VALUE = deferred(r"[^\s&\"'\\<>]*")
 # What source code and documentation put where a secret will go.
 TEMPLATE = deferred(r"(?:(?:Bearer|Basic|Token) )?(?:\$?\{+ ?[\w.]*+ ?\}+|\$[A-Z_]+|<[\w -]+>|%s|)")
