@@ -1,14 +1,14 @@
 """`retape drift`, which also answers to `retape jsonl-replay`"""
 
 import os
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing
 from typing import Any
 
 import click
 
+from retape.cli.cluster_options import check_cluster_options, cluster_option, worker_dir_option
 from retape.cli.options import examples, json_option, store_for, store_option
+from retape.cli.progress import progress
 from retape.cli.terminal import paint, print_json, say
 from retape.model.errors import InvalidInput
 
@@ -17,8 +17,6 @@ EXAMPLES = (
     'retape drift --runtime-pair recorded,mine --runtime "mine=python agent.py" --transcripts transcripts',
     "retape jsonl-replay --runtime-pair pi,codex --transcripts runs",
 )
-
-_LINES_OF_PROGRESS = 10
 
 
 @click.command(epilog=examples(EXAMPLES))
@@ -36,7 +34,14 @@ _LINES_OF_PROGRESS = 10
 )
 @click.option("--timeout", default=120.0, metavar="SECONDS", help="The longest that a turn may take. Default: 120.")
 @click.option("--repeat", default=1, metavar="N", help="Run each side N times, to tell instability from drift.")
-@click.option("--jobs", default=1, metavar="N", help="How many transcripts run at once.")
+@click.option(
+    "--jobs",
+    type=int,
+    metavar="N",
+    help="How many transcripts run at once. Default: 1, or all that a cluster can take.",
+)
+@cluster_option
+@worker_dir_option
 @click.option(
     "--fail-on",
     default="structural",
@@ -56,6 +61,9 @@ def command(
     runtime_pair: str,
     transcripts: str,
     runtime: tuple[str, ...],
+    jobs: int | None,
+    cluster: str | None,
+    worker_dir: str | None,
     output_dir: str,
     no_sandbox: bool,
     json: bool,
@@ -70,16 +78,23 @@ def command(
     pair = [name.strip() for name in runtime_pair.split(",")]
     if len(pair) != 2 or not all(pair):
         raise InvalidInput(f"--runtime-pair takes two names, such as pi,codex, not {runtime_pair!r}")
-    with _progress() as progress:
+    check_cluster_options(cluster, worker_dir)
+    runtimes = dict(map(_definition, runtime))
+    with ExitStack() as stack:
+        if cluster is not None:
+            from retape.batch.cluster import Cluster
+
+            options["_cluster"] = stack.enter_context(closing(Cluster(cluster, worker_dir, jobs)))
         summary = compare_runtimes(
             pair[0],
             pair[1],
             transcripts,
-            runtimes=dict(map(_definition, runtime)),
+            runtimes=runtimes,
+            jobs=1 if jobs is None else jobs,
             sandbox=not no_sandbox,
             output_dir=output_dir,
             store=store,
-            progress=progress,
+            progress=stack.enter_context(progress("Running turns", "Ran {} turns, counting both sides.")),
             **options,
         )
     with store_for(store) as opened:
@@ -102,22 +117,3 @@ def _definition(text: str) -> tuple[str, str]:
     if not name.strip() or not program.strip():
         raise InvalidInput(f'--runtime takes NAME=COMMAND, such as "mine=python agent.py", not {text!r}')
     return name.strip(), program
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[[int, int], None]]:
-    """A bar on a terminal, and a few lines in a log."""
-    if not sys.stderr.isatty():
-
-        def tell(done: int, total: int) -> None:
-            if done == total or not done % max(total // _LINES_OF_PROGRESS, _LINES_OF_PROGRESS):
-                say(f"Ran {done:,}/{total:,} turns, counting both sides.")
-
-        yield tell
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Running turns", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,35 +1,45 @@
 """`retape replay`"""
 
-import os
 import shlex
-import shutil
-import subprocess
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal, get_args
 
 import click
 import msgspec
 
+from retape.cli.cluster_options import check_cluster_options, cluster_option, worker_dir_option
 from retape.cli.job import Job
-from retape.cli.launch import Ended, exit_code, launch
-from retape.cli.options import Source, WithCommand, examples, pass_through_option, session_or_latest, store_option
+from retape.cli.options import (
+    Source,
+    WithCommand,
+    examples,
+    pass_through_option,
+    session_or_latest,
+    store_for,
+    store_option,
+)
+from retape.cli.rerun import isolation, rerun
 from retape.cli.terminal import counted, say
 from retape.engine import opening
-from retape.engine.outcome import ENDED_DIFFERENTLY, Mode, Outcome, divergence
+from retape.engine.outcome import Mode, Outcome
 from retape.engine.settings import Settings, read_settings
-from retape.model.compare import Difference
 from retape.model.errors import InvalidInput
-from retape.model.manifest import Manifest
+from retape.model.manifest import State
+from retape.store.location import absolute
 
 EXAMPLES = (
     "retape replay",
     "retape replay triage --lenient --report report.json",
     "retape replay run.jsonl -- python agent.py",
+    "retape replay --all --jobs 4 --name 'triage-*' --junit replays.xml",
 )
+
+_TIMEOUT = 600.0
 
 
 @click.command(cls=WithCommand, epilog=examples(EXAMPLES))
 @session_or_latest
+@click.option("--all", "everything", is_flag=True, help="Every session in the store, or those that the filters pick.")
 @click.option("--lenient", is_flag=True, help="Re-align after a divergence, and list them all.")
 @click.option("--accept", is_flag=True, help="Take changed requests for the recorded ones, and save the result.")
 @click.option("--break-at", type=int, metavar="SEQ", help="Stop in the debugger at this event, in your own frame.")
@@ -38,10 +48,35 @@ EXAMPLES = (
 @click.option("--report", metavar="FILE", help="Write the divergences as JSON.")
 @click.option("--ignore", multiple=True, metavar="PATH", help="A path not to compare, such as body.user. Repeatable.")
 @pass_through_option
+@click.option("--name", "names", multiple=True, metavar="PATTERN", help="Filter by name or id. Repeatable.")
+@click.option("--agent", "agents", multiple=True, metavar="PATTERN", help="Filter by agent. Repeatable.")
+@click.option("--model", "models", multiple=True, metavar="PATTERN", help="Filter by a model used. Repeatable.")
+@click.option(
+    "--state",
+    "states",
+    multiple=True,
+    type=click.Choice(get_args(State)),
+    metavar="STATE",
+    help="Filter by state, such as complete. Repeatable.",
+)
+@click.option("--since", metavar="T", help="Filter: started at or after T, in ISO 8601 with a zone or epoch seconds.")
+@click.option("--until", metavar="T", help="Filter: started at or before T.")
+@click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Filter: only the newest N.")
+@click.option(
+    "--jobs",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="How many replays run at once. Default: 1, or all that a cluster can take.",
+)
+@cluster_option
+@worker_dir_option
+@click.option("--timeout", type=float, metavar="SECONDS", help=f"For each of many replays. Default: {_TIMEOUT:g}.")
+@click.option("--junit", metavar="FILE", help="Write a case for each session as JUnit XML.")
 @store_option
 def command(
     typed: list[str],
     session: str | None,
+    everything: bool,
     lenient: bool,
     accept: bool,
     break_at: int | None,
@@ -50,31 +85,67 @@ def command(
     report: str | None,
     ignore: tuple[str, ...],
     pass_through: tuple[str, ...],
+    jobs: int | None,
+    cluster: str | None,
+    worker_dir: str | None,
+    timeout: float | None,
+    junit: str | None,
     store: str | None,
+    **filters: Any,
 ) -> None:
     """Run the program again, offline, from a session. Exits 0 if it did the same, and 1 if it diverged."""
     settings = read_settings().with_(ignore=ignore, pass_through=pass_through)
     if lenient and accept:
         raise InvalidInput("choose --lenient or --accept, not both")
     mode: Mode = "accept" if accept else "lenient" if lenient else "strict"
-    with Source(session, store, settings) as source:
-        source.verify()
-        manifest, program = source.manifest, program_for(source, typed, "replay")
-        if break_at is not None and not 0 <= break_at < manifest.event_count:
-            raise InvalidInput(f"--break-at takes an event from 0 to {manifest.event_count - 1}, not {break_at}")
-        if manifest.capture.proxy:
-            from retape.cli import proxied
+    everything = everything or any(value not in (None, ()) for value in filters.values())
+    if everything or any(value is not None for value in (jobs, cluster, worker_dir, timeout, junit)):
+        from retape.cli import replay_all
 
-            if accept or isolate or break_on_divergence or break_at is not None:
-                raise InvalidInput("a session recorded by proxy replays without --accept, --isolate and breakpoints")
-            ended = proxied.replay(settings, source.load(), mode, program)
-        else:
-            job = job_for(source, mode, settings, store)
-            job.break_at, job.break_on_divergence = break_at, break_on_divergence
-            ended = launch(
-                job, program, hash_seed=manifest.environment.hash_seed, prefix=_isolation() if isolate else ()
+        check_cluster_options(cluster, worker_dir)
+        if everything and session is not None:
+            raise InvalidInput("name a session, or give --all or filters, not both")
+        if opening.is_bundle_path(session):
+            raise InvalidInput("--jobs, --cluster, --timeout and --junit need a store's sessions. Import the bundle.")
+        if break_on_divergence or break_at is not None:
+            raise InvalidInput("a breakpoint needs the terminal, so it goes with one session and no batch options")
+        if accept and cluster is not None:
+            raise InvalidInput("--accept does not go with --cluster, where a job may run twice")
+        if timeout is not None and not timeout > 0:
+            raise InvalidInput("--timeout must be more than 0")
+        wanted = replay_all.filters_for(**filters) if everything else None
+        with store_for(store, settings) as opened:
+            job = Job(action=mode, settings=settings, store=opened.location)
+            given = [("--store", store and opened.path), ("--lenient", lenient), ("--isolate", isolate)]
+            given += [("--ignore", path) for path in ignore] + [("--pass-through", name) for name in pass_through]
+            batch = replay_all.Batch(
+                store=opened,
+                job=job,
+                typed=typed,
+                flags=replay_all.flags_for(job, typed, given),
+                isolate=isolate,
+                timeout=timeout or _TIMEOUT,
+                jobs=jobs,
+                cluster=cluster,
+                worker_dir=worker_dir,
             )
-        outcome = judge(manifest, ended)
+            raise SystemExit(batch.run(session, wanted, report, junit))
+    with Source(session, store, settings) as source:
+        manifest = source.manifest
+        try:
+            program = program_for(source, typed, "replay")
+            if break_at is not None and not 0 <= break_at < manifest.event_count:
+                raise InvalidInput(f"--break-at takes an event from 0 to {manifest.event_count - 1}, not {break_at}")
+            if manifest.capture.proxy and (accept or isolate or break_on_divergence or break_at is not None):
+                raise InvalidInput("a session recorded by proxy replays without --accept, --isolate and breakpoints")
+            prefix = isolation() if isolate else ()
+        except InvalidInput:
+            # Damage comes first, since it may be why.
+            source.verify()
+            raise
+        job = job_for(source, mode, settings, store)
+        job.break_at, job.break_on_divergence = break_at, break_on_divergence
+        outcome = rerun(job, manifest, program, prefix)
         if source.store is not None:
             opening.log_replay(source.store, outcome)
     tell(outcome, source.label, report)
@@ -82,7 +153,7 @@ def command(
 
 
 def job_for(source: Source, action: Mode | Literal["fork"], settings: Settings, store: str | None) -> Job:
-    path = source.store.path if source.store else os.path.abspath(settings.store_path(store))
+    path = source.store.location if source.store else absolute(settings.store_path(store))
     return Job(action=action, settings=settings, store=path, session=source.manifest.id, bundle=source.bundle)
 
 
@@ -98,35 +169,6 @@ def program_for(source: Source, typed: Sequence[str], verb: str) -> Sequence[str
         why = "retape does not run a command that came from a file unless you type it"
         raise InvalidInput(f"{why}. If you trust it: {start} {shlex.join(manifest.command)}")
     return manifest.command
-
-
-def _isolation() -> list[str]:
-    for flags in (["--net"], ["--net", "--user", "--map-current-user"]):
-        if shutil.which("unshare") and subprocess.run(["unshare", *flags, "true"], capture_output=True).returncode == 0:
-            return ["unshare", *flags, "--"]
-    raise InvalidInput("--isolate needs Linux's network namespaces and `unshare`, which this system does not offer")
-
-
-def judge(manifest: Manifest, ended: Ended) -> Outcome:
-    """Add what only the parent knows: how the process ended."""
-    outcome, code = ended.outcome, exit_code(ended.status)
-    if outcome is None:
-        outcome = Outcome(replayed=manifest)
-        if manifest.state == "complete" or code != manifest.exit_code:
-            detail = f"the program died with status {code} before the replay could be checked"
-            outcome.divergences.append(divergence("event_missing", [], detail=detail))
-        else:
-            outcome.notices.append(f"The session was interrupted, and the program died again with status {code}.")
-    if ended.notes:
-        from retape.seams.children import refusal_at
-
-        outcome.divergences += map(refusal_at, ended.notes)
-    if outcome.ok and manifest.state == "complete" and manifest.exit_code not in (None, code):
-        difference = Difference("exit_code", manifest.exit_code, code)
-        outcome.divergences.append(
-            divergence("event_payload_mismatch", [], difference, seq=manifest.event_count, detail=ENDED_DIFFERENTLY)
-        )
-    return outcome
 
 
 def tell(outcome: Outcome, label: str, report: str | None) -> None:
@@ -147,11 +189,10 @@ def tell(outcome: Outcome, label: str, report: str | None) -> None:
 
 def write_report(outcome: Outcome, report: str | None) -> None:
     if report is not None:
+        from retape.batch.report import as_reported
         from retape.store.bundle import replacing
 
         with replacing(report) as file:
-            found = [
-                {k: v for k, v in msgspec.structs.asdict(d).items() if k != "excerpt"} for d in outcome.divergences
-            ]
+            found = [as_reported(each) for each in outcome.divergences]
             content = {"ok": outcome.ok, "divergences": found, "notices": [*outcome.notices, *outcome.hints]}
             file.write(msgspec.json.format(msgspec.json.encode(content)) + b"\n")

@@ -2,22 +2,22 @@
 
 import os
 import threading
-import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
+from typing import Protocol
 
 import msgspec
 
-from retape.drift import jail, report, sides
-from retape.drift.cells import Played
+from retape.drift import report
 from retape.drift.classify import CLASSES, NONE, STRUCTURAL, judge
 from retape.drift.providers import Endpoint
-from retape.drift.runtimes import Definition, resolve
-from retape.drift.runtimes.base import Runtime
+from retape.drift.runtimes import Definition
 from retape.drift.sessions import plain, store_side
 from retape.drift.summary import NEVER, Summary, TranscriptDrift
-from retape.drift.transcripts import Transcript, read_transcripts
+from retape.drift.transcripts import read_transcripts
+from retape.drift.trial import Runs, Side, Trial
 from retape.engine import opening
 from retape.engine.settings import Settings, read_settings
 from retape.model.errors import InvalidInput, RetapeError
@@ -26,15 +26,21 @@ from retape.model.manifest import Manifest
 from retape.model.redaction import Redactor
 from retape.store.sqlite import Store, new_id
 
-MODES = {"mock": "mock", "mock-openai": "mock", "live": "live", "live-frontier": "live"}
-THRESHOLDS = (*CLASSES[:-1], NEVER)
+_MODES = {"mock": "mock", "mock-openai": "mock", "live": "live", "live-frontier": "live"}
+_THRESHOLDS = (*CLASSES[:-1], NEVER)
 
 _Path = str | os.PathLike[str]
 
 
+class _Cluster(Protocol):
+    def check(self, job: Callable[[], object], /) -> None: ...
+
+    def submit(self, job: Callable[[], Runs], /) -> Future[Runs]: ...
+
+
 def compare_runtimes(
-    a: str | Callable[[str], object],
-    b: str | Callable[[str], object],
+    a: Side,
+    b: Side,
     transcripts: _Path,
     *,
     runtimes: Mapping[str, Definition] | None = None,
@@ -51,61 +57,63 @@ def compare_runtimes(
     output_dir: _Path | None = None,
     store: Store | _Path | None = None,
     progress: Callable[[int, int], None] | None = None,
+    _cluster: _Cluster | None = None,
 ) -> Summary:
     """Send each transcript's user turns through both runtimes, and compare them turn by turn.
 
     A runtime is a name, or a function from a turn's text to the answer. `runtimes` gives more names, each for a
     command, a function or a variant's settings. `progress` is told how many turns have run, and of how many.
     """
-    if fail_on not in THRESHOLDS:
-        raise InvalidInput(f"--fail-on is one of {', '.join(THRESHOLDS)}, not {fail_on!r}")
+    if fail_on not in _THRESHOLDS:
+        raise InvalidInput(f"--fail-on is one of {', '.join(_THRESHOLDS)}, not {fail_on!r}")
     if repeat < 1 or jobs < 1 or not timeout > 0:
         raise InvalidInput("--repeat and --jobs must be at least 1, and --timeout more than 0")
-    if workspace is not None and not os.path.isdir(workspace):
-        raise InvalidInput(f"the workspace {os.fspath(workspace)} is not a folder")
-    endpoint, settings = _endpoint(provider_mode, provider_url, provider_key_env), read_settings()
-    defined, shown = settings.runtimes | dict(runtimes or {}), tuple(os.fspath(path) for path in mounts)
-    pair: dict[str, Runtime | None] = {}
-    for side in (a, b):
-        name = side if isinstance(side, str) else getattr(side, "__name__", type(side).__name__)
-        runtime = resolve(name, defined if isinstance(side, str) else {name: side}, shown, jailed=sandbox)
-        pair[printable(name) + "#2" * (printable(name) in pair)] = runtime
+    settings = read_settings()
+    trial = Trial(
+        a=a,
+        b=b,
+        defined=settings.runtimes | dict(runtimes or {}),
+        mounts=tuple(map(os.fspath, mounts)),
+        workspace=None if workspace is None else os.fspath(workspace),
+        jailed=sandbox,
+        endpoint=_endpoint(provider_mode, provider_url, provider_key_env),
+        timeout=timeout,
+        repeat=repeat,
+    )
+    if _cluster is None:
+        pair = trial.prepare()
+    else:
+        _cluster.check(trial.check_on_worker)
     own_folders = [os.fspath(folder) for folder in (workspace, output_dir) if folder is not None]
     found = read_transcripts(os.fspath(transcripts), settings.redaction, leave_out=own_folders)
-    if sandbox and any(pair.values()):
-        jail.require_jail()
     if output_dir is not None:
         report.make_folder(os.fspath(output_dir))
 
-    on_turn = _counter(progress, 2 * repeat * sum(len(each.turns) for each in found))
-    copied = None if workspace is None else os.fspath(workspace)
-    conditions = sides.Conditions(copied, sandbox, endpoint, timeout, time.time(), on_turn)
-    first, second = pair
-    summary = Summary((first, second), MODES[provider_mode], repeat, fail_on)
+    count = _counter(progress, 2 * repeat * sum(len(each.turns) for each in found))
+    summary, stop = Summary(trial.names, _MODES[provider_mode], repeat, fail_on), threading.Event()
     with ExitStack() as stack:
         if not isinstance(store, Store):
             store = stack.enter_context(opening.open_store(settings.store_path(store), settings))
         judging = _Judging(store, settings, provider_key_env)
-        # A job is one transcript, whose two sides run at once.
-        pool = stack.enter_context(ThreadPoolExecutor(2 * jobs))
+        pool = stack.enter_context(ThreadPoolExecutor(jobs))
         stack.callback(pool.shutdown, wait=False, cancel_futures=True)
-        stack.callback(conditions.stop.set)
-        running = [
-            {
-                name: pool.submit(_runs, runtime, each, conditions, repeat)
-                for name, runtime in pair.items()
-                if each.turns
-            }
-            for each in found
-        ]
-        for each, futures in zip(found, running, strict=True):
+        stack.callback(stop.set)
+        running = {
+            index: _cluster.submit(partial(trial.play_on_worker, each))
+            if _cluster
+            else pool.submit(trial.play, pair, each, count, stop)
+            for index, each in enumerate(found)
+            if each.turns
+        }
+        for index, each in enumerate(found):
             result = TranscriptDrift(each.path, each.name, len(each.turns), warnings=each.warnings, error=each.error)
             try:
-                if futures:
-                    judging.fill(result, {name: future.result() for name, future in futures.items()})
+                if each.turns:
+                    judging.fill(result, running.pop(index).result())
             except (RetapeError, OSError) as error:
                 result.error = printable(str(error))
-            futures.clear()
+            if _cluster and each.turns:
+                count(2 * repeat * len(each.turns))
             summary.transcripts.append(judging.redacted(result))
     summary.ok = not any(each.error or any(map(summary.fails, each.drift)) for each in summary.transcripts)
     if output_dir is not None:
@@ -114,9 +122,9 @@ def compare_runtimes(
 
 
 def _endpoint(mode: str, url: str | None, key_variable: str | None) -> Endpoint | None:
-    if mode not in MODES:
-        raise InvalidInput(f"--provider-mode is one of {', '.join(MODES)}, not {mode!r}")
-    if MODES[mode] == "mock":
+    if mode not in _MODES:
+        raise InvalidInput(f"--provider-mode is one of {', '.join(_MODES)}, not {mode!r}")
+    if _MODES[mode] == "mock":
         if url or key_variable:
             raise InvalidInput("--provider-url and --provider-key-env need --provider-mode live")
         return None
@@ -125,21 +133,17 @@ def _endpoint(mode: str, url: str | None, key_variable: str | None) -> Endpoint 
     return Endpoint(url, key_variable)
 
 
-def _counter(progress: Callable[[int, int], None] | None, total: int) -> Callable[[], None]:
-    lock, done = threading.Lock(), iter(range(1, total + 1))
+def _counter(progress: Callable[[int, int], None] | None, total: int) -> Callable[..., None]:
+    lock, done = threading.Lock(), 0
 
-    def count() -> None:
-        if progress is not None:
-            with lock:
-                progress(next(done), total)
+    def count(turns: int = 1) -> None:
+        nonlocal done
+        with lock:
+            done += turns
+            if progress is not None:
+                progress(done, total)
 
     return count
-
-
-def _runs(
-    runtime: Runtime | None, transcript: Transcript, conditions: sides.Conditions, repeat: int
-) -> list[list[Played]]:
-    return [sides.play(runtime, transcript, conditions) for _ in range(repeat)]
 
 
 class _Judging:
@@ -149,9 +153,9 @@ class _Judging:
         self._redactor = Redactor(settings.redaction)
         self._redactor.learn_environment(os.environ)
         if key_variable:
-            self._redactor.learn(key_variable, os.environ[key_variable])
+            self._redactor.learn(key_variable, os.environ.get(key_variable, ""))
 
-    def fill(self, result: TranscriptDrift, runs: Mapping[str, Sequence[list[Played]]]) -> None:
+    def fill(self, result: TranscriptDrift, runs: Runs) -> None:
         for turn in range(result.user_turn_count):
             verdict = judge(*([run[turn].cell for run in side] for side in runs.values()))
             result.drift.append(verdict.difference.kind if verdict.difference else NONE)

@@ -46,7 +46,7 @@ def _is_compaction(seen: SeenRequest) -> bool:
     return mapping(decode(seen.headers.get("x-codex-turn-metadata", ""))).get("request_kind") == "compaction"
 
 
-class Provider(ABC):
+class _Provider(ABC):
     def __init__(self, observer: Observer) -> None:
         self.key = f"retape-{secrets.token_hex(12)}"
         self.server = LoopbackServer(Starlette(routes=[Route("/{path:path}", self._handle, methods=["GET", "POST"])]))
@@ -81,7 +81,7 @@ class Provider(ABC):
     async def _answer(self, seen: SeenRequest, raw: bytes, dialect: Dialect) -> Response: ...
 
 
-class Scripted(Provider):
+class Scripted(_Provider):
     """Paths under `folder`, where the transcript was made, become paths in the workspace."""
 
     def __init__(self, observer: Observer, scratch: Scratch, folder: str) -> None:
@@ -129,6 +129,8 @@ class Endpoint:
             raise InvalidInput(f"--provider-url is not a URL: {error}") from None
         if parts.scheme not in ("http", "https") or not parts.host:
             raise InvalidInput("--provider-url must start with http:// or https:// and name a host")
+
+    def require_key(self) -> None:
         if self.key_variable and not os.environ.get(self.key_variable):
             raise InvalidInput(f"--provider-key-env names {self.key_variable}, which is not set")
 
@@ -149,7 +151,7 @@ def _trust() -> SSLContext:
     return httpx2.create_ssl_context()
 
 
-class Live(Provider):
+class Live(_Provider):
     def __init__(self, observer: Observer, endpoint: Endpoint) -> None:
         super().__init__(observer)
         self._endpoint = endpoint

@@ -4,14 +4,15 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby
-from xml.etree import ElementTree
 
 import msgspec
 
 from retape.drift.cells import Cell
 from retape.drift.classify import CLASSES, NONE
 from retape.drift.summary import Summary, TranscriptDrift
+from retape.model import junit
 from retape.model.errors import InvalidInput
 from retape.model.excerpt import excerpts, inert, one_line, spell
 from retape.store.bundle import replacing
@@ -28,10 +29,11 @@ def make_folder(folder: str) -> None:
 
 
 def write_reports(summary: Summary, folder: str) -> None:
+    suites = [junit.Suite(result.name, partial(_cases, summary, result)) for result in summary.transcripts]
     contents = {
         "summary.json": msgspec.json.format(msgspec.json.encode(summary), indent=2) + b"\n",
         "report.md": "\n".join(_markdown(summary)).encode(),
-        "junit.xml": _junit(summary),
+        "junit.xml": b"".join(junit.document("retape drift", suites)),
     }
     for name, content in contents.items():
         with replacing(os.path.join(folder, name)) as file:
@@ -134,27 +136,13 @@ def _markdown(summary: Summary) -> Iterator[str]:
     yield ""
 
 
-def _junit(summary: Summary) -> bytes:
-    """A suite for each transcript, and a case for each turn."""
-    root = ElementTree.Element("testsuites", name="retape drift")
-    for result in summary.transcripts:
-        name = inert(result.name)
-        suite = ElementTree.SubElement(root, "testsuite", name=name)
-        if result.error:
-            case = ElementTree.SubElement(suite, "testcase", classname=name, name="transcript")
-            ElementTree.SubElement(case, "error", message=inert(result.error))
-        for turn, kind in enumerate(result.drift if result.cells else (), 1):
-            seconds = max(cells[turn - 1].seconds for cells in result.cells.values())
-            case = ElementTree.SubElement(suite, "testcase", classname=name, name=f"turn {turn}", time=f"{seconds:.3f}")
-            if kind != NONE:
-                tag, attributes = (
-                    ("failure", {"type": kind, "message": kind}) if summary.fails(kind) else ("system-out", {})
-                )
-                ElementTree.SubElement(case, tag, attributes).text = inert("\n".join(_at_turn(summary, result, turn)))
-    for element in (root, *root):
-        for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
-            element.set(attribute, str(len(list(element.iter(tag)))))
-    ElementTree.indent(root)
-    # XML has no way to write these two characters.
-    text = re.sub("[\ufffe\uffff]", "\ufffd", ElementTree.tostring(root, "unicode"))
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'.encode()
+def _cases(summary: Summary, result: TranscriptDrift) -> Iterator[junit.Case]:
+    if result.error:
+        yield junit.Case("transcript", verdict="error", message=result.error)
+    for turn, kind in enumerate(result.drift if result.cells else (), 1):
+        case = junit.Case(f"turn {turn}", max(cells[turn - 1].seconds for cells in result.cells.values()))
+        text = "" if kind == NONE else "\n".join(_at_turn(summary, result, turn))
+        if summary.fails(kind):
+            yield case._replace(verdict="failure", type=kind, message=kind, text=text)
+        else:
+            yield case._replace(output=text)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from retape.drift import jail, tools
@@ -18,7 +18,7 @@ from retape.model.conversation import Message, Part, Text
 
 @dataclass(frozen=True)
 class Conditions:
-    """What is the same for every side. Without an `endpoint`, the provider plays the transcript."""
+    """What is the same for both sides of a transcript. Without an `endpoint`, the provider plays the transcript."""
 
     workspace: str | None
     jailed: bool
@@ -26,7 +26,7 @@ class Conditions:
     timeout: float
     since: float
     on_turn: Callable[[], None]
-    stop: threading.Event = field(default_factory=threading.Event)
+    stop: threading.Event
 
 
 def play(runtime: Runtime | None, transcript: Transcript, conditions: Conditions) -> list[Played]:

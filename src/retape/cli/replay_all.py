@@ -1,0 +1,233 @@
+"""`retape replay --all`: hands each session to a worker, and reports on them together.
+
+Only this process writes to the store's log of replays, so a job that a cluster runs twice still counts once.
+"""
+
+import os
+import shlex
+import signal
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain, islice
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import msgspec
+
+from retape.batch import report
+from retape.batch.picking import Filters, Selection, pick
+from retape.batch.tally import Picked, Result, Tally
+from retape.batch.workers import Processes, Workers, WorkersLost
+from retape.cli.job import Job
+from retape.cli.progress import Show, progress
+from retape.cli.replay_job import ReplayJob
+from retape.cli.rerun import isolation
+from retape.cli.selecting import time_of
+from retape.cli.terminal import say
+from retape.engine import machine, opening
+from retape.engine.outcome import Outcome
+from retape.model.errors import InvalidInput, RetapeError
+from retape.model.frozen import printable
+from retape.model.manifest import Manifest
+from retape.model.redaction import Redactor
+from retape.store import queries
+from retape.store.bundle import replacing
+from retape.store.sqlite import Store
+
+_POLL_SECONDS = 0.2
+_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh")
+
+_hash_file = lru_cache(1000)(machine.hash_file)
+
+
+@dataclass(kw_only=True, repr=False)
+class Batch:
+    """`job` is that of every session, but for its id. `flags` are the words that replay one of them in the same way."""
+
+    store: Store
+    job: Job
+    typed: Sequence[str]
+    flags: Sequence[str]
+    isolate: bool
+    timeout: float
+    jobs: int | None
+    cluster: str | None
+    worker_dir: str | None
+
+    def run(self, session: str | None, filters: Filters | None, json: str | None, junit: str | None) -> int:
+        """Without filters, the batch is that one session. Returns the exit code."""
+        files = [(path, form) for path, form in ((json, report.as_json), (junit, report.as_junit)) if path is not None]
+        for path, _ in files:
+            _check_writable(path)
+        if self.isolate and self.cluster is None:
+            isolation()
+        if filters is None:
+            one = self.store.manifest(session)
+            selection = Selection([Picked(one.id, one.name, one.event_count)], {})
+        else:
+            selection = pick(self.store, filters)
+        with closing(Tally(selection.picked)) as tally:
+            signals = self._replay(tally, self._jobs(selection, tally))
+            tally.conclude()
+            try:
+                for path, form in files:
+                    with replacing(path) as file:
+                        file.writelines(form(tally, self._again))
+            finally:
+                self._tell(tally)
+            return 128 + signals[0] if signals and tally.stopped else tally.exit_code
+
+    def _jobs(self, selection: Selection, tally: Tally) -> Iterator[tuple[int, ReplayJob]]:
+        """A session that gets no job gets its result at once."""
+        for index, session in enumerate(selection.picked):
+            try:
+                manifest = self.store.manifest(session.id)
+            except RetapeError as error:
+                tally.add(index, Result("error", str(error)))
+                continue
+            if reason := self._why_not(manifest, accepted=manifest.id in selection.accepted):
+                tally.add(index, Result("skipped", reason, accepted=selection.accepted.get(manifest.id)))
+                continue
+            program = tuple(self.typed or manifest.command)
+            job = ReplayJob(
+                job=msgspec.structs.replace(self.job, session=manifest.id),
+                manifest=manifest,
+                program=program,
+                isolate=self.isolate,
+                timeout=self.timeout,
+                files=_code_in(program) if self.cluster else {},
+            )
+            yield index, job
+
+    def _why_not(self, manifest: Manifest, *, accepted: bool) -> str | None:
+        if manifest.state == "recording":
+            return "still being recorded"
+        if accepted:
+            return "replaced by a newer session, which holds its accepted changes"
+        if manifest.capture.proxy and (self.isolate or self.job.action == "accept"):
+            return "recorded by proxy, which replays without --accept and --isolate"
+        if not self.typed and not manifest.command:
+            return f"{'imported, with ' * bool(manifest.source)}no command. Say what to run: -- python agent.py"
+        if not self.typed and manifest.source:
+            return "the command came from a file, so it runs only if you type it after --"
+        return None
+
+    def _replay(self, tally: Tally, jobs: Iterator[tuple[int, ReplayJob]]) -> list[int]:
+        """Returns the signals that came."""
+        if (first := next(jobs, None)) is None:
+            return []
+        with ExitStack() as stack:
+            workers: Workers
+            if self.cluster is None:
+                workers = stack.enter_context(closing(Processes(self.jobs or 1)))
+            else:
+                from retape.batch.cluster import Cluster
+
+                workers = cluster = stack.enter_context(closing(Cluster(self.cluster, self.worker_dir, self.jobs)))
+                cluster.check(first[1].check)
+            with _noting_signals() as signals, progress("Replaying", "Finished {} sessions.") as show:
+                try:
+                    self._drive(workers, chain([first], jobs), tally, show, signals)
+                except WorkersLost as error:
+                    tally.stopped = str(error)
+                if signals and tally.counts["unfinished"]:
+                    tally.stopped = f"interrupted by {signal.Signals(signals[0]).name}"
+                # Still deaf to signals, so that a second Ctrl-C costs no report.
+                stack.close()
+        return signals
+
+    def _drive(
+        self, workers: Workers, jobs: Iterator[tuple[int, ReplayJob]], tally: Tally, show: Show, signals: list[int]
+    ) -> None:
+        running: dict[Future[Result], tuple[int, Manifest]] = {}
+        ended: SimpleQueue[Future[Result]] = SimpleQueue()
+        counts, total = tally.counts, len(tally.picked)
+        while not signals:
+            for index, job in islice(jobs, max(workers.room - len(running), 0)):
+                future = workers.submit(job)
+                running[future] = index, job.manifest
+                future.add_done_callback(ended.put)
+            failed = counts["diverged"] + counts["timeout"] + counts["error"]
+            show(total - counts["unfinished"], total, f"{failed:,} failed." * bool(failed))
+            if not running:
+                return
+            with suppress(Empty):
+                future = ended.get(timeout=_POLL_SECONDS)
+                self._note(tally, *running.pop(future), future)
+
+    def _note(self, tally: Tally, index: int, manifest: Manifest, future: Future[Result]) -> None:
+        try:
+            result = future.result()
+        except WorkersLost:
+            raise
+        except RetapeError as error:
+            result = Result("error", str(error))
+        tally.add(index, result)
+        if result.status != "error":
+            found = [failure.divergence for failure in result.failures]
+            opening.log_replay(self.store, Outcome(replayed=manifest, divergences=found))
+
+    def _again(self, session_id: str) -> str:
+        return printable(shlex.join(["retape", "replay", session_id, *self.flags]))
+
+    def _tell(self, tally: Tally) -> None:
+        for text in report.findings(tally, self._again):
+            say(text, "red")
+        for text in report.reasons(tally, "error"):
+            say(text, "red")
+        for text in report.reasons(tally, "skipped"):
+            say(text, "yellow")
+        for text in report.remarks(tally):
+            say(text, "yellow")
+        if tally.stopped:
+            say(f"Stopped early: {tally.stopped}", "red")
+        say(report.totals(tally), "red" if tally.exit_code else "green")
+
+
+def filters_for(since: str | None, until: str | None, **others: Any) -> Filters:
+    times = queries.filters((), (), time_of(since), time_of(until))
+    return Filters(since=times["since"], until=times["until"], **others)
+
+
+def flags_for(job: Job, typed: Sequence[str], given: Sequence[tuple[str, str | bool | None]]) -> list[str]:
+    """Options as the words of a command line, fit to be printed."""
+    words = [word for flag, value in given if value for word in ((flag,) if value is True else (flag, str(value)))]
+    redactor = Redactor(job.settings.redaction)
+    redactor.learn_environment(os.environ)
+    return [*words, "--", *redactor.command(typed)] if typed else words
+
+
+def _code_in(program: Sequence[str]) -> dict[str, str]:
+    """The project's scripts that a command names. Other files may be its output, or each machine's own."""
+    names = [word for word in program if word.endswith(_SCRIPTS)]
+    if "-m" in program[:-1]:
+        module = program[program.index("-m") + 1].replace(".", os.sep)
+        names += [f"{module}.py", os.path.join(module, "__main__.py")]
+    inside = (name for name in names if os.path.abspath(name).startswith(os.path.join(os.getcwd(), "")))
+    return {name: found for name in inside if (found := _hash_file(name))}
+
+
+def _check_writable(path: str) -> None:
+    """A report is written last, which is late to learn that it cannot be."""
+    folder = os.path.dirname(os.path.abspath(path))
+    while not os.path.exists(folder):
+        folder = os.path.dirname(folder)
+    if not path or os.path.isdir(path) or not os.path.isdir(folder) or not os.access(folder, os.W_OK):
+        raise InvalidInput(f"cannot write {path}: it has to be a file in a folder that you can write to")
+
+
+@contextmanager
+def _noting_signals() -> Iterator[list[int]]:
+    """They end the batch between two results, never in the middle of one."""
+    noted: list[int] = []
+    # Under nohup a hang-up is to be ignored.
+    numbers = [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)]
+    before = {number: signal.signal(number, lambda number, _: noted.append(number)) for number in numbers}
+    try:
+        yield noted
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
