@@ -1,5 +1,7 @@
 """`retape fork`"""
 
+from contextlib import suppress
+
 import click
 import msgspec
 
@@ -13,7 +15,7 @@ from retape.engine import opening
 from retape.engine.fork import Plan, check_plan
 from retape.engine.outcome import Outcome
 from retape.engine.settings import read_settings
-from retape.model.errors import InvalidInput
+from retape.model.errors import InvalidInput, StoreError
 
 EXAMPLES = (
     "retape fork triage",
@@ -68,7 +70,8 @@ def command(
         say(f"Forked {source.label} at event {new.forked_at}{why}.")
     if not outcome.ok:
         say(Outcome(divergences=outcome.divergences).report().replace("Replay diverged", "The fork stopped", 1), "red")
-    with store_for(job.store, settings) as opened:
+    stored = False
+    with suppress(StoreError), store_for(job.store, settings) as opened:
         stored = job.manifest.id in opened
     if stored:
         conclude(job.store, settings, job.manifest, ended)

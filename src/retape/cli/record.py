@@ -24,6 +24,7 @@ from retape.engine.outcome import describe_hazards
 from retape.engine.settings import Settings, read_settings
 from retape.model.errors import InvalidInput, StoreError
 from retape.model.manifest import Manifest
+from retape.store.reading import Absent
 
 EXAMPLES = (
     "retape record -- python agent.py",
@@ -104,8 +105,8 @@ def agent_name(program: Sequence[str]) -> str:
 def conclude(path: str, settings: Settings, manifest: Manifest, ended: Ended) -> None:
     """Add what only the parent knows to a new session, and tell the user about it."""
     manifest = (ended.outcome.recorded if ended.outcome else None) or manifest
-    # The program has been told already if the store has failed.
-    with suppress(StoreError), store_for(path, settings) as store:
+    # The program has been told already if the store has failed. And a finished session is anybody's to prune.
+    with suppress(StoreError, Absent), store_for(path, settings) as store:
         hazards = store.manifest(manifest.id).hazards
         if ended.notes:
             from retape.seams.children import hazard_at

@@ -16,7 +16,6 @@ from typing import Any
 
 from retape.model.errors import InvalidInput
 from retape.model.manifest import FORMAT_VERSION
-from retape.store.location import MEMORY as MEMORY
 
 # A statement, and the parameters of each time that it runs.
 Step = tuple[str, Sequence[Sequence[Any]]]
@@ -44,7 +43,7 @@ CREATE TABLE lifecycle (
 CREATE INDEX lifecycle_by_session ON lifecycle (session)
 """
 
-_made: "weakref.WeakSet[Database]" = weakref.WeakSet()
+_open: "weakref.WeakSet[Database]" = weakref.WeakSet()
 
 
 class Database(ABC):
@@ -56,7 +55,7 @@ class Database(ABC):
     FOR_UPDATE: str
 
     def __init__(self) -> None:
-        _made.add(self)
+        _open.add(self)
 
     @abstractmethod
     def rows(self, sql: str, *parameters: Any) -> list[Any]:
@@ -104,7 +103,9 @@ class Database(ABC):
         """Give some of the space of deleted rows back to the file system. Returns whether there is more."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Close the connection and drop its claims, then call this."""
+        _open.discard(self)
 
     @abstractmethod
     def disown(self) -> None:
@@ -116,7 +117,7 @@ def newer_format(path: str, version: int) -> InvalidInput:
 
 
 def _after_fork() -> None:
-    for database in list(_made):
+    for database in list(_open):
         database.disown()
 
 

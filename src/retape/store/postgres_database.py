@@ -226,8 +226,9 @@ class PostgresDatabase(Database):
     def unclaimed(self, logs: Sequence[int]) -> list[int]:
         # A standby does not see the primary's locks.
         free = "NOT pg_is_in_recovery() AND pg_try_advisory_xact_lock_shared(? + log)"
-        others = [log for log in logs if log not in self._claims]
-        rows = others and self.rows(f"SELECT log FROM unnest(?::bigint[]) AS log WHERE {free}", others, self._locks)
+        if not (others := [log for log in logs if log not in self._claims]):
+            return []
+        rows = self.rows(f"SELECT log FROM unnest(?::bigint[]) AS log WHERE {free}", others, self._locks)
         return [log for (log,) in rows]
 
     def close(self) -> None:
@@ -238,6 +239,7 @@ class PostgresDatabase(Database):
             self._closed = True
             if not self._busy:
                 self._connection.close()
+        super().close()
 
     def disown(self) -> None:
         if not self._connection.closed:

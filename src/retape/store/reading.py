@@ -13,13 +13,14 @@ from retape.model.event import Event
 from retape.model.frozen import printable
 from retape.store.catalog import Entry, entries, log_of
 from retape.store.database import ENDLESS, Database
+from retape.store.location import is_url
 from retape.store.logs import Filter, LogReader
 
 _PAGE = 500
 
 
-class _Deleted(InvalidInput):
-    pass
+class Absent(InvalidInput):
+    """No such session: it was never there, or somebody has deleted it."""
 
 
 def newest(database: Database, limit: int | None, offset: int = 0) -> list[Entry]:
@@ -52,16 +53,18 @@ def find(database: Database, session: str | None) -> Entry:
         return found[0]
     if found:
         raise InvalidInput(f"{session!r} is the start of several ids: {', '.join(entry.id for entry in found)}")
+    if session and is_url(session):
+        raise InvalidInput("a session is an id or a name, not a URL. Name a store with --store.")
     # A damaged manifest among them is raised, since it may be the one that is meant.
     latest = [f"{e.id} ({e.manifest.name})" if e.manifest.name else e.id for e in newest(database, 8)]
     if not latest:
-        raise InvalidInput(f"{database.label} holds no sessions. Make one with: retape record -- python agent.py")
-    raise InvalidInput(f"no session {session!r} in {database.label}. The latest are: {', '.join(latest)}")
+        raise Absent(f"{database.label} holds no sessions. Make one with: retape record -- python agent.py")
+    raise Absent(f"no session {session!r} in {database.label}. The latest are: {', '.join(latest)}")
 
 
 def check_present(database: Database, entry: Entry) -> None:
     if log_of(database, entry.id) != entry.log:
-        raise _Deleted(f"session {entry.id} has been deleted") from None
+        raise Absent(f"session {entry.id} has been deleted") from None
 
 
 @contextmanager
@@ -104,7 +107,7 @@ def verify_all(database: Database) -> int:
                 count += 1
         except Damaged as error:
             findings.append(str(error))
-        except _Deleted:
+        except Absent:
             continue
     if findings:
         raise Damaged("\n".join(findings))

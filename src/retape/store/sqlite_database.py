@@ -56,9 +56,10 @@ class SqliteDatabase(Database):
         path, frozen = self.location, False
         if self._is_file:
             _create_private(path)
-            # To read in WAL mode SQLite makes side files. Where it cannot, and there are none, the file holds it all.
+            # Even to read, SQLite would make side files. Where there are none, the file holds it all.
             real = os.path.realpath(path)
-            frozen = not os.access(os.path.dirname(real), os.W_OK) and not os.path.exists(f"{real}-wal")
+            writable = os.access(real, os.W_OK) and os.access(os.path.dirname(real), os.W_OK)
+            frozen = not writable and not os.path.exists(f"{real}-wal")
         if frozen:
             from urllib.parse import quote
 
@@ -210,6 +211,7 @@ class SqliteDatabase(Database):
         with self._lock:
             self._connection.close()
             self._drop_claims()
+        super().close()
 
     def disown(self) -> None:
         import ctypes
@@ -231,9 +233,10 @@ def _create_private(path: str) -> None:
     """SQLite gives its own side files the permissions of this one."""
     folder = os.path.dirname(path)
     os.makedirs(folder, 0o700, exist_ok=True)
+    new = os.O_CREAT | os.O_EXCL | os.O_WRONLY
+    if os.path.basename(folder) == ".retape":
+        with suppress(OSError), open(os.open(os.path.join(folder, ".gitignore"), new, 0o600), "wb") as file:
+            file.write(b"*\n")
     # Never opened if it exists: closing a file drops every lock that this process holds on it.
     with suppress(FileExistsError):
-        os.close(os.open(os.path.realpath(path), os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-        if os.path.basename(folder) == ".retape":
-            with open(os.path.join(folder, ".gitignore"), "x") as file:
-                file.write("*\n")
+        os.close(os.open(os.path.realpath(path), new, 0o600))
