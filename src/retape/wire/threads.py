@@ -73,6 +73,11 @@ class Thread:
         return bisect_left(range(min(len(mine), len(theirs))), True, key=lambda index: mine[index] != theirs[index])
 
 
+def _agree_at(index: int, one: list[Any], other: list[Any]) -> bool:
+    """Only then can two lists share more than `index` items, and it rules out most threads in one step."""
+    return index < len(one) and index < len(other) and one[index] == other[index]
+
+
 class Threads:
     def __init__(self) -> None:
         self._newest_first: list[Thread] = []
@@ -81,7 +86,7 @@ class Threads:
         """Read a request's thread, and return the messages with which no earlier one began."""
         base, items = None, 0
         for other in self._newest_first:
-            if len(other.items) > items and (found := thread.shared_items(other)) > items:
+            if _agree_at(items, thread.items, other.items) and (found := thread.shared_items(other)) > items:
                 base, items = other, found
         if base is not None:
             thread.take_up(base, items)
@@ -90,8 +95,8 @@ class Threads:
 
         continued, shared = None, 0
         for other in self._newest_first:
-            if len(other.hashes) > shared and (found := thread.shared_messages(other)) > shared:
-                continued, shared = other, found
+            if _agree_at(shared, thread.hashes, other.hashes):
+                continued, shared = other, thread.shared_messages(other)
         if continued is not None and shared == len(continued.hashes):
             self._newest_first.remove(continued)
         self._newest_first = [thread, *self._newest_first[:_MOST_THREADS]]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from retape.model.conversation import Image, Message, Part, Reasoning, Text, Usage
-from retape.wire.dialects.base import Dialect
+from retape.wire.dialects.base import TEXT, Dialect
 from retape.wire.dialects.draft import Draft
 from retape.wire.dialects.loose import Object, blocks, integer, mapping, objects, string
 from retape.wire.dialects.messages import message, split_results, tool_call, tool_result
@@ -13,6 +13,10 @@ _VERTEX_MODELS = "/publishers/anthropic/models/"
 
 class Anthropic(Dialect):
     name = "anthropic"
+    text_event = (
+        rb'event: content_block_delta\ndata: \{"type": ?"content_block_delta", ?"index": ?\d++, ?'
+        rb'"delta": ?\{"type": ?"text_delta", ?"text": ?%s\} *+\} *+' % TEXT
+    )
 
     def matches(self, method: str, path: str) -> bool:
         predicts = path.endswith((":rawPredict", ":streamRawPredict"))

@@ -13,11 +13,17 @@ from retape.wire.dialects.messages import normalise
 
 _EXCERPT_BYTES = 200
 
+# Parts of a `text_event`: JSON's text, and a member that holds no object and is not an error.
+TEXT = rb'"[^"\\\r\n]*+(?:\\[^\r\n][^"\\\r\n]*+)*+"'
+PLAIN_MEMBER = rb'"(?!error")\w++": ?+(?:%s|\d++|null|\[\])' % TEXT
+
 
 class Dialect(ABC):
     name: ClassVar[str]
     # The member of a request that lists what has been said so far.
     history: ClassVar[str] = "messages"
+    # A pattern for the lines of a streamed event that carries nothing but text. It need not match all that do.
+    text_event: ClassVar[bytes] = b"(?!)"
 
     @abstractmethod
     def matches(self, method: str, path: str) -> bool:

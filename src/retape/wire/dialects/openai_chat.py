@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from retape.model.conversation import Message, Part, Reasoning, Text, ToolCall, Usage
-from retape.wire.dialects.base import Dialect, error_in
+from retape.wire.dialects.base import PLAIN_MEMBER, TEXT, Dialect, error_in
 from retape.wire.dialects.draft import Draft
 from retape.wire.dialects.loose import Object, as_text, blocks, integer, mapping, objects, string
 from retape.wire.dialects.messages import image_at, message, tool_call, tool_result
@@ -11,6 +11,10 @@ from retape.wire.dialects.messages import image_at, message, tool_call, tool_res
 
 class OpenAIChat(Dialect):
     name = "openai-chat"
+    text_event = (
+        rb'data: \{(?:%s, ?)*+"choices": ?\[\{"index": ?0, ?"delta": ?\{"content": ?%s\}(?:, ?"\w++": ?null)*+\}\]'
+        rb"(?:, ?%s)*+\}" % (PLAIN_MEMBER, TEXT, PLAIN_MEMBER)
+    )
 
     def matches(self, method: str, path: str) -> bool:
         return method == "POST" and path.endswith("/chat/completions")

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator
 from functools import partial
 
 from retape.model.conversation import Image, Message, Part, Reasoning, Text, ToolCall, Usage
-from retape.wire.dialects.base import Dialect, error_in
+from retape.wire.dialects.base import PLAIN_MEMBER, Dialect, error_in
 from retape.wire.dialects.draft import Draft
 from retape.wire.dialects.loose import Object, as_text, blocks, integer, mapping, objects, string
 from retape.wire.dialects.messages import image_at, message, split_results, tool_call, tool_result
@@ -26,6 +26,10 @@ _PARAGRAPH = "\n\n"
 class OpenAIResponses(Dialect):
     name = "openai-responses"
     history = "input"
+    text_event = rb'(?:event: [\w.]++\n)?data: \{(?:%s, ?)*?"type": ?"response\.output_text\.delta"(?:, ?%s)*+\}' % (
+        PLAIN_MEMBER,
+        PLAIN_MEMBER,
+    )
 
     def matches(self, method: str, path: str) -> bool:
         prefix, found, rest = path.rpartition("/responses")
