@@ -267,3 +267,48 @@ def test_verify_is_1_for_damage_and_2_for_bad_input(project, path):
     for name, words in [("empty.jsonl", "is empty"), ("gone.jsonl", "No such file"), ("triage", "no store")]:
         assert words in project.retape("verify", name, code=2).stderr
     assert ".jsonl" in project.retape("export", path, "-o", "run.txt", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("type", "payload", "words"),
+    [
+        ("llm:chunk", {"text": True}, r"payload\.text"),
+        ("llm:chunk", {"base64": "A"}, "base64"),
+        ("llm:open", {"headers": [["a"]]}, r"payload\.headers\[0\]"),
+        ("system:readings", {}, "`values`"),
+        ("system:readings", {"values": {}, "after": []}, r"payload\.after"),
+        ("system:output", {"text": True}, r"payload\.text"),
+        ("system:turn", {"kind": {}}, r"payload\.kind"),
+    ],
+    ids=range(7),
+)
+def test_good_hashes_do_not_excuse_a_payload_of_the_wrong_shape(path, type, payload, words):
+    write_bundle(path, *sealed([event(0, type, correlation_id="effect-0" if "llm" in type else None, payload=payload)]))
+    with pytest.raises(Damaged, match=words):
+        read_bundle(path)
+
+
+def test_a_quote_cannot_be_a_whole_line(path):
+    path.write_text(path.read_text().replace('{"sha256"', '{"$quote":["piece",1,"role"]}\n{"sha256"'))
+    with pytest.raises(Damaged, match="line 10"):
+        read_bundle(path)
+
+
+def test_effects_that_lack_their_fields_can_still_be_shown(project, path):
+    link = {"correlation_id": "effect-0"}
+    events = [event(0, "tool:call", "tool", **link), event(1, "tool:error", "tool", caused_by=0, **link)]
+    write_bundle(path, *sealed(events))
+    assert "call" in project.retape("show", path).stdout
+    assert "no user turns" in project.retape("show", path, "--outline").stdout
+
+
+def test_an_imported_bundle_is_the_same_session_and_its_command_is_not_run(project, path):
+    session = sealed(conversation(2), name="triage", command=("python", "agent.py"))
+    write_bundle(path, *session)
+    for _ in range(2):
+        project.retape("import", path)
+        assert "unless you type it" in project.retape("replay", "triage", code=2).stderr
+        path = path.with_name("again.jsonl")
+        project.retape("export", "triage", "-o", path)
+        project.retape("rm", "triage")
+        assert read_bundle(path) == (session.manifest.with_(source="run.jsonl"), session.events)

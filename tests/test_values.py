@@ -31,8 +31,12 @@ from hypothesis import strategies as st
 from support.sessions import json_data, quick
 
 from retape.model import values
+from retape.model.conversation import Usage
 from retape.model.errors import Damaged
 from retape.model.frozen import encode, freeze
+from retape.model.redaction import Redactor
+from retape.model.values import validation
+from retape.model.values.classes import name_of
 
 T = TypeVar("T")
 Point = namedtuple("Point", "x y")
@@ -358,3 +362,35 @@ def test_malformed_data_is_damage_and_nothing_else(kind, fields):
         values.load({"$": kind, **fields})
     except Damaged as error:
         assert "cannot be read" in str(error)
+
+
+ENDLESS = {"$": "range", "value": [0, 2**60, 1]}
+ERROR = {"$": "error", "class": "builtins:KeyError", "message": "", "bases": [], "args": []}
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        {"$": "Fraction", "value": "1e999999999"},
+        {"$": "deque", "items": ENDLESS, "maxlen": 0},
+        {"$": "dict", "items": [ENDLESS]},
+        {"$": "defaultdict", "factory": None, "value": [ENDLESS]},
+        {"$": "struct_time", "value": [ENDLESS, {}]},
+        ERROR | {"args": ENDLESS},
+        ERROR | {"class": validation.NAME, "details": {"title": 1, "hidden": False, "lines": []}},
+    ],
+    ids=range(7),
+)
+def test_data_that_would_hang_or_crash_a_constructor_is_refused(data):
+    with pytest.raises(Damaged):
+        values.load(data)
+
+
+def test_values_of_one_missing_class_share_its_stand_in():
+    one, other = values.load([{"$": "object", "class": "os:Gone"}] * 2)
+    assert type(one) is type(other)
+
+
+def test_of_retapes_own_objects_only_data_is_built():
+    redactor, usage = values.load([{"$": "object", "class": name_of(cls)} for cls in (Redactor, Usage)])
+    assert (isinstance(redactor, values.StandIn), type(usage)) == (True, Usage)

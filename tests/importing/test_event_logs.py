@@ -5,6 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.transcripts import KEY, Result, write
 
+from retape.store.bundle import read_bundle, write_bundle
+
 
 def line(type, milliseconds, session=None, **data):
     metadata = {"timestamp": milliseconds, **({"sessionId": session} if session else {})}
@@ -70,3 +72,9 @@ def test_an_id_that_holds_other_events_refuses_the_whole_file(project):
     assert "already" in project.retape("import", "one.jsonl").stderr
     assert "retape rm b" in project.retape("import", "two.jsonl", code=2).stderr
     assert [session["id"] for session in project.sessions()] == ["b"]
+
+
+def test_a_log_that_uses_a_type_of_retapes_own_still_makes_a_good_bundle(tmp_path):
+    [session] = Result(write(tmp_path / "log.jsonl", [line("system:turn", 1000, number=1)])).sessions
+    write_bundle(tmp_path / "run.jsonl", *session)
+    assert [event.type for event in read_bundle(tmp_path / "run.jsonl").events] == ["log-system:turn"]

@@ -21,7 +21,7 @@ from retape.model.errors import InvalidInput
 from retape.model.event import MAIN_LANE
 from retape.model.excerpt import inert, one_line, spell
 from retape.model.manifest import Manifest
-from retape.wire.dialects.loose import as_text, string
+from retape.wire.dialects.loose import as_text, mapping, string
 from retape.wire.transcript import Entry, Reader, entries
 from retape.wire.turns import turns
 
@@ -232,18 +232,18 @@ def lines_of(entry: Entry) -> Iterator[tuple[str, str]]:
         yield from _other_lines(entry)
     elif entry.start is None:
         if family == "tool":
-            yield "call", _call(payload["name"], payload["arguments"])
+            yield "call", _call(payload.get("name", ""), payload.get("arguments", {}))
         elif family == "llm" and not entry.messages:
             yield "llm", f"{effects.title(payload)}, with no new messages"
         elif family not in ("llm", "user"):
             yield family, "$ " * (family == "process") + effects.title(payload)
     elif step == "error":
-        error = payload["error"]
+        error = mapping(payload.get("error"))
         yield "error", f"{str(error.get('class')).rpartition(':')[2]}: {error.get('message')}"
     elif step == "cancelled":
         yield family, f"cancelled: {effects.title(entry.start.payload)}"
     elif step == "send":
-        yield "send", payload.get("text") or _plain(payload.get("body", payload))
+        yield "send", string(payload.get("text")) or _plain(payload.get("body", payload))
     elif step != "cancel":
         yield from _answer_lines(entry, family)
 

@@ -17,6 +17,7 @@ from retape.model import effects
 from retape.model.errors import StoreError
 from retape.model.event import CATEGORIES, Event, category_of
 from retape.model.frozen import encode
+from retape.model.payloads import fault_in
 from retape.model.redaction import Redactor
 from retape.wire.dialects.loose import Object, as_text, mapping, string
 
@@ -80,7 +81,9 @@ def _rows(source: Source, redactor: Redactor) -> Iterator[tuple[str, float, byte
 def _events(rows: sqlite3.Cursor) -> Iterator[Event]:
     for seq, (fields,) in enumerate(rows):
         values: dict[str, Any] = msgspec.json.decode(fields)
-        yield Event(seq=seq, **values)
+        event = Event(seq=seq, **values)
+        # A log may use one of retape's own types for data of another shape.
+        yield msgspec.structs.replace(event, type=f"log-{event.type}") if fault_in(event) else event
 
 
 def _read(source: Source, redactor: Redactor) -> Iterator[Found]:

@@ -85,5 +85,7 @@ def _import_bundle(source: Source, open_store: Callable[[], Store], name: str | 
         if held.fingerprint != manifest.fingerprint:
             raise _taken(source, held)
         return Report(source.path, BUNDLE, [], [held], source.tally, "event")
-    manifest = manifest.with_(name=name or manifest.name, source=printable(os.path.basename(source.path)))
+    # Having a source keeps its command from running untyped. The hashes leave it out.
+    file = printable(os.path.basename(source.path))
+    manifest = manifest.with_(name=printable(name) if name else manifest.name, source=manifest.source or file)
     return Report(source.path, BUNDLE, [store.add(manifest, events)], [], source.tally, "event")

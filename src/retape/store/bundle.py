@@ -24,6 +24,7 @@ from retape.model.errors import Damaged, InvalidInput, RetapeError
 from retape.model.event import Event
 from retape.model.frozen import Payload, encode, freeze, is_record_list
 from retape.model.manifest import FORMAT_VERSION, Manifest, Session
+from retape.model.payloads import fault_in
 from retape.store.compression import zstd
 from retape.store.database import newer_format
 from retape.store.pieces import Packer, map_parts, restore
@@ -215,7 +216,7 @@ class _Reader:
             self._line_bytes = 0
             self._spend(len(line))
             if b"$quote" in line:
-                record = self._quotes.unquoted(record)
+                record = {key: self._quotes.unquoted(part) for key, part in record.items()}
             if "piece" in record:
                 if record["piece"] != len(self._pieces):
                     raise ValueError(f"expected piece {len(self._pieces)}")
@@ -261,6 +262,8 @@ class _Reader:
             # Unlike messages, they are hashed whole.
             self._bytes += self._line_bytes
         event = msgspec.structs.replace(event, payload=freeze(payload))
+        if fault := fault_in(event):
+            raise ValueError(fault)
         self.chain = hashes.extend(self.chain, event)
         self.events.append(event)
 

@@ -122,8 +122,9 @@ class Reader:
     def _is_fetched_again(self, start: Event, reply: ModelReply) -> bool:
         if start.payload.get("method") != "GET" or reply.stop_reason is None:
             return False
-        again = start.payload["url"] in self._fetched
-        self._fetched.add(start.payload["url"])
+        url = start.payload.get("url", "")
+        again = url in self._fetched
+        self._fetched.add(url)
         return again
 
     def _unasked(self, event: Event) -> tuple[ToolCall, ...]:

@@ -68,7 +68,8 @@ def _results(entry: Entry) -> list[ToolResult]:
     event, step = entry.event, effects.step_of(entry.event)
     if entry.start is not None and entry.start.category == "tool" and step in ("result", "error"):
         content = mapping(event.payload.get("error")).get("message") if step == "error" else event.payload.get("value")
-        return [ToolResult(event.correlation_id or "", entry.start.payload["name"], as_text(content), step == "error")]
+        name = entry.start.payload.get("name", "")
+        return [ToolResult(event.correlation_id or "", name, as_text(content), step == "error")]
     return [] if entry.aside else [result for message in entry.messages for result in message.tool_results]
 
 

@@ -2,7 +2,8 @@
 
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 
 # A subclass of one of these is stored as that type's value, plus its own attributes.
 BUILTIN_BASES = (dict, list, tuple, set, frozenset, str, int, float, bytes)
@@ -26,13 +27,42 @@ def name_of(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
 
 
-def resolve(name: str) -> type | None:
-    module, _, qualname = name.partition(":")
-    found: Any = sys.modules.get(module)
-    for part in qualname.split("."):
-        # Through __dict__, since a module's __getattr__ may import.
-        found = _namespace(found).get(part)
-    return found if issubclass(type(found), type) else _search(module, qualname)
+class Classes:
+    """The classes that one value names. It can name one many times, so each search and each stand-in is made once."""
+
+    def __init__(self) -> None:
+        self._stand_ins: dict[tuple[str, type], type] = {}
+
+    def resolve(self, name: str) -> type | None:
+        module, _, qualname = name.partition(":")
+        if module not in sys.modules:
+            return None
+        found: Any = sys.modules[module]
+        for part in qualname.split("."):
+            # Through __dict__, since a module's __getattr__ may import.
+            found = _namespace(found).get(part)
+        if issubclass(type(found), type):
+            return cast(type, found)
+        # No module holds a class that was made in a function, or a generic with its parameters.
+        named = self._by_qualname.get(qualname, [])
+        return next((cls for cls in reversed(named) if cls.__module__ == module), None)
+
+    @cached_property
+    def _by_qualname(self) -> dict[str, list[type]]:
+        found: dict[str, list[type]] = {}
+        seen, queue = {id(object)}, [object]
+        for cls in queue:
+            for sub in type.__subclasses__(cls):
+                if id(sub) not in seen and "_stands_in" not in _namespace(sub):
+                    seen.add(id(sub))
+                    queue.append(sub)
+                    found.setdefault(sub.__qualname__, []).append(sub)
+        return found
+
+    def stand_in(self, name: str, base: type = StandIn) -> type:
+        if (name, base) not in self._stand_ins:
+            self._stand_ins[name, base] = new_stand_in(name, base)
+        return self._stand_ins[name, base]
 
 
 def _namespace(holder: Any) -> Any:
@@ -42,32 +72,24 @@ def _namespace(holder: Any) -> Any:
     return object.__getattribute__(holder, "__dict__") if issubclass(type(holder), type(sys)) else {}
 
 
-def _search(module: str, qualname: str) -> type | None:
-    """Find a class that no module holds: one made in a function, or a generic with its parameters."""
-    if module not in sys.modules:
-        return None
-    found, seen, queue = None, {id(object)}, [object]
-    for cls in queue:
-        for sub in type.__subclasses__(cls):
-            if id(sub) not in seen:
-                seen.add(id(sub))
-                queue.append(sub)
-                if sub.__qualname__ == qualname and sub.__module__ == module and "_stands_in" not in vars(sub):
-                    found = sub
-    return found
-
-
-def stand_in(name: str, base: type = StandIn, **attributes: Any) -> type:
+def new_stand_in(name: str, base: type = StandIn, **attributes: Any) -> type:
     module, _, qualname = name.partition(":")
     fields = {"__module__": module, "__qualname__": qualname, "_stands_in": True, **attributes}
     made: type = type(base)(qualname.rpartition(".")[2], (base,), fields)
     return made
 
 
+def is_data(cls: type) -> bool:
+    """Whether a class is a container, or declares its fields."""
+    declared = ("__dataclass_fields__", "__pydantic_fields__", "__attrs_attrs__", "__struct_fields__")
+    return issubclass(cls, BUILTIN_BASES) or any(hasattr(cls, mark) for mark in declared)
+
+
 def can_build(cls: type) -> bool:
     """Whether an instance is no more than its attributes, so that making one from data does nothing else."""
-    # The seams' own objects stand for locks and pipes.
-    if cls.__module__.startswith("retape.seams") or hasattr(cls, "__del__"):
+    # Of retape's own objects only data is built. The rest stand for locks, pipes, stores and runs.
+    is_machinery = str(cls.__module__).partition(".")[0] == __name__.partition(".")[0] and not is_data(cls)
+    if is_machinery or hasattr(cls, "__del__"):
         return False
     native = next(base for base in cls.__mro__ if _is_native(base))
     return native is object or native in BUILTIN_BASES or name_of(native) in _PLAIN_NATIVE

@@ -1,21 +1,21 @@
 """From a Python value to JSON data."""
 
 import math
-import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from enum import Enum
 from typing import Any
 
 from retape.model.frozen import encode, from_bytes, is_unicode, printable, step
+from retape.model.patterns import deferred
 from retape.model.values import scalars, validation
-from retape.model.values.classes import BUILTIN_BASES, can_build, is_harmless_factory, name_of, slots_of
+from retape.model.values.classes import BUILTIN_BASES, can_build, is_data, is_harmless_factory, name_of, slots_of
 
 MAX_DEPTH = 48
 # Shared parts are written once for each use, so a small graph of objects can unfold into a huge tree.
 MAX_REPEATED = 1_000_000
 
-_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+_ADDRESS = deferred(r" at 0x[0-9a-f]+")
 _NATIVE_ERROR_FIELDS = {
     OSError: ("errno", "strerror", "filename", "filename2"),
     SyntaxError: ("msg", "filename", "lineno", "offset", "text"),
@@ -39,12 +39,7 @@ def dump(value: Any, path: str = "value", *, deep_errors: bool = True) -> tuple[
 
 def describe(value: Any, is_own: Callable[[type], bool]) -> Any:
     """Data to compare a value by. A library's objects, such as clients, count by their class and repr alone."""
-
-    def opens(cls: type) -> bool:
-        declared = ("__dataclass_fields__", "__pydantic_fields__", "__attrs_attrs__", "__struct_fields__")
-        return is_own(cls) or issubclass(cls, BUILTIN_BASES) or any(hasattr(cls, mark) for mark in declared)
-
-    return _Dumper(opens, comparing=True).dump(value, "")
+    return _Dumper(lambda cls: is_own(cls) or is_data(cls), comparing=True).dump(value, "")
 
 
 def _shown(value: Any, show: Callable[[Any], str]) -> str:

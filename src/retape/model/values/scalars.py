@@ -4,6 +4,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NamedTuple
 
+import msgspec
+
 
 class Scalar(NamedTuple):
     kind: str
@@ -12,9 +14,12 @@ class Scalar(NamedTuple):
 
 
 def _built(module: str, name: str, dump: Callable[[Any], Any] = str) -> Scalar:
+    """A value that is made from its text, or from the whole numbers that `dump` gives."""
+
     def load(data: Any) -> Any:
         cls = getattr(import_module(module), name)
-        return cls(*data) if isinstance(data, list) else cls(data)
+        # Given anything else, a constructor may take for ever: Fraction("1e999999999") does.
+        return cls(msgspec.convert(data, str)) if dump is str else cls(*msgspec.convert(data, list[int]))
 
     return Scalar(name, dump, load)
 
@@ -39,7 +44,7 @@ def _struct(module: str, name: str) -> Scalar:
     """A tuple of the C library's, such as a time or a file's status, with its fields that are not items."""
 
     def load(data: list[Any]) -> Any:
-        return getattr(import_module(module), name)(tuple(data[0]), dict(data[1]))
+        return getattr(import_module(module), name)(*msgspec.convert(data, tuple[tuple[Any, ...], dict[str, Any]]))
 
     return Scalar(name, lambda value: [list(value.__reduce__()[1][0]), value.__reduce__()[1][1]], load)
 

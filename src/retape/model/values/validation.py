@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from retape.model.values.classes import resolve
+from retape.model.values.classes import Classes
 
 NAME = "pydantic_core._pydantic_core:ValidationError"
 
@@ -13,7 +13,10 @@ def details(error: Any) -> dict[str, Any]:
 
 
 def rebuild(cls: Any, title: str, hidden: bool, lines: list[dict[str, Any]]) -> BaseException:
-    custom: Any = resolve("pydantic_core._pydantic_core:PydanticCustomError")
+    custom: Any = Classes().resolve("pydantic_core._pydantic_core:PydanticCustomError")
+    if not isinstance(title, str):
+        # pydantic takes any title, and panics when it comes to show it.
+        raise TypeError("a validation error's title is not text")
     specs = []
     for line in lines:
         spec = {key: line[key] for key in ("type", "loc", "input", "ctx") if key in line}
