@@ -176,6 +176,15 @@ def test_many_sessions_come_a_page_at_a_time(page, store, url):
     expect(page.get_by_text("This session has no events.")).to_be_visible()
 
 
+def test_a_damaged_manifest_is_named_and_hides_no_other_session(page, store, url):
+    for id in ("good", "bad"):
+        add(store, id, [])
+    store._database.rows("UPDATE sessions SET manifest = '{' WHERE id = 'bad'")
+    page.goto(url)
+    expect(page.get_by_role("alert")).to_contain_text("retape rm bad")
+    expect(page.get_by_role("link", name="good")).to_be_visible()
+
+
 def test_an_empty_store_and_an_unknown_session_are_explained(page, store, url):
     page.goto(url)
     expect(page.get_by_text("retape record -- python agent.py")).to_be_visible()

@@ -153,6 +153,15 @@ def test_forks_come_under_their_parent_and_a_cycle_loses_nobody(store):
     assert [(row["manifest"].id, row["depth"]) for row in rows] == [("e", 0), ("a", 0), ("c", 1), ("d", 2), ("b", 0)]
 
 
+def test_a_session_that_is_pruned_while_the_list_is_made_does_not_break_it(store, monkeypatch):
+    add(store, "s", [])
+    store.log("s", "replayed")
+    scanned = list(store.scan())
+    store.delete("s")
+    monkeypatch.setattr(store, "scan", lambda: iter(scanned))
+    assert [row["status"] for row in Library(store).sessions("", "", "", 0)["rows"]] == ["complete"]
+
+
 def test_a_replay_that_passes_clears_the_divergence(store):
     add(store, "s", [])
     store.log("s", "diverged", '[{"seq": 3}]')

@@ -15,6 +15,7 @@ from retape.analysis.analyzer import Analysis, Analyzer
 from retape.model.errors import InvalidInput
 from retape.model.frozen import Payload
 from retape.model.manifest import Manifest
+from retape.store.reading import Absent
 from retape.store.sqlite import Store
 from retape.viewer.comparison import Comparison, Line
 from retape.viewer.reading import PAGE, Reading, Stretch
@@ -66,7 +67,11 @@ class Library:
 
     def _divergences(self, manifest: Manifest) -> list[Any]:
         """Those of the latest replay."""
-        log = self.store.lifecycle(manifest.id) if manifest.replay_count else []
+        try:
+            log = self.store.lifecycle(manifest.id) if manifest.replay_count else []
+        except Absent:
+            # Somebody has pruned it since it was listed.
+            return []
         last = next((entry for entry in reversed(log) if entry.action in ("replayed", "diverged")), None)
         if last is None or last.action == "replayed":
             return []
@@ -84,8 +89,9 @@ class Library:
     # Resources
 
     def sessions(self, search: str, status: str, model: str, number: int) -> dict[str, Any]:
-        """Newest first, with forks under their parent."""
-        every, words = self.store.sessions(), search.casefold().split()
+        """Newest first, with forks under their parent. A manifest that cannot be read hides no other."""
+        scanned = [each for _, each in self.store.scan()][::-1]
+        every, words = [each for each in scanned if isinstance(each, Manifest)], search.casefold().split()
         found = {
             each.id: each
             for each in every
@@ -96,7 +102,8 @@ class Library:
         listed = _families(found)[number * SESSIONS_IN_PAGE : (number + 1) * SESSIONS_IN_PAGE]
         return {
             "store": self.store.path,
-            "total": len(every),
+            "total": len(scanned),
+            "unreadable": [str(each) for each in scanned if not isinstance(each, Manifest)][:SESSIONS_IN_PAGE],
             "found": len(found),
             "pageSize": SESSIONS_IN_PAGE,
             "models": sorted({name for each in every for name in each.models}),

@@ -78,6 +78,7 @@ export function Sessions() {
           ${picked.length < 2 ? "Tick two to compare" : "Compare"}
         </button>
       </div>
+      ${list.unreadable.map((why) => html`<p class="note problem" role="alert">${why}</p>`)}
       <table>
         <thead>
           <tr>
