@@ -7,11 +7,12 @@ from hotels import SCHEMA, TASK, hold_room
 from openai import OpenAI
 
 TOOLS = [{"type": "function", "function": {"name": "hold_room", "parameters": SCHEMA}}]
+OPTIONS = {"model": "gpt-6.1-terra", "tools": TOOLS, "stream_options": {"include_usage": True}}
 
 client = OpenAI()
 messages = [{"role": "user", "content": TASK}]
 while True:
-    with client.chat.completions.stream(model="gpt-6.1-terra", messages=messages, tools=TOOLS) as stream:
+    with client.chat.completions.stream(messages=messages, **OPTIONS) as stream:
         for event in stream:
             if event.type == "content.delta":
                 print(event.delta, end="", flush=True)
