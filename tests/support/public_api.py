@@ -85,7 +85,7 @@ def _members():
 
 def _has_attribute(cls, name):
     """Some are only declared, or only set on an instance."""
-    is_set = re.search(rf"self\.{name}\b[^=\n]* = ", inspect.getsource(cls))
+    is_set = re.search(rf"self\.{name}\b[^=\n(]* = ", inspect.getsource(cls))
     return hasattr(cls, name) or name in inspect.get_annotations(cls) or is_set
 
 
@@ -114,6 +114,7 @@ def _spelled(function, skip=0):
         return parameter.replace(annotation=parameter.empty, default=default)
 
     parameters = list(map(bare, inspect.signature(function).parameters.values()))[skip:]
+    parameters = [each for each in parameters if not each.name.startswith("_")]
     return str(inspect.Signature(parameters))[1:-1].replace(", ", " ").replace("Ellipsis", "...")
 
 
