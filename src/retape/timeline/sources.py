@@ -14,9 +14,9 @@ from urllib.parse import quote
 
 import msgspec
 
-from retape.model import effects, hashes
+from retape.model import effects
 from retape.model.conversation import Message
-from retape.model.errors import Damaged, InvalidInput, RetapeWarning
+from retape.model.errors import InvalidInput, RetapeWarning
 from retape.model.event import Event
 from retape.model.frozen import encode
 from retape.model.manifest import Manifest
@@ -38,15 +38,7 @@ def series_prefix(workflow: str) -> str:
 
 def stored(store: Store, manifest: Manifest) -> Iterator[Event]:
     """Stream a session, and verify it at the end. One that is still being recorded has no hash to go by yet."""
-    chain, count = b"", 0
-    for event in store.events(manifest.id):
-        chain, count = hashes.extend(chain, event), count + 1
-        yield event
-    try:
-        if manifest.state != "recording":
-            hashes.check(manifest, chain, count)
-    except Damaged as error:
-        raise Damaged(f"session {manifest.id} is damaged: {error}. Import it or record it again.") from None
+    return store.events(manifest.id) if manifest.state == "recording" else store.verified(manifest.id)
 
 
 def warn_of_unhandled(types: Iterable[str], is_expected: Callable[[str], bool]) -> None:

@@ -44,6 +44,7 @@ class _Tool:
         ]
         arguments = msgspec.defstruct(self.name, fields, kw_only=True, forbid_unknown_fields=True)
         self._read = typed.reader(arguments)
+        # One that is a tool already keeps its own name, and may be passed through.
         self._function = function if hasattr(function, "_retape_tool") else retape.tool(function)
         described = {"description": inspect.getdoc(function) or "", "parameters": json_schema(arguments)}
         self.offer = {"type": "function", "function": {"name": self.name, **described}}
