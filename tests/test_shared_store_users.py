@@ -64,3 +64,11 @@ def test_the_viewer_and_its_reports_name_the_store_without_its_password(project,
         said = viewer.stderr.read()
     assert all("postgresql://" in text and SECRET not in text for text in shown)
     assert SECRET not in said
+
+
+def test_a_block_keeps_the_password_out_of_its_notes(project, postgres_url):
+    script = "import retape, sys\nwith retape.record(store=sys.argv[1], notes=sys.argv[1], redact='none'): pass"
+    project.run("python", "-c", script, postgres_url)
+    with retape.open_store(postgres_url) as store:
+        notes = store.manifest().notes
+    assert (notes.startswith("postgresql://"), SECRET in notes) == (True, False)

@@ -163,8 +163,10 @@ def record(
     settings = read_settings().with_(tools=tools, pass_through=pass_through, redact=redact)
 
     def make(block: Block) -> Run:
+        # Opened first, so that its password is known when the manifest is redacted.
+        opened = block._open_store(create=True)
         block.manifest = opening.new_manifest(settings, id=id, name=name, notes=notes, agent=agent, files=files)
-        return opening.recording(block._open_store(create=True), block.manifest, settings, _warn)
+        return opening.recording(opened, block.manifest, settings, _warn)
 
     return Block(settings, store, make)
 
