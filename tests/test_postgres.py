@@ -138,6 +138,13 @@ def test_a_store_that_cannot_be_opened_says_why_without_its_password(postgres, u
     assert SECRET not in "".join(traceback.format_exception(refusal.value))
 
 
+def test_a_url_is_never_taken_for_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InvalidInput, match="open_store"):
+        retape.Store(f"postgresql://me:{SECRET}@127.0.0.1/a")
+    assert not [*tmp_path.iterdir()]
+
+
 def test_without_the_extra_it_says_what_to_install(project):
     project.write("absent/psycopg.py", "raise ModuleNotFoundError(\"No module named 'psycopg'\")")
     said = project.retape("ls", "--store", "postgresql://127.0.0.1/a", env={"PYTHONPATH": "absent"}, code=2).stderr

@@ -59,7 +59,7 @@ def fill(
             database.write(*history, claimed=log)
     except BaseException:
         with suppress(RetapeError), database.transaction(deleting=True):
-            deleting.collect(database, log)
+            deleting.collect(database, [log])
         raise
     finally:
         database.release(log)

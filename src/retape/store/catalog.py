@@ -27,6 +27,10 @@ class _Versioned(msgspec.Struct):
     format_version: int
 
 
+_decode_version = msgspec.json.Decoder(_Versioned).decode
+_decode = msgspec.json.Decoder(Manifest).decode
+
+
 class Entry(NamedTuple):
     log: int
     id: str
@@ -64,14 +68,16 @@ def _decoded(
     label: str, id: str, name: str | None, state: str, text: str, replays: int, so_far: int | None
 ) -> Manifest | RetapeError:
     try:
-        version = msgspec.json.decode(text, type=_Versioned).format_version
+        version = _decode_version(text).format_version
         if version > FORMAT_VERSION:
             return newer_format(f"session {id} in {label}", version)
-        manifest = msgspec.json.decode(text, type=Manifest)
+        manifest = _decode(text)
         if (id, name, state) != (manifest.id, manifest.name, manifest.state) or type(replays) is not int:
             raise msgspec.ValidationError("it does not agree with its row")
     except (msgspec.MsgspecError, TypeError, UnicodeError) as error:
         return Damaged(f"the manifest of session {id} in {label} is damaged: {error}. Remove it with: retape rm {id}")
+    if so_far is None and replays == manifest.replay_count:
+        return manifest
     return manifest.with_(event_count=manifest.event_count if so_far is None else so_far, replay_count=replays)
 
 

@@ -10,7 +10,7 @@ told from a running one.
 import os
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -110,6 +110,11 @@ class Database(ABC):
     @abstractmethod
     def disown(self) -> None:
         """In a forked child: let go of the connection and the claims, without disturbing the parent's."""
+
+
+def among(values: Sized) -> str:
+    """SQL for being one of these parameters, of which there may be none."""
+    return f"IN (NULL{', ?' * len(values)})"
 
 
 def newer_format(path: str, version: int) -> InvalidInput:

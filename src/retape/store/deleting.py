@@ -1,31 +1,37 @@
 """Deletes sessions, and whatever only they needed. Each goes whole, and recorders get their turn in between."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from time import monotonic, sleep
 
-from retape.store.database import Database
+from retape.model.errors import InvalidInput
+from retape.model.manifest import Manifest
+from retape.store.catalog import Entry
+from retape.store.database import Database, among
 
 _SECONDS_A_TURN = 0.4
 # As long as SQLite lets a waiting writer sleep.
 _SECONDS_BETWEEN = 0.1
+_MOST_SESSIONS = 200
+_MOST_EVENTS = 10_000
 _ORPHANS = "SELECT key FROM logs EXCEPT SELECT log FROM sessions EXCEPT SELECT parent FROM logs"
 
 
-def delete(database: Database, logs: Iterable[int]) -> list[str]:
-    """Delete the sessions of these logs, and what a killed import has left. Returns the ids of those that went."""
-    waiting = deque((log, False) for log in logs)
-    waiting += ((log, True) for (log,) in database.rows(_ORPHANS))
+def delete(database: Database, entries: Iterable[Entry]) -> list[str]:
+    """Delete these sessions, and what a killed import has left. Returns the ids of those that went."""
+    waiting = deque((logs, False) for logs in _batches(entries))
+    waiting += (([log], True) for (log,) in database.rows(_ORPHANS))
     deleted: list[str] = []
     while waiting:
         with database.transaction(deleting=True):
             end = monotonic() + _SECONDS_A_TURN
             while waiting and monotonic() < end:
-                log, is_orphan = waiting.popleft()
-                if database.unclaimed([log]):
-                    # An orphan's import may have finished since it was listed.
-                    deleted += [] if is_orphan else _unregister(database, log)
-                    collect(database, log)
+                logs, is_orphan = waiting.popleft()
+                logs = database.unclaimed(logs)
+                # An orphan's import may have finished since it was listed.
+                deleted += [] if is_orphan else _unregister(database, logs)
+                collect(database, logs)
+                for log in logs:
                     database.release(log)
         if waiting:
             sleep(_SECONDS_BETWEEN)
@@ -34,24 +40,43 @@ def delete(database: Database, logs: Iterable[int]) -> list[str]:
     return deleted
 
 
-def _unregister(database: Database, log: int) -> list[str]:
-    ids = database.rows("SELECT id FROM sessions WHERE log = ?", log)
-    database.write(("DELETE FROM sessions WHERE log = ?", [[log]]), ("DELETE FROM lifecycle WHERE session = ?", ids))
-    return [id for (id,) in ids]
+def _batches(entries: Iterable[Entry]) -> Iterator[list[int]]:
+    """Logs enough to be worth a round trip, and few enough to go within a turn."""
+    logs, events = [], 0
+    for entry in entries:
+        if entry.is_recording:
+            raise InvalidInput(f"session {entry.id} is still being recorded. Stop its program first.")
+        logs.append(entry.log)
+        events += entry.found.event_count if isinstance(entry.found, Manifest) else 0
+        if len(logs) == _MOST_SESSIONS or events > _MOST_EVENTS:
+            yield logs
+            logs, events = [], 0
+    if logs:
+        yield logs
 
 
-def collect(database: Database, log: int | None) -> None:
-    """Delete the events of a log that has no session, except those that a fork still begins with."""
-    while log is not None and not database.value("SELECT 1 FROM sessions WHERE log = ?", log):
-        needed = database.value("SELECT max(prefix) FROM logs WHERE parent = ?", log)
-        unneeded = "FROM events WHERE log = ? AND seq >= ?"
-        blobs = database.rows(f"SELECT DISTINCT blob, blob {unneeded} AND blob IS NOT NULL", log, needed or 0)
-        database.write(
-            (f"DELETE {unneeded}", [(log, needed or 0)]),
-            ("DELETE FROM blobs WHERE hash = ? AND NOT EXISTS (SELECT 1 FROM events WHERE blob = ?)", blobs),
+def _unregister(database: Database, logs: Sequence[int]) -> list[str]:
+    sessions = f"FROM sessions WHERE log {among(logs)}"
+    ids = dict(database.rows(f"SELECT log, id {sessions}", *logs))
+    lifecycle = f"DELETE FROM lifecycle WHERE session IN (SELECT id {sessions})"
+    database.write((lifecycle, [logs]), (f"DELETE {sessions}", [logs]))
+    return [ids.pop(log) for log in logs if log in ids]
+
+
+def collect(database: Database, logs: Sequence[int]) -> None:
+    """Delete the events of those logs that have no session, except the events that a fork still begins with."""
+    while logs:
+        unowned = database.rows(
+            "SELECT key, parent, (SELECT max(prefix) FROM logs AS forks WHERE forks.parent = logs.key) FROM logs"
+            f" WHERE key {among(logs)} AND NOT EXISTS (SELECT 1 FROM sessions WHERE log = key)",
+            *logs,
         )
-        if needed is not None:
-            return
-        parent = database.value("SELECT parent FROM logs WHERE key = ?", log)
-        database.rows("DELETE FROM logs WHERE key = ?", log)
-        log = parent
+        keys = [log for log, _, _ in unowned]
+        blobs = database.rows(f"SELECT blob, blob FROM events WHERE log {among(keys)} AND blob IS NOT NULL", *keys)
+        parents = {log: parent for log, parent, needed in unowned if needed is None}
+        database.write(
+            ("DELETE FROM events WHERE log = ? AND seq >= ?", [(log, needed or 0) for log, _, needed in unowned]),
+            ("DELETE FROM blobs WHERE hash = ? AND NOT EXISTS (SELECT 1 FROM events WHERE blob = ?)", [*{*blobs}]),
+            (f"DELETE FROM logs WHERE key {among(parents)}", [[*parents]]),
+        )
+        logs = [*{*parents.values()} - {None}]

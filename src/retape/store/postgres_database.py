@@ -20,7 +20,7 @@ import psycopg
 from retape.model.errors import Damaged, InvalidInput, RetapeError, StoreError
 from retape.model.event import matches
 from retape.model.manifest import FORMAT_VERSION
-from retape.store.database import SCHEMA, Database, Step, newer_format
+from retape.store.database import SCHEMA, Database, Step, among, newer_format
 from retape.store.location import NoStore
 from retape.store.postgres_connection import SCHEMA_NAME, Address
 
@@ -193,7 +193,7 @@ class PostgresDatabase(Database):
         # PostgreSQL has no such patterns, and a session has few types.
         held = self.rows("SELECT DISTINCT type FROM events WHERE log = ANY(?)", list(logs))
         wanted = [name for (name,) in held if matches(name, patterns)]
-        return f"type IN (NULL{', ?' * len(wanted)})", wanted
+        return f"type {among(wanted)}", wanted
 
     def check(self) -> None:
         """That is the server's job, with its page checksums and pg_amcheck."""

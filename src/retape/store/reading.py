@@ -3,7 +3,7 @@
 Reads take no lock, so what looks like damage, or like a session's end, may be somebody's deletion. It is told as that.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,7 +12,7 @@ from retape.model.errors import Damaged, InvalidInput
 from retape.model.event import Event
 from retape.model.frozen import printable
 from retape.store.catalog import Entry, entries, log_of
-from retape.store.database import ENDLESS, Database
+from retape.store.database import ENDLESS, Database, among
 from retape.store.location import is_url
 from retape.store.logs import Filter, LogReader
 
@@ -37,8 +37,11 @@ def oldest_first(database: Database) -> Iterator[Entry]:
         after = page[-1].log
 
 
-def by_id(database: Database, session_id: str) -> list[Entry]:
-    return entries(database, "WHERE id = ?", printable(session_id))
+def by_ids(database: Database, ids: Sequence[str]) -> Iterator[Entry]:
+    """Those that are there."""
+    for first in range(0, len(ids), _PAGE):
+        page = ids[first : first + _PAGE]
+        yield from entries(database, f"WHERE id {among(page)}", *map(printable, page))
 
 
 def find(database: Database, session: str | None) -> Entry:
@@ -46,7 +49,8 @@ def find(database: Database, session: str | None) -> Entry:
         found = newest(database, 1)
     else:
         session = printable(session)
-        found = by_id(database, session) or entries(database, "WHERE name = ? ORDER BY log DESC LIMIT 1", session)
+        found = entries(database, "WHERE id = ?", session)
+        found = found or entries(database, "WHERE name = ? ORDER BY log DESC LIMIT 1", session)
         if session and not found:
             found = entries(database, "WHERE id >= ? AND id < ? ORDER BY id LIMIT 9", session, session + "\U0010ffff")
     if len(found) == 1:

@@ -12,7 +12,9 @@ from retape.model.manifest import Action, LogEntry, Manifest, Session
 from retape.store import adding, catalog, deleting, queries, reading
 from retape.store.catalog import Entry
 from retape.store.database import Database
+from retape.store.location import is_url
 from retape.store.logs import Filter, Span
+from retape.store.sqlite_database import SqliteDatabase
 from retape.store.writer import SessionWriter
 
 
@@ -26,12 +28,14 @@ class Store:
     `path` names the store in messages. `location` opens it again, and may hold a password.
     """
 
-    def __init__(self, database: Database | str, *, durable: bool = False, create: bool = True) -> None:
+    def __init__(
+        self, database: Database | str | os.PathLike[str], *, durable: bool = False, create: bool = True
+    ) -> None:
         """Text is a SQLite file's path, or `:memory:`. `retape.open_store` also takes a URL."""
-        if isinstance(database, str):
-            from retape.store.sqlite_database import SqliteDatabase
-
-            database = SqliteDatabase(database, durable=durable, create=create)
+        if not isinstance(database, Database):
+            if is_url(os.fspath(database)):
+                raise InvalidInput("Store takes a SQLite file's path. Open a URL with retape.open_store.")
+            database = SqliteDatabase(os.fspath(database), durable=durable, create=create)
         self._database = database
         self.path, self.location = database.label, database.location
 
@@ -102,6 +106,10 @@ class Store:
         """A whole session. Raises Damaged unless it is exactly what was written."""
         entry = self._find(session)
         return Session(entry.manifest, list(reading.verified(self._database, entry)))
+
+    def verified(self, session: str | None = None) -> Iterator[Event]:
+        """Stream a whole session. Raises Damaged, by its end at the latest, unless it is exactly what was written."""
+        return reading.verified(self._database, self._find(session))
 
     def verify(self, session: str | None = None) -> Manifest:
         entry = self._find(session)
@@ -174,14 +182,8 @@ class Store:
 
         With `missing_ok` they are whole ids, and those that somebody else has deleted are passed over.
         """
-        if missing_ok:
-            chosen = [entry for id in sessions for entry in reading.by_id(self._database, id)]
-        else:
-            chosen = [self._find(session) for session in sessions]
-        for entry in chosen:
-            if entry.is_recording:
-                raise InvalidInput(f"session {entry.id} is still being recorded. Stop its program first.")
-        return deleting.delete(self._database, [entry.log for entry in chosen])
+        chosen = reading.by_ids(self._database, sessions) if missing_ok else map(self._find, sessions)
+        return deleting.delete(self._database, chosen)
 
     def _find(self, session: str | None) -> Entry:
         return reading.find(self._database, session)

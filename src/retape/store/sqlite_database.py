@@ -38,6 +38,8 @@ class SqliteDatabase(Database):
     def __init__(self, path: str, *, durable: bool, create: bool) -> None:
         self.label = self.location = absolute(path)
         self._is_file = path != MEMORY
+        # Side files go beside the file itself, where those who came through a link find them too.
+        self._real = os.path.realpath(path) if self._is_file else path
         self._lock = RLock()
         self._claims: dict[int, int | None] = {}
         self._failed: set[int] = set()
@@ -53,13 +55,12 @@ class SqliteDatabase(Database):
         super().__init__()
 
     def _connect(self) -> sqlite3.Connection:
-        path, frozen = self.location, False
+        path, frozen = self._real, False
         if self._is_file:
             _create_private(path)
             # Even to read, SQLite would make side files. Where there are none, the file holds it all.
-            real = os.path.realpath(path)
-            writable = os.access(real, os.W_OK) and os.access(os.path.dirname(real), os.W_OK)
-            frozen = not writable and not os.path.exists(f"{real}-wal")
+            writable = os.access(path, os.W_OK) and os.access(os.path.dirname(path), os.W_OK)
+            frozen = not writable and not os.path.exists(f"{path}-wal")
         if frozen:
             from urllib.parse import quote
 
@@ -165,8 +166,7 @@ class SqliteDatabase(Database):
             return bool(0 < self.value("PRAGMA freelist_count") < before)
 
     def _side_file(self, log: int, kind: str) -> str:
-        # Beside the file itself, so that it is found by those who came through a link.
-        return f"{os.path.realpath(self.location)}-{log}.{kind}"
+        return f"{self._real}-{log}.{kind}"
 
     def claim(self, log: int) -> None:
         descriptor = None
@@ -239,4 +239,4 @@ def _create_private(path: str) -> None:
             file.write(b"*\n")
     # Never opened if it exists: closing a file drops every lock that this process holds on it.
     with suppress(FileExistsError):
-        os.close(os.open(os.path.realpath(path), new, 0o600))
+        os.close(os.open(path, new, 0o600))
