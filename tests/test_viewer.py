@@ -461,7 +461,7 @@ TRANSCRIPT = ROOT.parent / "shared/corpus/claude-code/v1.0-parallel-subagents.js
 
 
 @pytest.mark.skipif(not TRANSCRIPT.exists(), reason="no corpus")
-def test_a_real_transcript_with_subagents(page, project):
+def test_a_transcript_of_the_corpus_with_subagents(page, project):
     project.retape("import", TRANSCRIPT)
     project.retape("export", "-o", "run.html")
     go_to(page, (project.folder / "run.html").as_uri())

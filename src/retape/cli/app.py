@@ -1,6 +1,7 @@
 """The command group. It imports only the command that is asked for, and turns errors into exit code 2."""
 
 import os
+import re
 import sys
 from importlib import import_module
 
@@ -26,6 +27,11 @@ class _Lazy(click.Group):
         # Click exits 1 on Ctrl-C, and when the reader has had enough as `head` has. Here 1 means "different".
         try:
             return super().invoke(ctx)
+        except click.UsageError as error:
+            # It quotes what was typed, and a store's URL may hold a password.
+            if "://" not in error.message:
+                raise
+            raise click.UsageError(re.sub(r"://\S+", "://…", error.format_message()), error.ctx) from None
         except KeyboardInterrupt:
             sys.exit(130)
         except BrokenPipeError:
