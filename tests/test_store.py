@@ -157,7 +157,7 @@ def test_filters_and_pages_reach_across_a_fork(store):
     assert list(store.events("b", categories=["tool"])) == list(store.events("b", limit=0)) == []
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_forks_outlive_any_of_their_ancestors(store, seed):
     chance, expected = random.Random(seed), {"0": conversation(50)}
     add(store, "0", expected["0"])

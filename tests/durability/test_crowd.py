@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 
 from retape import open_store
 
@@ -51,6 +52,7 @@ def test_no_event_is_lost_and_nobody_is_locked_out(project, location):
                 assert [each.payload["value"] for each in events if each.type == "tool:result"] == expected
                 names.append(manifest.name)
             store.delete(*(manifest.id for manifest in finished))
+            time.sleep(0.02)
         assert (crowd.returncode, (project.folder / "said").read_text()) == (0, "")
         assert len({*names} - {"fork"}) == WRITERS * SESSIONS
         assert [store._database.value(f"SELECT count(*) FROM {table}") for table in ("events", "blobs")] == [0, 0]

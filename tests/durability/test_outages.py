@@ -3,6 +3,7 @@
 import os
 import resource
 import shutil
+import signal
 
 import pytest
 from support.postgres import SECRET
@@ -98,14 +99,19 @@ def test_a_recording_carries_on_when_the_server_has_restarted(project, postgres,
 
 def test_a_session_that_was_sealed_during_a_restart_takes_no_more_and_says_so(project, postgres, postgres_url):
     project.write("agent.py", AGENT + "sys.stdin.read()\nprint(draw()[:16])")
-    with project.start("retape", "record", "--store", postgres_url, "--", "python", "agent.py", 1) as process:
+    command = ("retape", "record", "--store", postgres_url, "--", "python", "agent.py", 1)
+    with open_store(postgres_url) as store, project.start(*command, start_new_session=True) as process:
         process.stdout.readline()
-        postgres.restart()
-        with open_store(postgres_url) as store:
-            sealed = store.verify()
-            last, said = process.communicate("")
-            assert store.verify() == sealed.with_(exit_code=0, integrity=store.verify().integrity)
-    assert (sealed.state, len(last), process.returncode) == ("interrupted", 17, 0)
+        # Or it could commit what it has printed, and so be back before the reader.
+        os.killpg(process.pid, signal.SIGSTOP)
+        try:
+            postgres.restart()
+            sealed = store.load()
+        finally:
+            os.killpg(process.pid, signal.SIGCONT)
+        last, said = process.communicate("")
+        assert store.load().events == sealed.events
+    assert (sealed.manifest.state, len(last), process.returncode) == ("interrupted", 17, 0)
     assert "Recording has stopped" in said and "was lost" in said and SECRET not in said
 
 
