@@ -138,6 +138,13 @@ def test_a_store_that_cannot_be_opened_says_why_without_its_password(postgres, u
     assert SECRET not in "".join(traceback.format_exception(refusal.value))
 
 
+def test_a_test_that_cannot_open_its_store_is_reported_without_the_password(project, postgres):
+    project.write("test_it.py", "import retape\ndef test_it():\n    with retape.record(): pass")
+    env = {"RETAPE_STORE": postgres.url("absent"), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    said = project.run("pytest", "--tb=long", env=env, code=1).stdout
+    assert "does not exist" in said and SECRET not in said
+
+
 def test_a_url_is_never_taken_for_a_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InvalidInput, match="open_store"):

@@ -24,6 +24,7 @@ Warn = Callable[[str], None]
 
 
 def open_store(location: str, settings: Settings, *, create: bool = True) -> Store:
+    __tracebackhide__ = True  # pytest would print the location, with its password.
     if not is_url(location):
         return Store(location, durable=settings.durable, create=create)
     scheme, found, _ = location.strip().partition("://")

@@ -83,17 +83,18 @@ def _decoded(
 
 def _settled(database: Database, log: int) -> list[Entry]:
     """Its recorder has gone, and may have sealed it first."""
+    found = _as_stored(database, "WHERE log = ?", log)
+    if not (found and found[0].is_recording):
+        return found
+    # Before the transaction, since reading a long session would hold up the recorders.
+    manifest, totals = _sealed(database, found[0])
     with suppress(StoreError):
         with database.transaction():
-            found = held(database, log)
-            if not (found and found[0].is_recording and database.unclaimed([log])):
-                return found
-            manifest, totals = _sealed(database, found[0])
+            if (now := held(database, log)) != found or not database.unclaimed([log]):
+                return now
             database.write(*stopping(manifest, log, totals))
         database.release(log)
-        return [Entry(log, manifest.id, manifest)]
-    found = _as_stored(database, "WHERE log = ?", log)
-    return [entry._replace(found=_sealed(database, entry)[0]) if entry.is_recording else entry for entry in found]
+    return [Entry(log, manifest.id, manifest)]
 
 
 def _sealed(database: Database, entry: Entry) -> tuple[Manifest, Totals]:

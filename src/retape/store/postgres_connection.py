@@ -15,6 +15,9 @@ from psycopg.types.string import StrDumperUnknown, TextLoader
 
 from retape.model.errors import Damaged, InvalidInput, RetapeError, StoreError
 
+# pytest prints the arguments of the frames in a traceback, and here they may hold the password.
+__tracebackhide__ = True
+
 Connection = psycopg.Connection[tuple[Any, ...]]
 SCHEMA_NAME = "retape"
 
