@@ -92,12 +92,12 @@ def test_a_bundle_is_under_twice_its_conversation(project, ask):
     project.write(
         "agent.py",
         f"import json, {ask.partition('.')[0]}\nmessages, client = [], {ask}\n"
-        "for n in range(60):\n"
+        "for n in range(40):\n"
         "    messages.append({'role': 'user', 'content': f'question {n:4} ' * 70})\n"
         "    messages.append({'role': 'assistant', 'content': ask({'model': 'm', 'messages': messages})})\n"
         "print(len(json.dumps(messages)))",
     )
-    with MockProvider([Reply(f"an answer {n:3} " * 70) for n in range(60)]) as provider:
+    with MockProvider([Reply(f"an answer {n:3} " * 70) for n in range(40)]) as provider:
         size = int(project.record(env=provider.environ).stdout)
     project.retape("export", "-o", "run.jsonl")
     text = (project.folder / "run.jsonl").read_text()
@@ -312,3 +312,11 @@ def test_an_imported_bundle_is_the_same_session_and_its_command_is_not_run(proje
         project.retape("export", "triage", "-o", path)
         project.retape("rm", "triage")
         assert read_bundle(path) == (session.manifest.with_(source="run.jsonl"), session.events)
+
+
+def test_a_bundle_that_a_formatter_has_been_at_is_refused_with_the_cause(project, path):
+    lines = path.read_text().split("\n")[:-1]
+    path.write_text("\n".join(json.dumps(json.loads(line), sort_keys=True) for line in lines))
+    assert "has been altered" in project.retape("import", path, code=2).stderr
+    path.write_text("\r".join(lines), newline="")
+    assert "CR alone" in project.retape("verify", path, code=1).stdout

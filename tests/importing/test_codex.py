@@ -128,13 +128,14 @@ def test_usage_goes_to_its_reply_once(imported, records):
     ]
 
 
-def test_compaction_interruption_and_rollback(imported):
+@pytest.mark.parametrize("one", [1, 1.0, "1"])
+def test_compaction_interruption_and_rollback(imported, one):
     history = {"message": "so far", "replacement_history": [says("user", "one")["payload"]]}
     found = imported(
         [
             *(META, old_mark("one"), event("turn_aborted", reason="interrupted")),
             {"type": "compacted", "payload": history},
-            *(says("user", "regretted"), old_mark("regretted"), call("a"), event("thread_rolled_back", num_turns=1)),
+            *(says("user", "regretted"), old_mark("regretted"), call("a"), event("thread_rolled_back", num_turns=one)),
             old_mark("two"),
         ]
     )

@@ -176,3 +176,9 @@ def test_a_cassette_past_a_limit_is_refused(tmp_path, monkeypatch, text, cause):
     (path := tmp_path / "a.yaml").write_text(text)
     with pytest.raises(InvalidInput, match=cause):
         Result(path)
+
+
+def test_a_har_whose_numbers_are_text_keeps_its_times(tmp_path):
+    path = tmp_path / "calls.har"
+    path.write_text(har(text=BODY.decode()).replace(": 1200", ': "1200"').replace('"POST"', '" POST "'))
+    assert Result(path).of("llm:response")[0].duration == 1.2

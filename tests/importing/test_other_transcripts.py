@@ -117,3 +117,7 @@ def test_atif(tmp_path):
     assert (found.prompts, found.tools) == (["go"], [("ask", "asked"), ("ls", "a.py"), ("finish", None)])
     assert (found.texts("main/agent-1"), found.turns[0].usage) == (["the job"], Usage(7, 2))
     assert (found.sessions[0].manifest.agent, found.sessions[0].manifest.models) == ("bot", ("m",))
+
+
+def test_a_block_whose_text_is_null_says_nothing(imported):
+    assert imported([{"role": "user", "content": [{"type": "text", "text": None}]}]).prompts == []

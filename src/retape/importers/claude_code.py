@@ -75,7 +75,7 @@ class _Survey:
             self.sidechains = {}
 
 
-def subagent_files(path: str) -> dict[str, str]:
+def _subagent_files(path: str) -> dict[str, str]:
     """The files of a session's subagents, by agent id."""
     folder = escape(os.path.join(os.path.splitext(path)[0], "subagents"))
     return {os.path.basename(file)[6:-6]: file for file in sorted(glob(os.path.join(folder, "agent-*.jsonl")))}
@@ -85,7 +85,7 @@ class _Reader:
     def __init__(self, source: Source, out: Builder) -> None:
         self._source = source
         self._out = out
-        self._files = subagent_files(source.path)
+        self._files = _subagent_files(source.path)
         # The slash command that each lane's last user record was.
         self._commands: dict[str, Draft] = {}
         self._nested: set[str] = set()
@@ -246,5 +246,5 @@ FORMAT = Format(
     "Claude Code",
     _recognises,
     one_session("claude-code", _Reader),
-    companions=lambda path: list(subagent_files(path).values()),
+    companions=lambda path: list(_subagent_files(path).values()),
 )

@@ -11,12 +11,12 @@ from contextlib import suppress
 from retape.importers.base import Format
 from retape.importers.branches import warn_of_rewind
 from retape.importers.builder import ABANDONED_LANE, UNKNOWN, Builder, Draft, one_session, said
-from retape.importers.content import parts_of, text_of, usage_of
+from retape.importers.content import number_of, parts_of, text_of, usage_of
 from retape.importers.source import Source, parse
 from retape.model import conversation
 from retape.model.conversation import Image, Part, Reasoning, ToolCall, Usage
 from retape.model.event import MAIN_LANE
-from retape.wire.dialects.loose import Object, as_text, integer, mapping, objects, string
+from retape.wire.dialects.loose import Object, as_text, mapping, objects, string
 from retape.wire.dialects.messages import image_at, tool_call, tool_result
 
 _WRAPPERS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
@@ -63,8 +63,11 @@ def _survey(source: Source) -> dict[int, str]:
                 lanes[number] = MAIN_LANE
                 live.append(number)
         elif (
-            event.get("type") == "thread_rolled_back" and (count := min(integer(event.get("num_turns")), len(live))) > 0
+            event.get("type") == "thread_rolled_back"
+            and live
+            and (count := int(number_of(event.get("num_turns")) or 0))
         ):
+            count = min(count, len(live))
             warn_of_rewind(source, live[-count])
             lanes.update(dict.fromkeys(live[-count:], ABANDONED_LANE))
             del live[-count:]

@@ -1,5 +1,7 @@
 """A message's content as neutral parts. Transcripts borrow their blocks from every provider, so all are read here."""
 
+import msgspec
+
 from retape.model.conversation import Image, Part, Reasoning, Text, ToolCall, ToolResult, Usage
 from retape.wire.dialects.loose import Object, as_text, mapping, string
 from retape.wire.dialects.messages import image_at, tool_call, tool_result
@@ -9,6 +11,7 @@ _IMAGES = ("image", "image_url", "input_image", "local_image")
 # These hold nothing that can be read.
 _SEALED = ("redacted_thinking", "encrypted_content")
 _MOST_TOKENS = 10**12
+_LARGEST = 2.5e14
 
 
 def parts_of(content: object, *, nested: bool = False) -> list[Part]:
@@ -21,7 +24,7 @@ def parts_of(content: object, *, nested: bool = False) -> list[Part]:
             parts += parts_of(as_text(block))
             continue
         kind = block.get("type", "")
-        if kind in _TEXTS and isinstance(text := block.get("text"), str):
+        if kind in _TEXTS and "text" in block and isinstance(text := block["text"] or "", str):
             if text:
                 parts.append(Text(text))
         elif kind == "tool_use":
@@ -77,12 +80,18 @@ def text_of(parts: list[Part]) -> str:
     return "\n".join([part.text for part in parts if isinstance(part, Text)])
 
 
+def number_of(value: object) -> float | None:
+    """A count or a time, which some tools write as text."""
+    try:
+        number = msgspec.convert(value, float, strict=False)
+    except msgspec.ValidationError:
+        return None
+    return number if 0 <= number < _LARGEST else None
+
+
 def _count(value: object) -> int:
-    """Tools that pass a file through a table write 12 as 12.0 or "12"."""
-    if type(value) is int:
-        return value if 0 <= value < _MOST_TOKENS else 0
-    digits = str(value).removesuffix(".0") if value else ""
-    return int(digits) if digits.isdecimal() and len(digits) < 12 else 0
+    count = value if type(value) is int else int(number_of(value) or 0) if value else 0
+    return count if 0 <= count < _MOST_TOKENS else 0
 
 
 def usage_of(value: object) -> Usage | None:

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from retape.importers.base import Format, Found, cleaned
+from retape.importers.content import number_of
 from retape.importers.source import Source
 from retape.model import effects
 from retape.model.errors import StoreError
@@ -21,23 +22,12 @@ from retape.model.payloads import fault_in
 from retape.model.redaction import Redactor
 from retape.wire.dialects.loose import Object, as_text, mapping, string
 
-_LARGEST = 2.5e14
-
-
-def _number(value: object) -> float | None:
-    """Some loggers write their numbers as text."""
-    try:
-        number = msgspec.convert(value, float, strict=False)
-    except msgspec.ValidationError:
-        return None
-    return number if 0 <= number < _LARGEST else None
-
 
 def _time(record: Object, source: Source) -> float | None:
     if "ts" in record:
         return source.time(record["ts"])
     value = mapping(record.get("metadata")).get("timestamp")
-    milliseconds = _number(value)
+    milliseconds = number_of(value)
     if milliseconds is not None and 1e9 < milliseconds < 1e10:
         source.warn_once(
             "seconds", "its timestamp looks like seconds. It is read as milliseconds, which puts it in 1970"
@@ -57,7 +47,7 @@ def _rows(source: Source, redactor: Redactor) -> Iterator[tuple[str, float, byte
         correlation = as_text(metadata.pop("correlationId", record.get("correlationId")) or record.get("id"))
         metadata.pop("timestamp", None)
         payload = data if isinstance(data, dict) else {} if data is None else {"value": data}
-        took = _number(record.get("durationMs", payload.get("duration")))
+        took = number_of(record.get("durationMs", payload.get("duration")))
         category = record.get("category")
         fields = {
             "timestamp": time,
@@ -70,7 +60,7 @@ def _rows(source: Source, redactor: Redactor) -> Iterator[tuple[str, float, byte
         }
         if "ts" not in record:
             place = time
-        elif (seq := _number(record.get("seq"))) is not None:
+        elif (seq := number_of(record.get("seq"))) is not None:
             place = seq
         else:
             source.warn("it has no seq, so it stays after the line before")

@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 from retape.importers import limits
 from retape.importers.base import Found
-from retape.importers.source import GZIP_MAGIC, ZSTD_MAGIC, Source
+from retape.importers.source import GZIP_MAGIC, Source
 from retape.model import effects
 from retape.model.errors import InvalidInput
 from retape.model.event import Event
 from retape.model.frozen import FrozenList, Payload, from_bytes
 from retape.model.manifest import Capture
 from retape.model.redaction import Redactor
+from retape.store.bundle import ZSTD_MAGIC
 from retape.store.compression import zstd
 from retape.wire import dialects
 from retape.wire.dialects.loose import Object

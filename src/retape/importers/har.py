@@ -6,11 +6,12 @@ from functools import partial
 from urllib.parse import urlencode
 
 from retape.importers.base import Format, Found
+from retape.importers.content import number_of
 from retape.importers.exchanges import Exchange, Unusable, decoded, session_of, status_code, without_encoding
 from retape.importers.source import Source
 from retape.model.frozen import from_bytes
 from retape.model.redaction import Redactor
-from retape.wire.dialects.loose import Object, as_text, decode, integer, mapping, objects, string
+from retape.wire.dialects.loose import Object, as_text, decode, mapping, objects, string
 from retape.wire.request import Headers, header
 
 _LONGEST_MILLISECONDS = 1e9
@@ -41,16 +42,13 @@ def _body(content: Object) -> bytes:
 
 def _seconds(milliseconds: object) -> float:
     """HAR has -1 for a time that is not known."""
-    return (
-        milliseconds / 1000
-        if isinstance(milliseconds, int | float) and 0 < milliseconds < _LONGEST_MILLISECONDS
-        else 0.0
-    )
+    number = number_of(milliseconds) or 0.0
+    return number / 1000 if number < _LONGEST_MILLISECONDS else 0.0
 
 
 def _exchange(source: Source, entry: Object) -> Exchange | str:
     request, response = mapping(entry.get("request")), mapping(entry.get("response"))
-    method, url = string(request.get("method")), string(request.get("url"))
+    method, url = string(request.get("method")).strip(), string(request.get("url"))
     if not method or not url:
         raise Unusable("its request has no method or no url")
     if not url.lower().startswith(("http://", "https://")):
@@ -62,7 +60,7 @@ def _exchange(source: Source, entry: Object) -> Exchange | str:
         mapping(response.get("content")),
         _seconds(entry.get("time")),
     )
-    if "text" not in content and integer(content.get("size")) > 0:
+    if "text" not in content and number_of(content.get("size")):
         source.warn("the file leaves out its response's body, so it replays with an empty one")
     return Exchange(
         *(method, url, _headers(request, sent), _body(sent)),

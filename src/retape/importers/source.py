@@ -25,11 +25,11 @@ import msgspec
 from retape.importers import limits
 from retape.model.errors import InvalidInput
 from retape.model.frozen import encode
+from retape.store.bundle import ZSTD_MAGIC
 from retape.store.compression import zstd
 from retape.wire.dialects.loose import Object
 
 GZIP_MAGIC = b"\x1f\x8b"
-ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 _MOST_WARNINGS = 1000
 _PROGRESS_BYTES = 2**20

@@ -45,7 +45,7 @@ def _body(message: Object) -> bytes:
 
 def _exchange(source: Source, interaction: Object) -> Exchange:
     request, response = mapping(interaction.get("request")), mapping(interaction.get("response"))
-    method, url, status = string(request.get("method")), string(request.get("uri")), response.get("status")
+    method, url, status = string(request.get("method")).strip(), string(request.get("uri")), response.get("status")
     if not method or not url:
         raise Unusable("its request has no method or no uri")
     code, headers = mapping(status).get("code", response.get("status_code", status)), _headers(response)

@@ -78,7 +78,8 @@ def fault_in(event: Event) -> str | None:
         shapes.append(_SHAPES[event.type])
     try:
         for shape in shapes:
-            if isinstance(fields := msgspec.convert(event.payload, shape), _Bytes) and fields.base64:
+            fields: object = msgspec.convert(event.payload, shape)
+            if isinstance(fields, _Bytes) and fields.base64:
                 to_bytes(event.payload)
     except (msgspec.ValidationError, ValueError) as error:
         return f"its payload is not that of {event.type}: {str(error).replace('`$', '`payload')}"

@@ -38,7 +38,7 @@ MAX_USES = 100_000_000
 # The most that a packed payload may hold if it is `like` another.
 _LIKE_BYTES = 8192
 
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _SEAL_HEAD, _SEAL_NAME = b"\x50\x2a\x4d\x18\x28\0\0\0", b"retape:1"
 _SEAL_BYTES = 48
 _REMEDY = "Restore it from a copy, or export it again."
@@ -120,16 +120,21 @@ def _records(manifest: Manifest, events: Iterable[Event]) -> Iterator[object]:
 def is_bundle(path: StrPath) -> bool:
     """Whether a file begins as a bundle does."""
     with suppress(Damaged):
-        for _, line in _read_lines(path):
-            return line.lstrip(b"{ ").startswith(b'"retape"')
+        for _, line in _read_lines(path, check_seal=False):
+            start = line.lstrip(b"{ ")
+            # A formatter may have sorted its keys, and then it is better refused as altered than as unknown.
+            return start.startswith(b'"retape"') or (start.startswith(b'"manifest"') and b'"retape"' in line)
     return False
 
 
-def _read_lines(path: StrPath) -> Iterator[tuple[int, bytes]]:
+def _read_lines(path: StrPath, *, check_seal: bool) -> Iterator[tuple[int, bytes]]:
     name = os.fspath(path)
     try:
         with open(path, "rb") as file:
-            compressed = file.peek(4).startswith(_ZSTD_MAGIC) or name.endswith(".zst")
+            compressed = file.peek(4).startswith(ZSTD_MAGIC) or name.endswith(".zst")
+            if compressed and check_seal and file.seekable():
+                _check_seal(file)
+                file.seek(0)
             source = zstd.ZstdFile(file) if compressed else file
             size = 0
             for number, line in enumerate(iter(lambda: source.readline(MAX_LINE_BYTES + 1), b""), 1):
@@ -138,8 +143,6 @@ def _read_lines(path: StrPath) -> Iterator[tuple[int, bytes]]:
                     raise InvalidInput(f"{name}, line {number}: {_past_limit()}")
                 if line := line.removeprefix(BOM_UTF8).strip(b" \t\r\n"):
                     yield number, line
-            if compressed and file.seekable():
-                _check_seal(file)
     except (zstd.ZstdError, EOFError, Damaged) as error:
         raise Damaged(f"{name} is damaged: {error}. {_REMEDY}") from None
     except OSError as error:
@@ -151,6 +154,7 @@ def _past_limit() -> str:
 
 
 def _check_seal(file: BufferedReader) -> None:
+    """Before any line is read, since damaged bytes can decompress to anything, a newer format included."""
     left = max(file.seek(0, os.SEEK_END) - _SEAL_BYTES, 0)
     whole = sha256()
     file.seek(0)
@@ -165,7 +169,7 @@ def _check_seal(file: BufferedReader) -> None:
 def read_bundle(path: StrPath) -> Session:
     """Raises Damaged unless the bundle is exactly what was written."""
     name, reader = os.fspath(path), _Reader()
-    for number, line in _read_lines(path):
+    for number, line in _read_lines(path, check_seal=True):
         try:
             reader.add(name, line)
         except _Refused as refusal:
@@ -235,6 +239,8 @@ class _Reader:
         if b'"retape"' not in line[:4096] and b'"format_version"' not in line[:4096]:
             cause = "it does not begin with a manifest on one line of UTF-8"
             raise _Refused(InvalidInput(f"{name} is not a retape bundle: {cause}. Make one with: retape export"))
+        if b"}\r{" in line:
+            raise ValueError("it ends with CR alone, where LF or CRLF should be")
         head = msgspec.json.decode(line, type=dict[str, Any])
         inner = head["manifest"].get("format_version") if isinstance(head.get("manifest"), dict) else None
         for version in (head.get("retape"), inner):

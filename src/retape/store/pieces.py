@@ -18,7 +18,7 @@ from retape.model.hashes import REPEATING
 
 _LONG_TEXT = 200
 # A few bytes of ranges can name one piece a great many times.
-MAX_ITEMS = 1_000_000
+_MAX_ITEMS = 1_000_000
 _GROUP = 8
 _MOST_LEVELS = 7
 # How many growing lists are followed at once, and how many items one may gain in a call and still be recognised.
@@ -68,7 +68,7 @@ class Packer:
         # Every dict becomes a piece, so that a dict in a packed payload is always a reference.
         if isinstance(value, dict) or (isinstance(value, str) and len(value) >= _LONG_TEXT):
             return {"$piece": self._number(value)}
-        if is_record_list(value) and len(value) <= MAX_ITEMS:
+        if is_record_list(value) and len(value) <= _MAX_ITEMS:
             return {"$pieces": [span for _, span in self._spans(value)]}
         return value
 
@@ -132,8 +132,8 @@ def _expand(spans: list[Any], fetch: _Fetch, groups: dict[int, list[Any]], level
             items += groups.setdefault(span, _expand(fetch(span, span)[0], fetch, groups, levels - 1))
         else:
             raise ValueError(f"groups of pieces are nested more than {_MOST_LEVELS} deep")
-        if len(items) > MAX_ITEMS:
-            raise ValueError(f"a list names more than {MAX_ITEMS:,} pieces")
+        if len(items) > _MAX_ITEMS:
+            raise ValueError(f"a list names more than {_MAX_ITEMS:,} pieces")
     if not items:
         raise ValueError("a list of pieces names none")
     return items

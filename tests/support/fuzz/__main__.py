@@ -3,9 +3,11 @@
     PYTHONPATH=tests python -m support.fuzz TARGET [--first N] [--inputs N | --seconds S]
 
 Input N of a target is always the same, so `--first N --inputs 1` repeats a fault. It prints one JSON object.
+If native code hangs or crashes, it prints a traceback, and leaves N in `last-input` in its temporary folder.
 """
 
 import argparse
+import faulthandler
 import json
 import os
 import random
@@ -19,6 +21,7 @@ from collections import Counter
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from importlib import import_module
 from itertools import count, islice, takewhile
+from pathlib import Path
 
 from retape import RetapeError
 
@@ -40,7 +43,10 @@ def fuzz(attempt, numbers):
     """`attempt` makes an input from a source of chance, and reads it."""
     outcomes, faults = Counter(), {}
     signal.signal(signal.SIGPROF, _too_slow)
+    faulthandler.register(signal.SIGXCPU, sys.__stderr__, chain=True)
+    faulthandler.enable(sys.__stderr__)
     for number in numbers:
+        Path("last-input").write_text(str(number))
         # Native code does not see the timer, so the system ends the process a little later.
         most = int(time.process_time()) + 3 * SECONDS
         resource.setrlimit(resource.RLIMIT_CPU, (most, resource.getrlimit(resource.RLIMIT_CPU)[1]))
