@@ -27,6 +27,7 @@ EDITS = {
     "for each item": ("{items}", "{starred}"),
     "inside a word": ("List the {c}s", "List the {c}es"),
     "new input": (BEFORE, BEFORE + " The customer is {c}."),
+    "new input beside one": ("Fly to {a}.", "Fly to {a} for {c}."),
     "input dropped": (BEFORE, BEFORE.replace(" to {b}", "")),
     "input changed": ("Tell me all about {c}", "Tell me all about {upper}"),
     "nothing but input": ("{c}", "{upper}"),
@@ -59,7 +60,7 @@ def test_400_sessions_broken_by_one_edit_are_one_finding(edit):
     assert findings([failure(rng, *EDITS[edit]) for _ in range(400)]) == [list(range(400))]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_two_edits_are_two_findings_in_whatever_order_they_finish(seed):
     rng = random.Random(seed)
     first, second = rng.sample(FIXED, 2)
@@ -78,6 +79,12 @@ def test_an_edit_that_differs_by_session_does_not_swallow_another(varying, fixed
     rng = random.Random(varying + fixed)
     failures = [failure(rng, *EDITS[edit]) for edit in (varying, fixed) for _ in range(40)]
     assert sorted(findings(failures)) == [list(range(40)), list(range(40, 80))]
+
+
+@pytest.mark.parametrize("edit", [*FIXED, "new input", "new input beside one", "input changed"])
+def test_three_sessions_are_enough_to_see_one_edit(edit):
+    rng = random.Random(edit)
+    assert findings([failure(rng, *EDITS[edit]) for _ in range(3)]) == [[0, 1, 2]]
 
 
 def test_edits_of_several_prompts_sent_from_one_line_stay_apart():

@@ -3,11 +3,12 @@
 import json
 import signal
 import socket
+from urllib.parse import quote
 
 import pytest
 from support.batches import Dask, ancestors, eventually, multiply, record, replay_all, statuses, working_in
 from support.drift import FIXTURES, agent, installed
-from support.postgres import SECRET
+from support.postgres import PASSWORD, SECRET
 from support.project import Project
 
 import retape
@@ -61,7 +62,7 @@ def test_findings_are_those_of_a_local_run_and_show_no_password(shared, dask, po
 
 def test_every_session_is_reported_once_when_a_worker_is_killed(shared, dask, postgres_url):
     record(shared, "Porto", "Faro", "Lisbon")
-    multiply(postgres_url, 5)
+    multiply(postgres_url, 3)
     hang = shared.write("hang-Faro", "")
     with start(shared, dask) as process:
         above = [*ancestors(hanging(shared, "Faro"))]
@@ -74,7 +75,7 @@ def test_every_session_is_reported_once_when_a_worker_is_killed(shared, dask, po
     with retape.open_store(postgres_url) as store:
         manifests = store.sessions()[::-1]
     assert [(each["id"], each["status"]) for each in report["sessions"]] == [(m.id, "passed") for m in manifests]
-    assert [manifest.replay_count for manifest in manifests] == [1] * 8
+    assert [manifest.replay_count for manifest in manifests] == [1] * 6
     eventually(lambda: not working_in(shared.folder))
     assert SECRET not in dask.log.read_text()
 
@@ -131,15 +132,15 @@ def test_a_cluster_that_cannot_do_the_work_says_why(project, tmp_path):
         assert "it has retape 0.0.1" in refusal()
 
 
-def test_a_store_out_of_reach_and_a_scheduler_that_dies_end_the_run(project, postgres, postgres_url, tmp_path):
-    url = postgres_url.replace(postgres_url.partition("tester")[2].rpartition("@")[0], "", 1)
+def test_a_store_out_of_reach_and_a_scheduler_that_dies_end_the_run(project, postgres_url, tmp_path):
+    url = postgres_url.replace(f":{quote(PASSWORD, safe='')}", "")
     project.env |= {"RETAPE_STORE": postgres_url}
     record(project, "Faro")
     project.write("hang-Faro", "")
     with Dask(Project(tmp_path / "cluster")) as dask:
         dask.add_workers(1)
         # Only this side knows the password.
-        private = {"RETAPE_STORE": url, "PGPASSWORD": f"{SECRET}@/%"}
+        private = {"RETAPE_STORE": url, "PGPASSWORD": PASSWORD}
         assert "cannot read the store" in project.replay("--all", "--cluster", dask.address, env=private, code=2).stderr
         with start(project, dask) as process:
             hanging(project, "Faro")

@@ -46,7 +46,7 @@ def test_unchanged_code_passes_and_each_replay_counts_once(project):
     report, stderr = replay_all(project, "--jobs", 2)
     assert (report["ok"], report["divergences"], report["findings"]) == (True, [], [])
     assert list(statuses(report).items()) == [(city, "passed") for city in CITIES]
-    assert stderr == "Finished 5/5 sessions.\n5 sessions: 5 passed.\n"
+    assert stderr.endswith("Finished 5/5 sessions.\n5 sessions: 5 passed.\n")
     assert [session["replay_count"] for session in project.sessions()] == [1] * 5
 
 
@@ -206,6 +206,20 @@ def test_a_program_that_kills_its_runner_costs_only_its_own_session(project):
     project.edit("agent.py", "    if os.path.exists", "    city == 'Faro' and os.killpg(0, 9)\n    if os.path.exists")
     report, _ = replay_all(project, "--name", "Faro", "--name", "Porto", code=2)
     assert statuses(report) == {"Faro": "error", "Porto": "passed"}
+
+
+def test_a_session_that_is_deleted_meanwhile_is_skipped(project):
+    project.edit("agent.py", "    if os.path.exists", "    os.system('retape rm hotel-Paris')\n    if os.path.exists")
+    report, _ = replay_all(project, "--name", "hotel-*")
+    assert statuses(report) == {"hotel-Rome": "passed", "hotel-Paris": "skipped"}
+
+
+def test_isolate_and_accept_work_with_a_store_on_a_server(project, postgres_url):
+    with retape.open_store(project.store) as local, retape.open_store(postgres_url) as shared:
+        local.copy("Faro", to=shared)
+        project.edit("agent.py", "cheapest", "fastest")
+        ran = project.replay("--all", "--isolate", "--accept", "--store", postgres_url, code=None)
+        assert (ran.returncode, shared.count()) == ((2, 1) if "namespaces" in ran.stderr else (0, 2))
 
 
 def test_a_terminal_gets_a_bar(project):

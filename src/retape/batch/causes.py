@@ -28,7 +28,7 @@ _RAISED = re.compile(r'^  File "(.*)", line (\d+).*\n(?:(?: {4}.*)?\n)*([\w.]+)(
 _KEY = 8
 _ABSENT = bytes(_KEY)
 # For each likeness of `_likenesses`, how many different causes must share it to be taken for one.
-_ENOUGH = (3, 3, 3, 3, 3, 3, 3, 5, 5)
+_ENOUGH = (3, 3, 2, 3, 3, 3, 3, 3, 5, 5)
 # The same, for causes that share only their path and the line that made the call.
 _ENOUGH_BY_PLACE = 8
 # Among those, one with this many times the usual number of sessions is an edit of its own.
@@ -73,7 +73,10 @@ def of_divergence(found: Divergence, neutral: Callable[[str], str]) -> Cause:
         # A call that is missing or extra. The detail names lanes and events, which differ by session.
         named = next((side for side in (found.expected, found.observed) if isinstance(side, str)), None)
         what = _NUMBER.sub("0", neutral(named or found.detail.partition("\n")[0]))
-        return Cause(_digest(kind, what), _digest(kind, found.location))
+        # Only an extra call's line is one of today's code.
+        return Cause(
+            _digest(kind, what, found.code == "event_unexpected" and found.location), _digest(kind, found.location)
+        )
     old, new = (neutral(side if isinstance(side, str) else spell(side)) for side in (found.expected, found.observed))
     before, after = _WORD.findall(old), _WORD.findall(new)
     lost, gained = (sorted(Counter(a) - Counter(b)) for a, b in ((before, after), (after, before)))
@@ -95,6 +98,8 @@ def _likenesses(old: list[str], new: list[str]) -> Iterator[object]:
     parts = (old[:head], old[head : len(old) - tail], new[head : len(new) - tail], old[len(old) - tail :])
     left, removed, added, right = ([word for word in part if word.isalnum()] for part in parts)
     yield from (left[-3:], right[:3])
+    # One word and what follows the change, if only a full stop.
+    yield (removed[:1], added[:1], parts[3][:3]) if tail and (removed or added) else None
     for count in (2, 1):
         for ends in (slice(count), slice(-count, None)):
             yield (removed[ends], added[ends]) if max(len(removed), len(added)) >= count else None

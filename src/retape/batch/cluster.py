@@ -73,9 +73,9 @@ class Cluster:
             import distributed
             from dask import config, utils
         except ImportError:
-            raise InvalidInput("--cluster needs Dask. Install it with: pip install 'retape[dask]'") from None
-        # Dask logs, with tracebacks, the same failures that it raises.
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+            raise InvalidInput("--cluster needs Dask. In retape's folder, run: pip install '.[dask]'") from None
+        # Dask, Tornado and asyncio each log, with tracebacks, the failures that are reported here in a line.
+        logging.disable(logging.CRITICAL)
         self.room = 1
         self._dask: Any = distributed
         self._address, self._folder, self._at_most = address, folder or os.getcwd(), max(at_most or _NO_LIMIT, 1)
@@ -98,13 +98,13 @@ class Cluster:
             return await asyncio.to_thread(task)
 
         async def everywhere() -> Any:
-            # A worker that has just died says nothing of those that are left.
             return await self._watched(self._client.run(retape_check, on_error="return"))
 
         for worker, answer in sorted(self._start(everywhere()).result().items()):
+            # A worker that has just died is no reason to refuse the others.
+            if isinstance(answer, OSError):
+                continue
             try:
-                if isinstance(answer, OSError):
-                    continue
                 _result(f"{answer!r}. Give it the same Python and Dask." if isinstance(answer, Exception) else answer)
             except RetapeError as error:
                 raise InvalidInput(f"the worker {worker} cannot run the jobs: {error}") from None
@@ -175,7 +175,8 @@ class Cluster:
                 raise self._lost()
             future = self._client.submit(_task(order), key=f"retape-{uuid4().hex}")
             try:
-                return _result(await self._watched(future.result()))
+                answer = await self._watched(future.result())
+                return _result(f"a worker cannot run the job: {answer}" if isinstance(answer, str) else answer)
             except self._dask.KilledWorker:
                 raise RetapeError("each worker that took the job died") from None
             except RetapeError:

@@ -32,9 +32,9 @@ def progress(title: str, line: str) -> Iterator[Show]:
         yield tell
         return
     from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
+    from rich.progress import MofNCompleteColumn, Progress, TextColumn
 
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), "{task.fields[remark]}")
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TextColumn("{task.fields[remark]}"))
     with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
         task = bar.add_task(title, total=None, remark="")
         yield lambda done, total, remark="": bar.update(task, completed=done, total=total, remark=remark)

@@ -29,7 +29,7 @@ from retape.cli.selecting import time_of
 from retape.cli.terminal import say
 from retape.engine import machine, opening
 from retape.engine.outcome import Outcome
-from retape.model.errors import InvalidInput, RetapeError
+from retape.model.errors import InvalidInput, RetapeError, StoreError
 from retape.model.frozen import printable
 from retape.model.manifest import Manifest
 from retape.model.redaction import Redactor
@@ -85,8 +85,10 @@ class Batch:
         for index, session in enumerate(selection.picked):
             try:
                 manifest = self.store.manifest(session.id)
+            except StoreError:
+                raise
             except RetapeError as error:
-                tally.add(index, Result("error", str(error)))
+                tally.add(index, self._unless_deleted(session.id, Result("error", str(error))))
                 continue
             if reason := self._why_not(manifest, accepted=manifest.id in selection.accepted):
                 tally.add(index, Result("skipped", reason, accepted=selection.accepted.get(manifest.id)))
@@ -131,7 +133,7 @@ class Batch:
             with _noting_signals() as signals, progress("Replaying", "Finished {} sessions.") as show:
                 try:
                     self._drive(workers, chain([first], jobs), tally, show, signals)
-                except WorkersLost as error:
+                except RetapeError as error:
                     tally.stopped = str(error)
                 if signals and tally.counts["unfinished"]:
                     tally.stopped = f"interrupted by {signal.Signals(signals[0]).name}"
@@ -165,10 +167,17 @@ class Batch:
             raise
         except RetapeError as error:
             result = Result("error", str(error))
+        if result.status == "error":
+            tally.add(index, self._unless_deleted(manifest.id, result))
+            return
         tally.add(index, result)
-        if result.status != "error":
-            found = [failure.divergence for failure in result.failures]
+        found = [failure.divergence for failure in result.failures]
+        with suppress(RetapeError):
             opening.log_replay(self.store, Outcome(replayed=manifest, divergences=found))
+
+    def _unless_deleted(self, session_id: str, error: Result) -> Result:
+        """A shared store may be pruned at any time."""
+        return error if session_id in self.store else Result("skipped", "deleted since the batch began")
 
     def _again(self, session_id: str) -> str:
         return printable(shlex.join(["retape", "replay", session_id, *self.flags]))

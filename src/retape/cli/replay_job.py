@@ -66,7 +66,7 @@ class ReplayJob(msgspec.Struct, kw_only=True):
                 reason = str(error)
         result = Result("passed", reason, round(time.monotonic() - began, 3))
         if outcome.ok and not reason and not program.timed_out:
-            result.notices, result.accepted = outcome.notices, outcome.recorded and outcome.recorded.id
+            result.notices, result.accepted = outcome.notices, outcome.recorded.id if outcome.recorded else None
             return result
         output = self._redacted(program.output.decode(errors="replace"))
         result.output = output[-_OUTPUT_KEPT:]
@@ -93,7 +93,11 @@ class ReplayJob(msgspec.Struct, kw_only=True):
         if crash and (self.manifest.error or "").partition(":")[0] == crash.type.rpartition(".")[2]:
             crash = None
         failures: dict[bytes, Failure] = {}
+        # A lenient replay meets one edit again in each later request, and a long prompt takes a while to compare.
+        distinct: dict[object, Divergence] = {}
         for found in divergences:
+            distinct.setdefault((found.path, found.excerpt or id(found)), found)
+        for found in distinct.values():
             # A reading that was made up may explain a divergence, but is none itself.
             if found.code == "nondeterministic_underflow" and found.seq is None and failures:
                 continue

@@ -18,6 +18,9 @@ from retape.model.manifest import Manifest, Session
 from retape.store.location import is_url
 from retape.store.sqlite import Store
 
+# Copying a session of this many events takes less time than the program would to import a database's driver.
+_QUICK_TO_COPY = 1000
+
 
 def isolation() -> list[str]:
     """The words to put before a command, to cut it off from the network."""
@@ -37,7 +40,7 @@ def rerun(job: Job, manifest: Manifest, program: Sequence[str], prefix: Sequence
 
         return _judge(manifest, proxied.replay(job.settings, _load(job), cast(Mode, job.action), program))
     seed = manifest.environment.hash_seed
-    if prefix and job.bundle is None and is_url(job.store):
+    if job.bundle is None and is_url(job.store) and (prefix or manifest.event_count <= _QUICK_TO_COPY):
         with _local_copy(job) as local:
             return _judge(manifest, launch(local, program, hash_seed=seed, prefix=prefix))
     # Python verifies the session as it loads it. Any other program could do a lot before it starts one.
@@ -73,7 +76,7 @@ def _load(job: Job) -> Session:
 
 @contextmanager
 def _local_copy(job: Job) -> Iterator[Job]:
-    """A program with no network cannot reach the store's server. What it saves in the copy is sent there after it."""
+    """So that the program needs neither the server nor a network. What it saves is sent there after it."""
     import tempfile
 
     with (

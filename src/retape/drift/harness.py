@@ -73,7 +73,7 @@ def compare_runtimes(
         a=a,
         b=b,
         defined=settings.runtimes | dict(runtimes or {}),
-        mounts=tuple(map(os.fspath, mounts)),
+        mounts=tuple(os.fspath(path) for path in mounts),
         workspace=None if workspace is None else os.fspath(workspace),
         jailed=sandbox,
         endpoint=_endpoint(provider_mode, provider_url, provider_key_env),

@@ -92,16 +92,7 @@ class Scratch:
 def _bubblewrap() -> list[str]:
     if (program := shutil.which("bwrap")) is None:
         raise FileNotFoundError("bwrap")
-    words = [
-        program,
-        *_ISOLATED.split(),
-        "--cap-drop",
-        "ALL",
-        "--proc",
-        "/proc",
-        "--dev",
-        "/dev",
-    ]
+    words = [program, *_ISOLATED.split(), "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev"]
     for path in _SYSTEM:
         words += ["--symlink", os.readlink(path), path] if os.path.islink(path) else ["--ro-bind-try", path, path]
     return words

@@ -16,17 +16,17 @@ RUNTIMES: dict[str, Callable[[Variant], Runtime]] = {
     "pi": pi.Pi,
     "codex": codex.Codex,
 }
-RECORDED = "recorded"
+_RECORDED = "recorded"
 
 Definition = str | Mapping[str, Any] | Callable[[str], object]
 
 
 def resolve(name: str, defined: Mapping[str, Definition], mounts: tuple[str, ...], *, jailed: bool) -> Runtime | None:
     """The runtime with this name, or None for the transcript itself."""
-    if name == RECORDED and name not in defined:
+    if name == _RECORDED and name not in defined:
         return None
     if name not in defined and name not in RUNTIMES:
-        known = ", ".join(dict.fromkeys([*RUNTIMES, RECORDED, *defined]))
+        known = ", ".join(dict.fromkeys([*RUNTIMES, _RECORDED, *defined]))
         raise InvalidInput(f"there is no runtime {name!r}. There are: {known}. Add one with --runtime NAME=COMMAND.")
     definition = defined.get(name, {})
     if callable(definition):

@@ -12,7 +12,7 @@ from retape.drift.jail import SYSTEM_PATH, Scratch
 from retape.drift.process import Process
 from retape.model.errors import InvalidInput
 
-DEFAULT_MODEL = "gpt-5.5"
+_DEFAULT_MODEL = "gpt-5.5"
 
 
 class Variant(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -81,4 +81,4 @@ class Packaged(Runtime):
                 "In a checkout of retape, `make runtimes` installs it."
             )
         super().__init__(variant, programs.locate(words_of(variant.command or self.executable)))
-        self.model = variant.model or DEFAULT_MODEL
+        self.model = variant.model or _DEFAULT_MODEL
