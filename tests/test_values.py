@@ -378,8 +378,9 @@ ERROR = {"$": "error", "class": "builtins:KeyError", "message": "", "bases": [],
         {"$": "struct_time", "value": [ENDLESS, {}]},
         ERROR | {"args": ENDLESS},
         ERROR | {"class": validation.NAME, "details": {"title": 1, "hidden": False, "lines": []}},
+        ERROR | {"class": validation.NAME, "details": {"title": "", "hidden": False, "lines": [ENDLESS]}},
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_data_that_would_hang_or_crash_a_constructor_is_refused(data):
     with pytest.raises(Damaged):

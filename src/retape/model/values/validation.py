@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import msgspec
+
 from retape.model.values.classes import Classes
 
 NAME = "pydantic_core._pydantic_core:ValidationError"
@@ -14,9 +16,8 @@ def details(error: Any) -> dict[str, Any]:
 
 def rebuild(cls: Any, title: str, hidden: bool, lines: list[dict[str, Any]]) -> BaseException:
     custom: Any = Classes().resolve("pydantic_core._pydantic_core:PydanticCustomError")
-    if not isinstance(title, str):
-        # pydantic takes any title, and panics when it comes to show it.
-        raise TypeError("a validation error's title is not text")
+    # pydantic takes any title, and panics when it comes to show it.
+    msgspec.convert((title, lines), tuple[str, list[dict[str, Any]]])
     specs = []
     for line in lines:
         spec = {key: line[key] for key in ("type", "loc", "input", "ctx") if key in line}
