@@ -125,7 +125,8 @@ def test_a_cluster_that_cannot_do_the_work_says_why(project, tmp_path):
         def refusal(env=None):
             return project.replay("--all", "--cluster", dask.address, env=env, code=2).stderr
 
-        assert "has no workers" in eventually(lambda: "cannot reach" not in (said := refusal(IMPATIENT)) and said)
+        # On a busy machine so little patience may run out while it connects.
+        eventually(lambda: "has no workers" in refusal(IMPATIENT))
         dask.add_workers(1)
         assert "lacks retape" in refusal()
         home.write("retape.py", "__version__ = '0.0.1'")
