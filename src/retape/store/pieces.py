@@ -103,12 +103,12 @@ class Packer:
         return 0, []
 
 
-def unpack(payload: Payload, fetch: _Fetch, groups: dict[int, list[Any]] | None = None) -> Payload:
+def unpack(payload: Payload, fetch: _Fetch, groups: dict[int, list[Any]]) -> Payload:
     """Undo `Packer.pack`. `fetch` gives the frozen pieces from one number to another, both included.
 
-    To read many payloads of one session, pass the same `groups`, which is filled with each group's items.
+    `groups` keeps each group's items from one payload of a session to the next.
     """
-    return map_parts(payload, lambda part: restore(part, fetch, {} if groups is None else groups))
+    return map_parts(payload, lambda part: restore(part, fetch, groups))
 
 
 def restore(part: Any, fetch: _Fetch, groups: dict[int, list[Any]]) -> Any:

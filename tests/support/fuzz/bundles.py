@@ -62,7 +62,8 @@ def _changed_session(chance):
     write_bundle(PATH, totals.seal(manifest), events)
     session = read_bundle(PATH)
     assert encode(session.events) == encode(events)
-    for arguments in (["show"], ["show", "--json"], ["show", "--outline"], ["analyze"], ["diff", SAMPLE]):
+    uses = [["show"], ["show", "--json"], ["show", "--outline"], ["analyze"], ["diff", SAMPLE]]
+    for arguments in [*uses, chance.choice([["play", "--no-delay"], ["export", "-o", "run.html"]])]:
         with suppress(retape.RetapeError):
             command(*arguments, PATH)
     with retape.open_store(":memory:") as store:
