@@ -197,6 +197,19 @@ def test_a_role_that_only_reads_can_replay_and_sees_a_dead_recording_as_sealed(p
         assert (seen, seen.state) == (store.verify("dead"), "interrupted")
 
 
+def test_the_documented_rights_are_enough_to_make_a_store_and_to_write(postgres_url):
+    for role in ("maker", "writer"):
+        sql(postgres_url, f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'")
+    sql(postgres_url, "CREATE SCHEMA retape; GRANT ALL ON SCHEMA retape TO maker")
+    retape.open_store(postgres_url.replace("tester", "maker")).close()
+    sql(postgres_url, "GRANT USAGE ON SCHEMA retape TO writer")
+    sql(postgres_url, "GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA retape TO writer")
+    with retape.open_store(postgres_url.replace("tester", "writer")) as store:
+        store.create(Manifest(id="a")).abandon("failed")
+        assert store.amend("a", exit_code=1).state == "failed"
+        assert store.delete("a") == ["a"]
+
+
 def test_its_tables_keep_to_their_own_schema_or_the_one_that_the_url_names(postgres_url):
     sql(postgres_url, "CREATE TABLE public.sessions (theirs int); CREATE SCHEMA team")
     named = postgres_url + "?options=-csearch_path%3D"

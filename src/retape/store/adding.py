@@ -87,8 +87,7 @@ def _new_log(database: Database, parent: Entry | None = None, prefix: int = 0) -
         with database.transaction():
             if parent is not None:
                 reading.check_present(database, parent)
-            database.rows("INSERT INTO logs (parent, prefix) VALUES (?, ?)", parent and parent.log, prefix)
-            log = int(database.value(f"SELECT {database.LAST_KEY}"))
+            log = database.insert("INSERT INTO logs (parent, prefix) VALUES (?, ?)", parent and parent.log, prefix)
             yield log
             database.claim(log)
     except BaseException:

@@ -50,8 +50,7 @@ class Database(ABC):
     # What to call it in a message, and what opens it again.
     label: str
     location: str
-    # SQL for the key of the row that was inserted last, and for the end of a SELECT whose rows are about to change.
-    LAST_KEY: str
+    # SQL for the end of a SELECT whose rows are about to change.
     FOR_UPDATE: str
 
     def __init__(self) -> None:
@@ -64,6 +63,10 @@ class Database(ABC):
     def value(self, sql: str, *parameters: Any) -> Any:
         rows = self.rows(sql, *parameters)
         return rows[0][0] if rows else None
+
+    @abstractmethod
+    def insert(self, sql: str, *parameters: Any) -> int:
+        """Insert one row, and return its `key`. Only in a transaction."""
 
     @abstractmethod
     def write(self, *steps: Step, claimed: int | None = None, shared: bool = False) -> None:

@@ -52,7 +52,6 @@ _IS_OPEN = (
 class PostgresDatabase(Database):
     """Every use of psycopg is inside `unseen()`, which hides it from a run that is open in this process."""
 
-    LAST_KEY = "lastval()"
     FOR_UPDATE = "FOR UPDATE"
 
     def __init__(
@@ -111,6 +110,9 @@ class PostgresDatabase(Database):
 
     def rows(self, sql: str, *parameters: Any) -> list[Any]:
         return self._run([(sql, [parameters])])
+
+    def insert(self, sql: str, *parameters: Any) -> int:
+        return int(self.value(f"{sql} RETURNING key", *parameters))
 
     def write(self, *steps: Step, claimed: int | None = None, shared: bool = False) -> None:
         self._run([self._guard(deleting=False), *steps] if shared else steps, claimed)

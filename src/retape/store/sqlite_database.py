@@ -31,7 +31,6 @@ _TYPES = {
 
 
 class SqliteDatabase(Database):
-    LAST_KEY = "last_insert_rowid()"
     # A transaction has the whole file to itself.
     FOR_UPDATE = ""
 
@@ -124,6 +123,10 @@ class SqliteDatabase(Database):
                 return self._connection.execute(sql, parameters).fetchall()
         except _FAULTS as error:
             raise self._explain(error) from None
+
+    def insert(self, sql: str, *parameters: Any) -> int:
+        self.rows(sql, *parameters)
+        return int(self.value("SELECT last_insert_rowid()"))
 
     def write(self, *steps: Step, claimed: int | None = None, shared: bool = False) -> None:
         # Nor through `transaction`: every effect waits for this.
