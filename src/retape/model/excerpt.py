@@ -1,20 +1,19 @@
 """The changed words of two values, with a little context, however long the values are."""
 
-import json
-import re
 from typing import Any
 
 from retape.model.compare import ABSENT
+from retape.model.patterns import deferred
 
 CONTEXT = 30
 MOST_CHANGED = 120
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROL = deferred("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def inert(text: str) -> str:
     """Text that a terminal shows and does not obey. Newlines and tabs stay."""
-    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    return text if text.isprintable() else _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def one_line(text: str, most: int = 100) -> str:
@@ -23,6 +22,8 @@ def one_line(text: str, most: int = 100) -> str:
 
 
 def spell(value: Any) -> str:
+    import json
+
     return repr(value) if value is ABSENT else json.dumps(value, ensure_ascii=False)
 
 

@@ -1,7 +1,7 @@
 """How a seam gets in: when its library is imported, and wherever its functions were already bound."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import update_wrapper
 from importlib import import_module
 from importlib.machinery import ModuleSpec
@@ -13,7 +13,8 @@ from retape.engine.lanes import Lane, current, this_thread
 F = TypeVar("F", bound=Callable[..., Any])
 
 _waiting: dict[str, list[Callable[[ModuleType], object]]] = {}
-_replaced: dict[int, tuple[object, object]] = {}
+# Each function that has been replaced since the last `rebind`, its stand-in, and its module's name.
+_replaced: dict[int, tuple[object, object, str]] = {}
 # Gives a module's code in place of its loader, by the module's name.
 compilers: dict[str, Callable[[ModuleSpec], Any]] = {}
 
@@ -65,20 +66,25 @@ def patch(owner: Any, name: str, *, in_lanes: bool = False) -> Callable[[F], F]:
 
 def replace(module: ModuleType, name: str, new: object) -> None:
     old = getattr(module, name)
-    _replaced[id(old)] = (old, new)
+    _replaced[id(old)] = (old, new, module.__name__)
     setattr(module, name, new)
 
 
-def rebind() -> None:
-    """Reach what `from time import sleep` bound before the patch. retape's own modules keep the real thing."""
+def rebind(older: Container[str] = ()) -> None:
+    """Reach what `from time import sleep` bound before the patch. retape's own modules keep the real thing.
+
+    The `older` modules were there before the latest import began, and cannot have bound what it defined.
+    """
     replaced = dict(_replaced)
     _replaced.clear()
     if not replaced:
         return
+    if any(home in older for *_, home in replaced.values()):
+        older = ()
     # By hash, not by id(), which would raise an audit event for every name in every module.
-    kinds = {type(old) for old, _ in replaced.values()}
+    kinds = {type(old) for old, *_ in replaced.values()}
     for module_name, module in list(sys.modules.items()):
-        if type(module) is ModuleType and module_name.partition(".")[0] not in _KEEP_REAL:
+        if module_name not in older and type(module) is ModuleType and module_name.partition(".")[0] not in _KEEP_REAL:
             namespace = vars(module)
             for name, value in list(namespace.items()):
                 if type(value) in kinds and id(value) in replaced:
@@ -133,6 +139,7 @@ class _Loader:
 
     def exec_module(self, module: ModuleType) -> None:
         name = self._spec.name
+        older = sys.modules.keys() - {name}
         module.__loader__ = self._spec.loader = self._real
         if name in compilers and (code := compilers[name](self._spec)):
             exec(code, vars(module))
@@ -140,4 +147,4 @@ class _Loader:
             self._real.exec_module(module)
         for install in _waiting.pop(name, ()):
             install(module)
-        rebind()
+        rebind(older)
