@@ -275,12 +275,13 @@ def test_verify_is_1_for_damage_and_2_for_bad_input(project, path):
         ("llm:chunk", {"text": True}, r"payload\.text"),
         ("llm:chunk", {"base64": "A"}, "base64"),
         ("llm:open", {"headers": [["a"]]}, r"payload\.headers\[0\]"),
+        ("llm:response", {"tool_calls": [{"id": "c"}]}, r"`name`.*payload\.tool_calls"),
         ("system:readings", {}, "`values`"),
         ("system:readings", {"values": {}, "after": []}, r"payload\.after"),
         ("system:output", {"text": True}, r"payload\.text"),
         ("system:turn", {"kind": {}}, r"payload\.kind"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_good_hashes_do_not_excuse_a_payload_of_the_wrong_shape(path, type, payload, words):
     write_bundle(path, *sealed([event(0, type, correlation_id="effect-0" if "llm" in type else None, payload=payload)]))

@@ -20,6 +20,11 @@ class _Bytes(msgspec.Struct, kw_only=True):
     base64: str = ""
 
 
+class _Call(msgspec.Struct):
+    name: str
+    arguments: Any
+
+
 class _Step(_Bytes, kw_only=True):
     name: str = ""
     url: str = ""
@@ -29,6 +34,7 @@ class _Step(_Bytes, kw_only=True):
     size: _Count = 0
     sizes: list[_Count] = []
     printed: str = ""
+    tool_calls: list[_Call] = []
 
 
 class _Head(msgspec.Struct):
