@@ -21,7 +21,7 @@ from functools import partial
 from multiprocessing import get_context
 
 import retape
-from retape.store.sqlite import Store
+from retape.store.store import Store
 from retape.workflow import UserInput, Workflow, event
 
 
