@@ -11,7 +11,7 @@ from support.sessions import conversation, event
 
 from retape.cli import COMMANDS, app
 from retape.model.manifest import Manifest
-from retape.store.sqlite import Store
+from retape.store.store import Store
 
 
 @pytest.fixture

@@ -263,7 +263,7 @@ def test_if_the_store_fails_the_agent_runs_on_with_one_warning(project):
     recorded = project.record(preexec_fn=fill_the_disk, restore_signals=False)
     assert recorded.stdout == "done\n"
     assert len(recorded.stderr.splitlines()) == 1
-    assert "marked failed" in recorded.stderr
+    assert "Recording has failed" in recorded.stderr
     assert project.sessions()[0]["state"] == "failed"
 
 

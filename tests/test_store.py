@@ -19,7 +19,7 @@ from retape import open_store
 from retape.model.errors import Damaged, InvalidInput
 from retape.model.manifest import Manifest
 from retape.store import reading, rows
-from retape.store.sqlite import Store, new_id
+from retape.store.store import Store, new_id
 
 BACKENDS = {
     "file": lambda request: Store(str(request.getfixturevalue("tmp_path") / "store.db")),

@@ -12,7 +12,7 @@ from support.sessions import event
 
 from retape.server.loopback import LoopbackServer
 from retape.server.mock import MockProvider, Reply, ToolCall
-from retape.store.sqlite import Store
+from retape.store.store import Store
 from retape.viewer.app import Viewer
 from retape.viewer.library import Library
 from retape.viewer.report import write_drift_report, write_report

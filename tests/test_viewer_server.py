@@ -15,7 +15,7 @@ from support.sessions import event, quick
 
 from retape.model.manifest import Manifest
 from retape.server.loopback import LoopbackServer
-from retape.store.sqlite import Store
+from retape.store.store import Store
 from retape.viewer import reading
 from retape.viewer.app import Viewer
 from retape.viewer.library import Library

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from retape.seams.blocks import replay as replay
     from retape.seams.tools import tool as tool
     from retape.seams.tools import value as value
-    from retape.store.sqlite import Store as Store
+    from retape.store.store import Store as Store
     from retape.timeline.player import Player as Player
     from retape.timeline.tape import Tape as Tape
 
@@ -44,7 +44,7 @@ _HOMES = {
     "ReplayDiverged": "engine.outcome",
     "RetapeError": "model.errors",
     "RetapeWarning": "model.errors",
-    "Store": "store.sqlite",
+    "Store": "store.store",
     "StoreError": "model.errors",
     "Tape": "timeline.tape",
     "analyze": "analysis.analyzer",

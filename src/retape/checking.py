@@ -15,7 +15,7 @@ from retape.model.excerpt import one_line
 from retape.model.manifest import Manifest, Session
 from retape.seams.blocks import StoreLike
 from retape.store.bundle import read_bundle
-from retape.store.sqlite import Store
+from retape.store.store import Store
 from retape.wire.transcript import Reader
 
 

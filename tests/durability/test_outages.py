@@ -42,7 +42,7 @@ def check_after_a_full_disk(project, earlier, stdout, stderr):
         if stdout:
             manifest, events = store.load()
             results = [each.payload["value"][:16] for each in events if each.type == "tool:result"]
-            assert manifest.state == "failed" and "marked failed" in stderr
+            assert manifest.state == "failed" and "Recording has failed" in stderr
             assert (len(stdout.split()), stdout.split()[: len(results)]) == (100, results)
 
 
@@ -112,7 +112,7 @@ def test_a_session_that_was_sealed_during_a_restart_takes_no_more_and_says_so(pr
         last, said = process.communicate("")
         assert store.load().events == sealed.events
     assert (sealed.manifest.state, len(last), process.returncode) == ("interrupted", 17, 0)
-    assert "Recording has stopped" in said and "was lost" in said and SECRET not in said
+    assert "Recording has failed" in said and "was lost" in said and SECRET not in said
 
 
 def test_a_server_that_stays_away_is_given_up(postgres, postgres_url, monkeypatch):

@@ -10,7 +10,7 @@ from retape.importers.source import Source
 from retape.importers.storing import import_file
 from retape.model import effects
 from retape.model.manifest import Redaction
-from retape.store.sqlite import Store
+from retape.store.store import Store
 from retape.wire.transcript import entries
 
 CORPUS = ROOT.parent / "shared" / "corpus"

@@ -16,7 +16,7 @@ from retape.importers.source import Source
 from retape.model.errors import InvalidInput
 from retape.model.manifest import Redaction
 from retape.store.compression import zstd
-from retape.store.sqlite import Store
+from retape.store.store import Store
 
 
 def conversation():

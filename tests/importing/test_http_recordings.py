@@ -23,7 +23,7 @@ from retape.model.frozen import encode
 from retape.model.manifest import Redaction
 from retape.server.mock import MockProvider, Reply
 from retape.store.compression import zstd
-from retape.store.sqlite import Store
+from retape.store.store import Store
 
 URL = "https://provider.invalid/v1/chat/completions"
 ASKED = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}

@@ -11,7 +11,7 @@ import retape
 from retape.model.conversation import ToolCall, Usage
 from retape.model.event import Event
 from retape.server.mock import MockProvider, Reply
-from retape.store.sqlite import Store
+from retape.store.store import Store
 from retape.wire.transcript import entries
 from retape.wire.turns import turns
 

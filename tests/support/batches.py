@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 import retape
-from retape.store.sqlite import new_id
+from retape.store.store import new_id
 
 # Its input decides how many calls come before the one with the template, and so at which seq and index that is.
 # While it is told to hang, it says that it does and leaves a daemon behind.

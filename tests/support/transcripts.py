@@ -6,7 +6,7 @@ from itertools import count
 from retape.importers.source import Source
 from retape.importers.storing import import_file
 from retape.model.manifest import Redaction
-from retape.store.sqlite import Store
+from retape.store.store import Store
 from retape.wire.transcript import entries
 from retape.wire.turns import turns
 

@@ -21,7 +21,7 @@ from retape.model.event import Event
 from retape.model.excerpt import one_line, spell
 from retape.store import queries
 from retape.store.queries import Sessions, Time
-from retape.store.sqlite import Store
+from retape.store.store import Store
 from retape.wire.transcript import Entry, Reader
 
 _MOST_ERRORS = 1000

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from retape.batch.tally import Picked
 from retape.model.manifest import Manifest
-from retape.store.sqlite import Store
+from retape.store.store import Store
 
 
 class Filters(NamedTuple):

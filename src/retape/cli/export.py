@@ -9,7 +9,7 @@ from retape.cli.terminal import counted, say
 from retape.cli.view import workflow_option
 from retape.model.errors import InvalidInput, StoreError
 from retape.store.bundle import write_bundle
-from retape.store.sqlite import Store
+from retape.store.store import Store
 
 EXAMPLES = (
     "retape export triage -o triage.jsonl",

@@ -11,7 +11,7 @@ from retape.engine.settings import Settings, read_settings
 from retape.model.errors import RetapeError
 from retape.model.event import Event
 from retape.model.manifest import Manifest, Session
-from retape.store.sqlite import Store
+from retape.store.store import Store
 
 
 def examples(lines: Sequence[str]) -> str:

@@ -22,7 +22,7 @@ from retape.model.errors import RetapeError
 from retape.model.excerpt import inert
 from retape.seams import children, patching
 from retape.seams.install import attach, install
-from retape.store.sqlite import Store
+from retape.store.store import Store
 
 # How long a stopped program has to unwind, if it catches everything and carries on.
 _SECONDS_TO_UNWIND = 3

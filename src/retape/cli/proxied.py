@@ -21,7 +21,7 @@ from retape.server import proxy_routes
 from retape.server.proxy import Proxy
 from retape.server.proxy_clients import http_only
 from retape.server.proxy_routes import Upstream
-from retape.store.sqlite import Store
+from retape.store.store import Store
 
 # How long a program has to end by itself once its replay cannot go on.
 _SECONDS_TO_UNWIND = 3

@@ -12,7 +12,7 @@ from retape.cli.options import examples, json_option, store_for, store_option
 from retape.cli.terminal import counted, print_json, say
 from retape.model.errors import InvalidInput, RetapeError
 from retape.model.excerpt import one_line
-from retape.store.sqlite import Store
+from retape.store.store import Store
 
 EXAMPLES = ("retape prune --older-than 30d --dry-run", "retape prune --keep 20")
 

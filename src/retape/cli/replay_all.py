@@ -35,7 +35,7 @@ from retape.model.manifest import Manifest
 from retape.model.redaction import Redactor
 from retape.store import queries
 from retape.store.bundle import replacing
-from retape.store.sqlite import Store
+from retape.store.store import Store
 
 _POLL_SECONDS = 0.2
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh")

@@ -16,7 +16,7 @@ from retape.model.compare import Difference
 from retape.model.errors import InvalidInput
 from retape.model.manifest import Manifest, Session
 from retape.store.location import is_url
-from retape.store.sqlite import Store
+from retape.store.store import Store
 
 # Copying a session of this many events takes less time than the program would to import a database's driver.
 _QUICK_TO_COPY = 1000

@@ -8,7 +8,7 @@ import click
 from retape.cli.options import Source, store_for
 from retape.model.errors import InvalidInput
 from retape.store.location import MEMORY
-from retape.store.sqlite import Store
+from retape.store.store import Store
 
 _TIME = "ISO 8601 with a zone, or seconds since the epoch."
 

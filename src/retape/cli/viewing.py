@@ -12,7 +12,7 @@ from retape.engine.opening import is_bundle_path
 from retape.engine.settings import read_settings
 from retape.model.errors import InvalidInput
 from retape.store.location import MEMORY, is_url
-from retape.store.sqlite import Store, new_id
+from retape.store.store import Store, new_id
 from retape.viewer.library import Library
 from retape.workflow import Workflow
 

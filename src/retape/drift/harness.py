@@ -24,7 +24,7 @@ from retape.model.errors import InvalidInput, RetapeError
 from retape.model.frozen import printable
 from retape.model.manifest import Manifest
 from retape.model.redaction import Redactor
-from retape.store.sqlite import Store, new_id
+from retape.store.store import Store, new_id
 
 _MODES = {"mock": "mock", "mock-openai": "mock", "live": "live", "live-frontier": "live"}
 _THRESHOLDS = (*CLASSES[:-1], NEVER)

@@ -11,7 +11,7 @@ from retape.model.conversation import Message, Text
 from retape.model.event import Event, category_of
 from retape.model.manifest import Manifest
 from retape.model.redaction import Redactor
-from retape.store.sqlite import Store
+from retape.store.store import Store
 
 
 def plain(value: Any) -> Any:

@@ -10,7 +10,7 @@ from retape.model.frozen import Payload, from_bytes
 from retape.model.hashes import Totals
 from retape.model.manifest import Session
 from retape.store.bundle import write_bundle
-from retape.store.sqlite import Store, new_id
+from retape.store.store import Store, new_id
 
 
 def save_accepted(run: Run, outcome: Outcome, home: Store | str | None) -> Session | None:

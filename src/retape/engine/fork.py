@@ -24,7 +24,7 @@ from retape.model.event import MAIN_LANE, Event
 from retape.model.frozen import to_bytes
 from retape.model.manifest import Manifest, Session
 from retape.model.redaction import PLACEHOLDER, placeholder
-from retape.store.sqlite import Store
+from retape.store.store import Store
 
 if TYPE_CHECKING:
     from retape.engine.run import Run

@@ -11,7 +11,8 @@ from retape.engine.lanes import Lane
 from retape.engine.mcp import McpCalls
 from retape.model import effects
 from retape.model.frozen import FrozenList, Payload, printable
-from retape.wire import dialects, mcp, sse
+from retape.wire import dialects, sse
+from retape.wire.dialects.loose import decode
 from retape.wire.request import Canonicaliser, Headers, header
 from retape.wire.summary import reply_summary
 
@@ -138,14 +139,14 @@ class HttpCall:
     def data(self, answer: Answer) -> bytes | None:
         if answer.step == END:
             if self._mcp and self._body:
-                self._mcp.received([mcp.parse(b"".join(self._body))])
+                self._mcp.received([decode(b"".join(self._body))])
             self._body = []
             return None
         data = answer.data or b""
         if self._left is not None:
             self._left -= len(data)
         if self._events is not None and self._mcp is not None:
-            self._mcp.received(mcp.parse(event.data) for event in self._events.feed(data) if self._mcp)
+            self._mcp.received(decode(event.data) for event in self._events.feed(data) if self._mcp)
         elif self._dialect is not None or self._mcp:
             self._body.append(data)
         return data

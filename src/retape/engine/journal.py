@@ -125,7 +125,7 @@ class Journal:
 
     def _fail(self, error: Exception) -> None:
         self._stopped, self.failure = "failed", error
-        self._warn(f"Recording has stopped, and session {self.manifest.id} is marked failed: {error}")
+        self._warn(f"Recording has failed, and session {self.manifest.id} ends here: {error}")
 
     def _event(self, seq: int, entry: Entry) -> Event:
         payload = entry.payload and self._redactor.data(entry.payload)

@@ -14,7 +14,7 @@ from retape.model.frozen import encode, printable
 from retape.model.manifest import Capture, Manifest, Session
 from retape.model.redaction import Redactor
 from retape.store.location import is_url
-from retape.store.sqlite import Store, new_id
+from retape.store.store import Store, new_id
 
 if TYPE_CHECKING:
     from retape.engine.fork import Plan

@@ -12,7 +12,7 @@ from retape.model.frozen import printable
 from retape.model.hashes import Totals
 from retape.model.manifest import Manifest, Redaction
 from retape.store.bundle import is_bundle, read_bundle
-from retape.store.sqlite import Store
+from retape.store.store import Store
 
 BUNDLE = "bundle"
 

@@ -24,7 +24,7 @@ from retape.pytest_plugin.places import bundle_of
 from retape.seams import blocks, stdio, tasks
 from retape.store.bundle import write_bundle
 from retape.store.location import MEMORY
-from retape.store.sqlite import Store
+from retape.store.store import Store
 
 MARKER_KEYWORDS = ("ignore", "pass_through", "tools", "files", "redact")
 _TEARDOWN = "pytest:teardown"

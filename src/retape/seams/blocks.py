@@ -15,7 +15,7 @@ from retape.engine.turns import Unwind, is_unwinding
 from retape.model.errors import InvalidInput, RetapeWarning
 from retape.model.manifest import Manifest, Session
 from retape.seams.install import attach
-from retape.store.sqlite import Store
+from retape.store.store import Store
 
 StoreLike = Store | str | os.PathLike[str] | None
 

@@ -20,6 +20,7 @@ from retape.model.redaction import Redactor, placeholder
 from retape.seams.callers import is_housekeeping
 from retape.seams.environment import is_machine_variable
 from retape.wire import mcp
+from retape.wire.dialects.loose import decode
 
 PIPE, STDOUT = -1, -2
 
@@ -84,7 +85,7 @@ class Child:
     def write(self, data: bytes) -> bytes:
         """Note a write to its standard input, and return what to really write."""
         # JSON, as MCP sends, is kept parsed: its keys can then come in any order, and a report can give a path.
-        message = mcp.parse(data) if data.startswith(b"{") and data.endswith(b"}\n") and len(data) < 2**22 else None
+        message = decode(data) if data.startswith(b"{") and data.endswith(b"}\n") and len(data) < 2**22 else None
         self.effect.send(from_bytes(data) if message is None or data.count(b"[") > 150 else {"body": message})
         self._mcp.sent(self._sent.feed(data))
         restored: bytes = self.lane.run.restored(self.lane, data) if self.effect.live else data

@@ -14,7 +14,7 @@ from retape.model.event import CATEGORIES, Event
 from retape.model.manifest import Manifest
 
 if TYPE_CHECKING:
-    from retape.store.sqlite import Store
+    from retape.store.store import Store
 
 Sessions = str | Iterable[str] | None
 Time = float | str | datetime | None

@@ -16,7 +16,7 @@ from retape.model.errors import InvalidInput
 from retape.model.event import Event
 from retape.store import queries
 from retape.store.queries import Found, Sessions, Time
-from retape.store.sqlite import Store
+from retape.store.store import Store
 from retape.timeline import playhead
 from retape.timeline.listeners import Listeners, Patterns, log_failure
 from retape.timeline.selection import Selection

@@ -8,7 +8,7 @@ from typing import Any
 from retape.model.event import Event
 from retape.model.manifest import Manifest
 from retape.store.queries import Found, check_paging
-from retape.store.sqlite import Store
+from retape.store.store import Store
 
 
 def is_service(manifest: Manifest) -> bool:

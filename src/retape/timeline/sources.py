@@ -20,7 +20,7 @@ from retape.model.errors import InvalidInput, RetapeWarning
 from retape.model.event import Event
 from retape.model.frozen import encode
 from retape.model.manifest import Manifest
-from retape.store.sqlite import Store
+from retape.store.store import Store
 from retape.timeline import typed
 from retape.timeline.packed import Packed, between
 from retape.timeline.typed import ERROR_TYPES, Kind, WorkflowEvent

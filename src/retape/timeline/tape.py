@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, NoReturn, TypeVar
 
 from retape.model.conversation import Message
 from retape.model.errors import InvalidInput
-from retape.store.sqlite import Store
+from retape.store.store import Store
 from retape.timeline import determinism, sources
 from retape.timeline.determinism import Determinism
 from retape.timeline.fold import Fold, States

@@ -16,7 +16,7 @@ from retape.model.errors import InvalidInput
 from retape.model.frozen import Payload
 from retape.model.manifest import Manifest
 from retape.store.reading import Absent
-from retape.store.sqlite import Store
+from retape.store.store import Store
 from retape.viewer.comparison import Comparison, Line
 from retape.viewer.reading import PAGE, Reading, Stretch
 from retape.viewer.states import States

@@ -15,7 +15,7 @@ from retape.model.errors import InvalidInput
 from retape.model.event import Event
 from retape.model.frozen import Payload
 from retape.model.manifest import Manifest
-from retape.store.sqlite import Store
+from retape.store.store import Store
 from retape.viewer.rows import Row, row_of
 from retape.wire.dialects.loose import string
 from retape.wire.transcript import Reader

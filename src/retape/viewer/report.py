@@ -12,7 +12,7 @@ import msgspec
 from retape.model import effects
 from retape.store.bundle import StrPath, replacing
 from retape.store.pieces import Packer
-from retape.store.sqlite import Store
+from retape.store.store import Store
 from retape.viewer import page
 from retape.viewer.comparison import turn_lines
 from retape.viewer.library import Library

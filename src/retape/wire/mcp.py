@@ -2,18 +2,10 @@
 
 from typing import Any
 
-import msgspec
-
 from retape.model.frozen import Payload
+from retape.wire.dialects.loose import decode
 
 _LONGEST_LINE = 64 * 2**20
-
-
-def parse(data: bytes | str) -> Any:
-    try:
-        return msgspec.json.decode(data)
-    except (msgspec.DecodeError, RecursionError, UnicodeError):
-        return None
 
 
 def tool_call(message: Any) -> tuple[str, Payload] | None:
@@ -55,4 +47,4 @@ class Lines:
             return []
         *lines, rest = b"".join(self._parts).split(b"\n")
         self._parts, self._size = [rest], len(rest)
-        return [parse(line) for line in lines if b'"jsonrpc"' in line]
+        return [decode(line) for line in lines if b'"jsonrpc"' in line]

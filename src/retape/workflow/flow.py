@@ -8,7 +8,7 @@ from typing import Any, Generic, Self, TypeVar, overload
 from retape.engine import lanes, opening
 from retape.engine.settings import read_settings
 from retape.model.errors import InvalidInput
-from retape.store.sqlite import Store, new_id
+from retape.store.store import Store, new_id
 from retape.timeline import sources
 from retape.timeline.handlers import Handlers
 from retape.timeline.listeners import Listeners, Patterns

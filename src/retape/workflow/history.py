@@ -9,7 +9,7 @@ from retape.model.event import Event
 from retape.model.frozen import encode
 from retape.model.manifest import Manifest
 from retape.model.redaction import PLACEHOLDER
-from retape.store.sqlite import Store
+from retape.store.store import Store
 from retape.timeline import sources, typed
 from retape.timeline.typed import Emitted, Kind
 

@@ -19,7 +19,7 @@ from retape.model.errors import RetapeError, StoreError
 from retape.model.event import Event
 from retape.model.manifest import Manifest, State
 from retape.model.redaction import Redactor
-from retape.store.sqlite import Store
+from retape.store.store import Store
 from retape.timeline.handlers import describe
 from retape.timeline.sources import series_prefix
 from retape.timeline.typed import Kind

@@ -15,7 +15,7 @@ import retape
 from retape.engine import lanes
 from retape.engine.lanes import Lane
 from retape.model.errors import InvalidInput
-from retape.store.sqlite import Store
+from retape.store.store import Store
 from retape.workflow.history import History
 from retape.workflow.logs import EngineLog, Log, StoreLog
 
