@@ -1,0 +1,70 @@
+"""What a release stored opens, whole, in every later one. Each folder here is a format version, and is never made again.
+
+`expected.json` has each session's state, count, hashes and, if it has a program, what its replay printed.
+"""
+
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support.postgres import sql
+
+import retape
+
+FIELDS = ("seq", "timestamp", "type", "category", "lane", "caused_by", "correlation_id", "duration", "payload")
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda folder: folder.name)
+def released(request, project):
+    shutil.copytree(request.param, project.folder, dirs_exist_ok=True)
+    return json.loads((project.folder / "expected.json").read_text())
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def stored(request, project, released):
+    location = str(project.folder / "store.db")
+    if request.param == "postgres":
+        location = request.getfixturevalue("postgres_url")
+        sql(location, (project.folder / "store.sql").read_text())
+    project.env["RETAPE_STORE"] = location
+    return location
+
+
+def described(store, session):
+    manifest, events = store.load(session)
+    # Worked out here, so that it does not move with retape's own hashes.
+    content = json.dumps([[getattr(event, field) for field in FIELDS] for event in events])
+    fields = {key: getattr(manifest, key) for key in ("name", "state", "event_count", "integrity", "fingerprint")}
+    return fields | {"events": hashlib.sha256(content.encode()).hexdigest()}
+
+
+def test_a_store_holds_what_it_did(stored, released):
+    with retape.open_store(stored) as store:
+        assert {manifest.id: described(store, manifest.id) for manifest in store.sessions()} == released["sessions"]
+        assert store.verify_all() == len(released["sessions"])
+        assert [entry.action for entry in store.lifecycle("stream")][:3] == ["started", "stopped", "replayed"]
+
+
+def test_a_store_replays_and_takes_more(project, stored, released):
+    for name, printed in released["printed"].items():
+        assert project.replay(name).stdout == printed
+    assert project.run("python", "agent.py", "workflow").stdout == released["workflow"]
+    project.retape("fork", "stream")
+    project.retape("rm", "stream")
+    project.retape("verify", "--all")
+
+
+@pytest.mark.parametrize("ending", [".jsonl", ".jsonl.zst"])
+def test_a_bundle_holds_what_it_did_and_replays(project, released, ending):
+    bundles = sorted(project.folder.glob(f"*{ending}"))
+    assert bundles
+    project.retape("import", *bundles)
+    with retape.open_store(project.store) as store:
+        assert store.count() == len(bundles)
+        for manifest in store.sessions():
+            assert described(store, manifest.id) == released["sessions"][manifest.id]
+    for bundle in bundles:
+        name = bundle.name.removesuffix(ending)
+        assert project.replay(bundle, "--", "python", "agent.py", name).stdout == released["printed"][name]
