@@ -50,7 +50,7 @@ class Author:
         """A prompt now and then, what the model says, its call's arguments, and the result."""
         while True:
             prompt = self.text(200) if self._random.random() < 0.1 else None
-            yield prompt, self.text(200), {"path": "/work/app.py", "new_text": self.text(400)}, self.text(2500)
+            yield prompt, self.text(200), {"path": "/srv/app.py", "new_text": self.text(400)}, self.text(2500)
 
 
 def claude_code(author: Author) -> Iterator[Record]:

@@ -1,4 +1,4 @@
-"""What a release stored opens, whole, in every later one. Each folder here is a format version, and is never made again.
+"""What a release stored opens, whole, in every later one. Each folder here is a format version, never made again.
 
 `expected.json` has each session's state, count, hashes and, if it has a program, what its replay printed.
 """
