@@ -50,3 +50,24 @@ def test_a_fork_keeps_the_borders(project):
         assert ast.literal_eval(project.retape("fork", env=web.environ).stdout) == REDACTED
     assert [path for _, path, *_ in web.seen] == ["/echo"]
     assert ast.literal_eval(project.replay().stdout) == REDACTED
+
+
+def test_a_stream_that_stalls_is_stored_before_its_program_is_killed(project):
+    project.write(
+        "agent.py",
+        """
+        import os, httpx2
+        with httpx2.stream("GET", os.environ["WEB"] + "/forever") as response:
+            for line in response.iter_lines():
+                print(line, flush=True)
+        """,
+    )
+    lines = ["first\n", "second\n", "last\n"]
+    with Web() as web, project.start("retape", "record", "--", "python", "agent.py", env=web.environ) as recorder:
+        try:
+            for line in lines:
+                web.mail.put(line.encode())
+            assert [recorder.stdout.readline() for _ in lines] == lines
+            assert any("last" in str(project.events(type="http:chunk")) for _ in range(30))
+        finally:
+            recorder.kill()

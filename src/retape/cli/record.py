@@ -24,6 +24,7 @@ from retape.engine.outcome import describe_hazards
 from retape.engine.settings import Settings, read_settings
 from retape.model.errors import InvalidInput, StoreError
 from retape.model.manifest import Manifest
+from retape.store.location import MEMORY
 from retape.store.reading import Absent
 
 EXAMPLES = (
@@ -73,6 +74,8 @@ def command(
             raise InvalidInput(f"a tool is named as MODULE:FUNCTION, such as mail:send, not {spec!r}")
     with store_for(store, settings, create=True) as opened:
         path = opened.location
+    if path == MEMORY:
+        raise InvalidInput("a store in memory would be gone when the program ends. Name a file with --store.")
     manifest = opening.new_manifest(
         settings, name=name, notes=notes, agent=agent or agent_name(program), command=program, files=files, proxy=proxy
     )

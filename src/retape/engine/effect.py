@@ -283,6 +283,8 @@ class Effect:
         final = answer is None or answer.step == END or answer.payload.get("status", 0) >= 300
         if error is not None or final or self.family is effects.PROCESS:
             self.run.commit()
+        elif answer is not None and answer.data and not answer.last:
+            self.run.commit_soon()
         if exchange.turn.loop is None:
             self.run.reached(exchange.turn.event)
         if error is not None:

@@ -227,6 +227,11 @@ class Run:
                     self._drain()
                     self.journal.commit()
 
+    def commit_soon(self) -> None:
+        """In case nothing more comes. Whoever kills a program whose stream has stalled wants to see how far it got."""
+        if self.journal is not None:
+            self.gate.watchdog.set_alarm(2 * _SECONDS_UNCOMMITTED, self.commit)
+
     def _commit_if_due(self) -> None:
         """Only a finished effect has to be committed at once. The rest goes in when the program has to wait anyway.
 

@@ -85,6 +85,7 @@ class Watchdog:
         self._quiet: tuple[int, float] | None = None
 
     def set_alarm(self, seconds: float, ring: Callable[[], None]) -> None:
+        """It rings once, with the gate's lock held, and takes the place of any earlier one."""
         self._alarm = (machine.monotonic() + seconds, ring)
         self.start()
 
@@ -109,7 +110,8 @@ class Watchdog:
                 continue
             try:
                 if self._alarm and machine.monotonic() > self._alarm[0] and not gate.open and not self._paused():
-                    self._alarm[1]()
+                    (_, ring), self._alarm = self._alarm, None
+                    ring()
                 needed = not gate.open and (self._check() or self._alarm is not None)
                 unneeded = 0 if needed else unneeded + 1
                 if gate.open or unneeded > _LINGER:
