@@ -3,7 +3,9 @@
 import json
 import os
 import pty
+import sqlite3
 import time
+from contextlib import closing
 from importlib import import_module
 
 import pytest
@@ -77,3 +79,13 @@ def test_colour_is_only_for_a_terminal_that_wants_it(project, store):
     assert b"\x1b[1mID" in on_a_terminal()
     assert on_a_terminal(NO_COLOR="1").startswith(b"ID")
     assert "\x1b" not in project.retape("ls").stdout
+
+
+def test_a_damaged_manifest_hides_no_other_session(project):
+    project.write("agent.py", "")
+    for name in ("bad", "good"):
+        project.record("--name", name)
+    with closing(sqlite3.connect(project.store, isolation_level=None)) as database:
+        database.execute("UPDATE sessions SET manifest = '{x' WHERE name = 'bad'")
+    listed = project.retape("ls", code=2)
+    assert " good " in listed.stdout and "is damaged" in listed.stderr

@@ -299,3 +299,20 @@ def test_the_demo_needs_nothing_and_leaves_nothing(project):
     assert shown.count("is booked") == 2
     assert "book the fastest flight" in shown
     assert list(project.folder.iterdir()) == []
+
+
+def test_a_script_that_was_started_ahead_never_runs_if_the_command_is_refused(project, tmp_path):
+    project.write("agent.py", "open('ran', 'w')")
+    (temporary := tmp_path / "temporary").mkdir()
+    for flags, code in [(["--help"], 0), (["--no-such-flag"], 2), (["--store", ":memory:"], 2), (["--redact", "x"], 2)]:
+        project.record(*flags, env={"TMPDIR": str(temporary)}, code=code)
+    assert not (project.folder / "ran").exists() and not any(temporary.iterdir())
+
+
+def test_the_store_is_named_in_no_temporary_file_while_the_program_runs(project, tmp_path):
+    project.write(
+        "agent.py", "import glob, os\nprint([open(f).read() for f in glob.glob(os.getenv('TMPDIR') + '/*/job')])"
+    )
+    (temporary := tmp_path / "temporary").mkdir()
+    printed = project.record("--store", "hush.db", env={"TMPDIR": str(temporary)}).stdout
+    assert '"record"' in printed and "hush" not in printed

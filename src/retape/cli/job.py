@@ -40,6 +40,14 @@ def read_job(folder: Folder) -> Job:
         return msgspec.json.decode(file.read(), type=Job)
 
 
+def blank_out_store(folder: Folder, job: Job) -> None:
+    """Its URL may hold a password, and the folder stays behind if the command is killed."""
+    with open(folder.job, "r+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        file.write(msgspec.json.encode(Job(action=job.action, settings=Settings(), store="")))
+        file.truncate()
+
+
 def write_result(folder: Folder, result: Result) -> None:
     with suppress(OSError), open(folder.result, "wb") as file:
         file.write(msgspec.json.encode(result))

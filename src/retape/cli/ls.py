@@ -6,6 +6,7 @@ import click
 
 from retape.cli.options import examples, json_option, store_for, store_option
 from retape.cli.terminal import paint, print_json, say
+from retape.model.errors import RetapeError
 from retape.model.excerpt import one_line
 from retape.model.manifest import Manifest
 from retape.store.location import NoStore
@@ -29,16 +30,24 @@ def command(limit: int | None, json: bool, store: str | None) -> None:
     """List sessions, newest first."""
     try:
         with store_for(store) as opened:
-            manifests = opened.sessions(limit=(None if json else _SHOWN) if limit is None else limit or None)
+            found = opened.newest((None if json else _SHOWN) if limit is None else limit or None)
             total, label = opened.count(), opened.path
     except NoStore as absent:
-        manifests, total, label = [], 0, absent.label
+        found, total, label = [], 0, absent.label
+    manifests = [each for each in found if isinstance(each, Manifest)]
     if json:
         print_json(manifests, indent=2)
-        return
-    if not manifests:
+    elif found:
+        _print_table(manifests)
+        if total > len(found):
+            say(f"{total - len(found):,} more. To list them all: retape ls --limit 0")
+    else:
         say(f"No sessions in {label}. Make one with: retape record -- python agent.py")
-        return
+    if unreadable := [str(each) for each in found if not isinstance(each, Manifest)]:
+        raise RetapeError("\n".join(unreadable))
+
+
+def _print_table(manifests: list[Manifest]) -> None:
     rows = [_HEADINGS, *map(_row, manifests)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
@@ -47,8 +56,6 @@ def command(limit: int | None, json: bool, store: str | None) -> None:
             for n, (cell, width) in enumerate(zip(row, widths, strict=True))
         )
         print(paint("  ".join(cells).rstrip(), "bold" if row is _HEADINGS else None))
-    if total > len(manifests):
-        say(f"{total - len(manifests):,} more. To list them all: retape ls --limit 0")
 
 
 def state_of(manifest: Manifest) -> str:

@@ -42,6 +42,7 @@ def start() -> None:
         try:
             job = jobs.read_job(folder)
             os.close(os.open(folder.claim, os.O_CREAT | os.O_EXCL))
+            jobs.blank_out_store(folder, job)
         except FileExistsError:
             guard = f"{'record' if job.action == 'record' else 'replay'}:{folder.notes}"
         except (OSError, msgspec.MsgspecError) as error:

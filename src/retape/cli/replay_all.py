@@ -60,6 +60,8 @@ class Batch:
     def run(self, session: str | None, filters: Filters | None, json: str | None, junit: str | None) -> int:
         """Without filters, the batch is that one session. Returns the exit code."""
         files = [(path, form) for path, form in ((json, report.as_json), (junit, report.as_junit)) if path is not None]
+        if len({os.path.abspath(path) for path, _ in files}) < len(files):
+            raise InvalidInput("--report and --junit name the same file")
         for path, _ in files:
             _check_writable(path)
         if self.isolate and self.cluster is None:

@@ -93,7 +93,8 @@ def _is_reordering(found: Divergence) -> bool:
 
 def _notices(run: "Run", replayer: Replayer) -> Iterator[str]:
     if replayer.cut_short:
-        yield f"The session was {replayer.manifest.state}, and the replay has reached its end."
+        how = "'s store failed" if replayer.manifest.state == "failed" else " was interrupted"
+        yield f"The session{how}, and the replay has reached its end."
     if replayer.unmatched_background:
         yield f"{replayer.unmatched_background} background calls were not in the recording, and were not sent."
     if replayer.by_content:

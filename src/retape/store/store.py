@@ -58,6 +58,10 @@ class Store:
         queries.check_paging(limit, offset)
         return [entry.manifest for entry in reading.newest(self._database, limit, offset)]
 
+    def newest(self, limit: int | None) -> list[Manifest | RetapeError]:
+        """As `sessions`, with the reason in place of a manifest that cannot be read."""
+        return [entry.found for entry in reading.newest(self._database, limit)]
+
     def scan(self) -> Iterator[tuple[str, Manifest | RetapeError]]:
         """Every session's id with its manifest, or with why that cannot be read. Oldest first, a page at a time."""
         return ((entry.id, entry.found) for entry in reading.oldest_first(self._database))
