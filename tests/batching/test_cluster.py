@@ -160,3 +160,5 @@ def test_a_missing_extra_and_an_absent_scheduler_are_explained(project):
         assert "cannot reach a Dask scheduler" in project.replay(*flags, env=IMPATIENT, code=2).stderr
         hidden = project.write("without/distributed.py", "raise ImportError").parent
         assert "[dask]" in project.replay(*flags, env={"PYTHONPATH": str(hidden)}, code=2).stderr
+        deaf.listen()
+        assert "cannot reach a Dask scheduler" in project.replay(*flags, env=IMPATIENT, code=2).stderr

@@ -249,3 +249,9 @@ def test_a_terminal_gets_a_bar(project):
 )
 def test_bad_usage_is_explained(project, flags, message):
     assert message in project.replay("--all", *flags, code=2).stderr
+
+
+def test_a_script_that_is_not_there_is_an_error_and_no_finding(project):
+    (project.folder / "agent.py").unlink()
+    said = project.replay("--all", "--limit", 2, code=2).stderr
+    assert "Could not replay 2 sessions: can't open file" in said and "Finding" not in said

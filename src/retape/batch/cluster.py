@@ -124,10 +124,12 @@ class Cluster:
     async def _connect(self) -> None:
         try:
             self._client = self._dask.Client(self._address, asynchronous=True, set_as_default=False, name="retape")
-            await self._client
+            # Dask's own timeout does not cover a server that accepts the connection and is no scheduler.
+            await asyncio.wait_for(self._client, self._patience + 2 * _WATCH_SECONDS)
         except (OSError, ValueError, TypeError, RuntimeError, ImportError) as error:
+            why = str(error).rstrip(".") or "it does not answer as one"
             raise InvalidInput(
-                f"cannot reach a Dask scheduler at {self._address}: {str(error).rstrip('.')}. "
+                f"cannot reach a Dask scheduler at {self._address}: {why}. "
                 "--cluster takes the address that `dask scheduler` prints, such as tcp://127.0.0.1:8786."
             ) from None
         await self._count_workers()

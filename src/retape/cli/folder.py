@@ -1,6 +1,9 @@
 """The private folder through which the command and the program's process talk."""
 
 import os
+from contextlib import suppress
+
+from retape.model.errors import InvalidInput
 
 
 class Folder:
@@ -16,13 +19,18 @@ class Folder:
 
     @classmethod
     def new(cls) -> "Folder":
-        import tempfile
-
-        folder = cls(tempfile.mkdtemp(prefix="retape-"))
-        open(folder.notes, "w").close()
+        # Not by `tempfile` and `shutil`, whose imports would be a twentieth of the wait for the program.
+        parent = os.path.abspath(os.environ.get("TMPDIR") or "/tmp")
+        folder = cls(os.path.join(parent, f"retape-{os.urandom(8).hex()}"))
+        try:
+            os.mkdir(folder.path, 0o700)
+            open(folder.notes, "w").close()
+        except OSError as error:
+            raise InvalidInput(f"cannot make a folder in {parent}: {error.strerror}. Set TMPDIR to another.") from None
         return folder
 
     def remove(self) -> None:
-        import shutil
-
-        shutil.rmtree(self.path, ignore_errors=True)
+        with suppress(OSError):
+            for name in os.listdir(self.path):
+                os.unlink(os.path.join(self.path, name))
+            os.rmdir(self.path)

@@ -1,6 +1,7 @@
 """One session of a batch, as a job. It runs in a runner process, on this machine or on a cluster's worker."""
 
 import os
+import re
 import time
 from functools import cache
 
@@ -23,6 +24,9 @@ from retape.model.redaction import Redactor
 _MOST_CAUSES = 20
 # Less than is captured, so that a secret that the capture cut in two is left out.
 _OUTPUT_KEPT = 8000
+
+# Python's only words, when the program is not where its command says.
+_NOT_FOUND = re.compile(r"\A\S*python\S*: ((?:can't open file|No module named) .*)\n\Z")
 
 _isolation = cache(isolation)
 
@@ -74,8 +78,8 @@ class ReplayJob(msgspec.Struct, kw_only=True):
             result.status, result.reason = "timeout", f"the replay did not end within {self.timeout:g} s"
             found = divergence("event_missing", [], detail=f"{result.reason}. Allow more with --timeout.")
             result.failures = [Failure(causes.of_divergence(found, str), result.reason, found)]
-        elif reason:
-            result.status = "error"
+        elif reason or (reason := "".join(_NOT_FOUND.findall(output))):
+            result.status, result.reason = "error", reason
         else:
             result.status, result.notices = "diverged", outcome.hints
             result.failures = self._failures(outcome.divergences, causes.crash_in(output))
