@@ -11,7 +11,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from measure import RETAPE, least, run
+from measure import RETAPE, mean, run
 
 import retape
 from retape.mock import MockProvider, Reply
@@ -55,7 +55,7 @@ def _by_jobs(folder, rounds):
     store = os.path.join(folder, "batch.db")
     _record(folder, store, SESSIONS - 1)
     costs = [[_replay(folder, store, "--jobs", jobs) for jobs in (1, 2)] for _ in range(rounds)]
-    return [least(each) for each in zip(*costs, strict=True)]
+    return [mean(each) for each in zip(*costs, strict=True)]
 
 
 def jobs_ratio(folder, rounds):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 BIN = Path(sys.executable).parent
@@ -32,7 +33,7 @@ def run(folder, command, **variables):
     return Cost(usage.ru_utime + usage.ru_stime, time.perf_counter() - began, usage.ru_maxrss / 1000, output)
 
 
-def least(costs):
-    """Other work on the machine only ever adds to a cost."""
+def mean(costs):
+    """A virtual machine's speed drifts both ways, so the least of a few runs says mostly which was lucky."""
     cpu, wall, memory, output = zip(*costs, strict=True)
-    return Cost(min(cpu), min(wall), min(memory), output[0])
+    return Cost(fmean(cpu), fmean(wall), fmean(memory), output[0])

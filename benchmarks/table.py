@@ -2,7 +2,7 @@
 
     python benchmarks/table.py [ROUNDS] [WORK...]
 
-Whole processes are run turn about, and each cost is the least of the rounds. CPU is user plus system time of a command
+Whole processes are run turn about, and each cost is the mean of the rounds. CPU is user plus system time of a command
 and its children, so it includes the `retape` command itself. The provider is another process, and is not counted.
 What takes more than ten seconds is run only once.
 """
@@ -20,8 +20,9 @@ from contextlib import contextmanager
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from statistics import fmean
 
-from measure import RETAPE, least, run
+from measure import RETAPE, mean, run
 from recorders import COMMAND, OTHERS, OWN, PROGRAMS
 
 import retape
@@ -61,13 +62,13 @@ def size_of(folder):
 
 
 def turn_about(rounds, measures):
-    """Run each function in turn, and return its least cost by its label."""
+    """Run each function in turn, and return its mean cost by its label."""
     costs = defaultdict(list)
     for _ in range(rounds):
         for label, measure in measures.items():
             if not costs[label] or costs[label][0].wall < TOO_SLOW_TO_REPEAT:
                 costs[label].append(measure())
-    return {label: least(found) for label, found in costs.items()}
+    return {label: mean(found) for label, found in costs.items()}
 
 
 def recording(folder, rounds, recorders, program, **variables):
@@ -150,7 +151,7 @@ def long(folder, rounds, _):
                 for found, command in ((bare, program), (recorded, [RETAPE, "record", "--", *program])):
                     seconds, sent = map(float, run(home, command).output.split())
                     found.append(seconds)
-        stored[label], added[label] = size_of(home) / calls / 1e3, (min(recorded) - min(bare)) / sent * 1e9
+        stored[label], added[label] = size_of(home) / calls / 1e3, (fmean(recorded) - fmean(bare)) / sent * 1e9
     yield "2,000 calls against 200: size a call", "1x", ratios(stored, "kB")
     yield "  added CPU a request byte", "1x", ratios(added, "ns")
 
@@ -169,7 +170,7 @@ def parallel(folder, rounds, _):
             seconds = defaultdict(list)
             for label, command in [*commands.items()] * rounds:
                 seconds[label].append(float(run(folder, command, **variables).output))
-            yield f"64 calls of 200 ms on {kind}, wall", "1.1x", ratios({k: min(v) for k, v in seconds.items()})
+            yield f"64 calls of 200 ms on {kind}, wall", "1.1x", ratios({k: fmean(v) for k, v in seconds.items()})
 
 
 def start(folder, rounds, recorders):
