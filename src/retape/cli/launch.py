@@ -11,7 +11,7 @@ from retape.cli import job as jobs
 from retape.cli import process
 from retape.cli.folder import Folder
 from retape.cli.job import Job
-from retape.cli.process import exit_code as exit_code
+from retape.cli.process import exit_code
 from retape.engine.outcome import Outcome
 from retape.model.errors import InvalidInput, RetapeError
 

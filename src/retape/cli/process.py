@@ -104,13 +104,12 @@ ahead: list[Waiting] = []
 
 def recording_seed() -> str:
     """The user's hash seed, or else a random one that a replay can use again."""
-    seed = os.environ.get("PYTHONHASHSEED", "")
-    return seed if seed.isdigit() else str(int.from_bytes(os.urandom(4)))
+    return boot.hash_seed() or str(int.from_bytes(os.urandom(4)))
 
 
 @contextmanager
 def started_ahead(arguments: Sequence[str]) -> Iterator[None]:
-    """Let the Python of `record -- python agent.py` load while this one does, which halves the wait for the program.
+    """Let the Python of `record -- python agent.py` load while this one does, which shortens the wait for it.
 
     Only a plain script is sure to do nothing until it has its job.
     """

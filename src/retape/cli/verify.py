@@ -5,7 +5,6 @@ import click
 from retape.cli.options import Source, examples, json_option, session_or_latest, store_for, store_option
 from retape.cli.terminal import counted, paint, print_json
 from retape.model.errors import Damaged, InvalidInput
-from retape.model.excerpt import inert
 
 EXAMPLES = ("retape verify triage", "retape verify run.jsonl", "retape verify --all")
 
@@ -22,9 +21,9 @@ def command(session: str | None, everything: bool, json: bool, store: str | None
     try:
         fields, said = _all(store) if everything else _one(session, store)
     except Damaged as error:
-        print_json({"ok": False, "detail": str(error)}) if json else print(paint(inert(str(error)), "red"))
+        print_json({"ok": False, "detail": str(error)}) if json else print(paint(str(error), "red"))
         raise SystemExit(1) from None
-    print_json({"ok": True, **fields}) if json else print(paint(inert(said), "green"))
+    print_json({"ok": True, **fields}) if json else print(paint(said, "green"))
 
 
 def _one(session: str | None, store: str | None) -> tuple[dict[str, object], str]:

@@ -7,6 +7,11 @@ JOB_VARIABLE = "RETAPE_JOB"
 GUARD_VARIABLE = "RETAPE_GUARD"
 
 
+def hash_seed() -> str | None:
+    seed = os.environ.get("PYTHONHASHSEED", "")
+    return seed if seed.isdigit() else None
+
+
 def python_path() -> str:
     return os.pathsep.join(filter(None, (FOLDER, os.environ.get("PYTHONPATH"))))
 

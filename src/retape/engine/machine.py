@@ -7,6 +7,7 @@ from contextlib import suppress
 from hashlib import file_digest
 
 import retape
+from retape.engine import boot
 from retape.model.frozen import printable
 from retape.model.manifest import Environment
 
@@ -48,11 +49,6 @@ def timezone() -> str:
     return f"<{now.tm_zone}>{'-' if now.tm_gmtoff > 0 else '+'}{hours}:{seconds // 60:02}"
 
 
-def hash_seed() -> str | None:
-    seed = os.environ.get("PYTHONHASHSEED", "")
-    return seed if seed.isdigit() else None
-
-
 def hash_file(path: str) -> str | None:
     with suppress(OSError, ValueError):
         if os.path.isfile(path):
@@ -67,6 +63,6 @@ def environment() -> Environment:
         python=sys.version.split()[0],
         platform=sys.platform,
         timezone=timezone(),
-        hash_seed=hash_seed(),
+        hash_seed=boot.hash_seed(),
         paths=paths(),
     )

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from retape.engine import frames, machine
+from retape.engine import boot, frames, machine
 from retape.engine.outcome import ENDED_DIFFERENTLY, Divergence, Outcome, divergence
 from retape.engine.replayer import Replayer
 from retape.model import effects
@@ -79,7 +79,7 @@ def _hints(run: "Run", replayer: Replayer) -> Iterator[str]:
             f"Unset secrets were given placeholders: {', '.join(masked)}. If the program checks one, set it."
         ] * checks
     seed = replayer.manifest.environment.hash_seed
-    if any(map(_is_reordering, replayer.divergences)) and (seed is None or seed != machine.hash_seed()):
+    if any(map(_is_reordering, replayer.divergences)) and (seed is None or seed != boot.hash_seed()):
         yield (
             "The same words come in another order, as when a set is iterated under another hash seed. "
             f"Sort the set, or set PYTHONHASHSEED{f'={seed}' if seed else ' for both runs'}."
