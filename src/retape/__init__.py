@@ -6,11 +6,15 @@ Importing retape patches nothing, and loads each part only when it is first used
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from retape.analysis.analyzer import analyze as analyze
-    from retape.checking import assert_trajectory as assert_trajectory
-    from retape.checking import diff as diff
-    from retape.checking import tool_calls as tool_calls
-    from retape.engine.outcome import ReplayDiverged as ReplayDiverged
-    from retape.engine.recorder import Recorder as Recorder
+    from retape.api.blocks import fork as fork
+    from retape.api.blocks import open_store as open_store
+    from retape.api.blocks import record as record
+    from retape.api.blocks import replay as replay
+    from retape.api.checking import assert_trajectory as assert_trajectory
+    from retape.api.checking import diff as diff
+    from retape.api.checking import tool_calls as tool_calls
+    from retape.api.recorder import Recorder as Recorder
+    from retape.engine.runtime.outcome import ReplayDiverged as ReplayDiverged
     from retape.model.clock import DeterministicClock as DeterministicClock
     from retape.model.compare import ABSENT as ABSENT
     from retape.model.errors import Damaged as Damaged
@@ -20,12 +24,8 @@ if TYPE_CHECKING:
     from retape.model.errors import StoreError as StoreError
     from retape.model.event import Event as Event
     from retape.model.manifest import Manifest as Manifest
-    from retape.seams.blocks import fork as fork
-    from retape.seams.blocks import open_store as open_store
-    from retape.seams.blocks import record as record
-    from retape.seams.blocks import replay as replay
-    from retape.seams.tools import tool as tool
-    from retape.seams.tools import value as value
+    from retape.seams.tools.decorators import tool as tool
+    from retape.seams.tools.decorators import value as value
     from retape.store.store import Store as Store
     from retape.timeline.player import Player as Player
     from retape.timeline.tape import Tape as Tape
@@ -40,23 +40,23 @@ _HOMES = {
     "InvalidInput": "model.errors",
     "Manifest": "model.manifest",
     "Player": "timeline.player",
-    "Recorder": "engine.recorder",
-    "ReplayDiverged": "engine.outcome",
+    "Recorder": "api.recorder",
+    "ReplayDiverged": "engine.runtime.outcome",
     "RetapeError": "model.errors",
     "RetapeWarning": "model.errors",
     "Store": "store.store",
     "StoreError": "model.errors",
     "Tape": "timeline.tape",
     "analyze": "analysis.analyzer",
-    "assert_trajectory": "checking",
-    "diff": "checking",
-    "fork": "seams.blocks",
-    "open_store": "seams.blocks",
-    "record": "seams.blocks",
-    "replay": "seams.blocks",
-    "tool": "seams.tools",
-    "tool_calls": "checking",
-    "value": "seams.tools",
+    "assert_trajectory": "api.checking",
+    "diff": "api.checking",
+    "fork": "api.blocks",
+    "open_store": "api.blocks",
+    "record": "api.blocks",
+    "replay": "api.blocks",
+    "tool": "seams.tools.decorators",
+    "tool_calls": "api.checking",
+    "value": "seams.tools.decorators",
 }
 __all__ = list(_HOMES)
 

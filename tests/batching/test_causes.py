@@ -9,7 +9,7 @@ import pytest
 
 from retape.batch import causes, report
 from retape.batch.tally import Failure, Picked, Result, Tally
-from retape.engine.outcome import divergence
+from retape.engine.runtime.outcome import divergence
 from retape.model import junit
 from retape.model.compare import Difference
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.transcripts import KEY, Claude, Result, result, text, use, write
 
-from retape.cli.show import lines_of
+from retape.cli.commands.show import lines_of
 from retape.importers import ahead, claude_code, limits
 from retape.importers.files import sessions
 from retape.importers.source import Source

@@ -137,7 +137,7 @@ def _commands():
 
 
 def _options():
-    from retape.engine.settings import Settings
+    from retape.base.settings import Settings
     from retape.pytest_plugin import MODES, retape_session
     from retape.pytest_plugin.case import MARKER_KEYWORDS
 

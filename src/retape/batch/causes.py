@@ -15,7 +15,7 @@ from math import gcd
 from statistics import median
 from typing import NamedTuple
 
-from retape.engine.outcome import Divergence
+from retape.engine.runtime.outcome import Divergence
 from retape.model.excerpt import spell
 
 # Letters, digits and every other sign part words. In scripts that have no spaces, each sign is a word.

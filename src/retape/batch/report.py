@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 import msgspec
 
 from retape.batch.tally import Finding, Picked, Result, Status, Tally
-from retape.engine.outcome import Divergence, Outcome
+from retape.engine.runtime.outcome import Divergence, Outcome
 from retape.model import junit
 from retape.model.excerpt import one_line
 

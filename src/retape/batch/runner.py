@@ -17,7 +17,7 @@ from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import NoReturn
 
-from retape.engine import supervisor
+from retape.base import supervisor
 from retape.model.errors import InvalidInput, RetapeError
 
 # How long a job that is abandoned has to clear away its files.

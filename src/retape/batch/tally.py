@@ -13,7 +13,7 @@ import msgspec
 
 from retape.batch import causes
 from retape.batch.causes import Cause
-from retape.engine.outcome import Divergence
+from retape.engine.runtime.outcome import Divergence
 from retape.model.errors import RetapeError
 from retape.model.frozen import printable
 

@@ -1,4 +1,4 @@
-"""The command line: the only code that prints or exits. Each command is a module with a Click `command`."""
+"""The command line: the only code that prints or exits."""
 
 import gc
 import sys
@@ -35,7 +35,7 @@ def main() -> None:
     try:
         with ExitStack() as stack:
             if sys.argv[1:2] == ["record"] and "--" in sys.argv:
-                from retape.cli.process import started_ahead
+                from retape.launch.process import started_ahead
 
                 stack.enter_context(started_ahead(sys.argv[2:]))
             from retape.cli.app import run

@@ -19,7 +19,7 @@ class _Lazy(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(f"retape.cli.{COMMANDS[cmd_name]}").command
+        command: click.Command = import_module(f"retape.cli.commands.{COMMANDS[cmd_name]}").command
         command.name = cmd_name
         return command
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import click
 
+from retape.base.settings import Settings, read_settings
 from retape.engine import opening
-from retape.engine.settings import Settings, read_settings
 from retape.model.errors import RetapeError
 from retape.model.event import Event
 from retape.model.manifest import Manifest, Session

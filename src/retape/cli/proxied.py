@@ -7,14 +7,14 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from retape.cli import process
-from retape.cli.launch import Ended
+from retape.base.settings import Settings
 from retape.cli.terminal import say
 from retape.engine import opening
-from retape.engine.http import passes_through
-from retape.engine.outcome import Mode
+from retape.engine.protocols.http import passes_through
 from retape.engine.run import Run
-from retape.engine.settings import Settings
+from retape.engine.runtime.outcome import Mode
+from retape.launch import process
+from retape.launch.launcher import Ended
 from retape.model.errors import InvalidInput
 from retape.model.manifest import Manifest, Session
 from retape.server import proxy_routes

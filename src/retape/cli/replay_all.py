@@ -17,18 +17,19 @@ from typing import Any
 
 import msgspec
 
+from retape.base import machine
 from retape.batch import report
 from retape.batch.picking import Filters, Selection, pick
 from retape.batch.tally import Picked, Result, Tally
 from retape.batch.workers import Processes, Workers, WorkersLost
-from retape.cli.job import Job
 from retape.cli.progress import Show, progress
 from retape.cli.replay_job import ReplayJob
-from retape.cli.rerun import isolation
 from retape.cli.selecting import time_of
 from retape.cli.terminal import say
-from retape.engine import machine, opening
-from retape.engine.outcome import Outcome
+from retape.engine import opening
+from retape.engine.runtime.outcome import Outcome
+from retape.launch.job import Job
+from retape.launch.rerun import isolation
 from retape.model.errors import InvalidInput, RetapeError, StoreError
 from retape.model.frozen import printable
 from retape.model.manifest import Manifest

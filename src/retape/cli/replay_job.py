@@ -7,13 +7,13 @@ from functools import cache
 
 import msgspec
 
+from retape.base import machine
 from retape.batch import causes
 from retape.batch.runner import confined
 from retape.batch.tally import Failure, Result
-from retape.cli.job import Job
-from retape.cli.rerun import isolation, open_store, rerun
-from retape.engine import machine
-from retape.engine.outcome import ENDED_DIFFERENTLY, Divergence, Outcome, divergence
+from retape.engine.runtime.outcome import ENDED_DIFFERENTLY, Divergence, Outcome, divergence
+from retape.launch.job import Job
+from retape.launch.rerun import isolation, open_store, rerun
 from retape.model import store_passwords
 from retape.model.compare import Comparer
 from retape.model.errors import InvalidInput, RetapeError

@@ -4,7 +4,7 @@ import sys
 from collections import defaultdict
 from time import monotonic
 
-from retape.cli.show import format_line, lines_of
+from retape.cli.commands.show import format_line, lines_of
 from retape.cli.terminal import paint
 from retape.model import effects
 from retape.model.event import Event

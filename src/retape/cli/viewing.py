@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from retape.base.settings import read_settings
 from retape.cli.options import Source, store_for
 from retape.engine.opening import is_bundle_path
-from retape.engine.settings import read_settings
 from retape.model.errors import InvalidInput
 from retape.store.location import MEMORY, is_url
 from retape.store.store import Store, new_id

@@ -10,6 +10,7 @@ from typing import Protocol
 
 import msgspec
 
+from retape.base.settings import Settings, read_settings
 from retape.drift import report
 from retape.drift.classify import CLASSES, NONE, STRUCTURAL, judge
 from retape.drift.providers import Endpoint
@@ -19,7 +20,6 @@ from retape.drift.summary import NEVER, Summary, TranscriptDrift
 from retape.drift.transcripts import read_transcripts
 from retape.drift.trial import Runs, Side, Trial
 from retape.engine import opening
-from retape.engine.settings import Settings, read_settings
 from retape.model.errors import InvalidInput, RetapeError
 from retape.model.frozen import printable
 from retape.model.manifest import Manifest

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import accumulate
 
-from retape.engine import lanes, machine
+from retape.base import machine
 from retape.engine.effect import Answer, Effect
+from retape.engine.runtime import lanes
 
 # An ordinary reply has an event for each chunk, however fast it comes.
 _FIRST_CHUNKS = 256

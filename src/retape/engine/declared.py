@@ -6,12 +6,12 @@ effects repeats them too. They are compared all the same, or a fork would share 
 
 from collections import deque
 
-from retape.engine.journal import Entry
-from retape.engine.lanes import Lane
-from retape.engine.outcome import Divergence, divergence
-from retape.engine.replayer import Replayer, where
+from retape.engine.core.turns import Unwind
+from retape.engine.record.journal import Entry
+from retape.engine.replay.replayer import Replayer, where
 from retape.engine.run import Run
-from retape.engine.turns import Unwind
+from retape.engine.runtime.lanes import Lane
+from retape.engine.runtime.outcome import Divergence, divergence
 from retape.model.compare import Difference
 from retape.model.event import Category, Event
 from retape.model.frozen import Payload, freeze

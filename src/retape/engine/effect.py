@@ -10,19 +10,20 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from retape.engine import lanes, machine
-from retape.engine.journal import Entry
-from retape.engine.lanes import Lane, Silence
-from retape.engine.script import Take
-from retape.engine.turns import Turn, Unwind
+from retape.base import machine
+from retape.engine.core.script import Take
+from retape.engine.core.turns import Turn, Unwind
+from retape.engine.record.journal import Entry
+from retape.engine.runtime import lanes
+from retape.engine.runtime.lanes import Lane, Silence
 from retape.model import effects, values
 from retape.model.effects import Family
 from retape.model.event import Event
 from retape.model.frozen import Payload, freeze
 
 if TYPE_CHECKING:
-    from retape.engine.awaiting import PendingAnswer
     from retape.engine.run import Run
+    from retape.engine.runtime.awaiting import PendingAnswer
 
 END = "end"
 _SECONDS_TO_CANCEL = 2.0
@@ -117,7 +118,7 @@ class Effect:
 
     def pull(self, fetch: Callable[[], Awaitable[Answer]], channel: str = "") -> "PendingAnswer":
         """Like `receive`, as a future on the running asyncio loop."""
-        from retape.engine.awaiting import PendingAnswer
+        from retape.engine.runtime.awaiting import PendingAnswer
 
         if self._context is None:
             self._context = lanes.context_for(self.silence)
@@ -130,7 +131,7 @@ class Effect:
                 variable.set(value)
 
     async def areceive(self, fetch: Callable[[], Awaitable[Answer]], channel: str = "") -> Answer:
-        from retape.engine.awaiting import is_asyncio
+        from retape.engine.runtime.awaiting import is_asyncio
 
         if is_asyncio():
             pending = self.pull(fetch, channel)

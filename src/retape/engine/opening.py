@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from retape.engine import machine
-from retape.engine.outcome import Mode, Outcome
-from retape.engine.settings import Settings
+from retape.base import machine
+from retape.base.settings import Settings
+from retape.engine.runtime.outcome import Mode, Outcome
 from retape.model import store_passwords
 from retape.model.errors import InvalidInput, StoreError
 from retape.model.frozen import encode, printable
@@ -17,7 +17,7 @@ from retape.store.location import is_url
 from retape.store.store import Store, new_id
 
 if TYPE_CHECKING:
-    from retape.engine.fork import Plan
+    from retape.engine.replay.fork import Plan
     from retape.engine.run import Run
 
 Warn = Callable[[str], None]
@@ -30,7 +30,7 @@ def open_store(location: str, settings: Settings, *, create: bool = True) -> Sto
     scheme, found, _ = location.strip().partition("://")
     if found and scheme.isalnum() and scheme not in ("postgresql", "postgres"):
         raise InvalidInput(f"a store is the path of a SQLite file or a postgresql:// URL, not a {scheme}:// URL")
-    from retape.engine.lanes import within
+    from retape.engine.runtime.lanes import within
 
     with within():
         store_passwords.remember(location, os.environ.get("PGPASSWORD", ""))
@@ -104,7 +104,7 @@ def replaying(session: Session, settings: Settings, warn: Warn, mode: Mode = "st
 
 def forking(store: Store, session: Session, manifest: Manifest, plan: "Plan", settings: Settings, warn: Warn) -> "Run":
     """`manifest` is the new session's. It is captured and redacted as its parent was."""
-    from retape.engine.fork import Fork
+    from retape.engine.replay.fork import Fork
 
     parent = session.manifest
     run = _run(parent, settings, warn, session)

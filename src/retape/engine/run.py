@@ -10,16 +10,17 @@ from copy import deepcopy
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from retape.engine import frames, lanes, machine, watchdog
+from retape.base import frames, machine
+from retape.base.settings import Settings
+from retape.engine.core.matching import Call
+from retape.engine.core.turns import ArrivalOrder, Turn, Unwind
 from retape.engine.effect import Answer, Effect
-from retape.engine.gate import Gate
-from retape.engine.journal import Entry, Journal
-from retape.engine.lanes import Lane
-from retape.engine.matching import Call
-from retape.engine.outcome import Mode, Outcome
-from retape.engine.readings import Readings
-from retape.engine.settings import Settings
-from retape.engine.turns import ArrivalOrder, Turn, Unwind
+from retape.engine.record.journal import Entry, Journal
+from retape.engine.runtime import lanes, watchdog
+from retape.engine.runtime.gate import Gate
+from retape.engine.runtime.lanes import Lane
+from retape.engine.runtime.outcome import Mode, Outcome
+from retape.engine.runtime.readings import Readings
 from retape.model import effects, values
 from retape.model.effects import Family
 from retape.model.event import MAIN_LANE, Category, Event
@@ -29,8 +30,8 @@ from retape.model.redaction import Redactor
 from retape.store.writer import SessionWriter
 
 if TYPE_CHECKING:
-    from retape.engine.fork import Fork
-    from retape.engine.replayer import Replayer
+    from retape.engine.replay.fork import Fork
+    from retape.engine.replay.replayer import Replayer
 
 T = TypeVar("T")
 
@@ -58,7 +59,7 @@ class Run:
         self.replayer: Replayer | None = None
         if session is not None:
             # Half of the engine, which a recording need not load.
-            from retape.engine import replayer, verdict
+            from retape.engine.replay import replayer, verdict
 
             self.replayer = replayer.Replayer(self, session, mode, settings.ignore)
             self._judge = verdict.judge

@@ -12,16 +12,19 @@ from typing import Any, NoReturn
 
 import pytest
 
-from retape.engine import frames, lanes
-from retape.engine.lanes import Lane
-from retape.engine.outcome import ReplayDiverged
+from retape.api import blocks
+from retape.base import frames
 from retape.engine.run import Run
+from retape.engine.runtime import lanes
+from retape.engine.runtime.lanes import Lane
+from retape.engine.runtime.outcome import ReplayDiverged
 from retape.model.errors import RetapeError
 from retape.model.event import Event
 from retape.model.excerpt import inert
 from retape.model.manifest import Manifest
 from retape.pytest_plugin.places import bundle_of
-from retape.seams import blocks, stdio, tasks
+from retape.seams import stdio
+from retape.seams.concurrency import tasks
 from retape.store.bundle import write_bundle
 from retape.store.location import MEMORY
 from retape.store.store import Store

@@ -36,7 +36,7 @@ class Hooks:
     def _watching(self, reader: str) -> AbstractContextManager[None]:
         if self._mode not in ("record", "new"):
             return nullcontext()
-        from retape.seams.environment import watching
+        from retape.seams.readings.environment import watching
 
         return watching(self._read[reader])
 

@@ -11,13 +11,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from retape.engine import frames, lanes
-from retape.engine.lanes import Lane
-from retape.engine.machine import hash_file
+from retape.base import frames
+from retape.base.machine import hash_file
+from retape.engine.runtime import lanes
+from retape.engine.runtime.lanes import Lane
 from retape.model import effects
 from retape.model.frozen import printable
-from retape.seams import stdio, workspace
+from retape.seams import stdio
 from retape.seams.callers import is_housekeeping
+from retape.seams.files import workspace
 
 SOCKET_REMEDY = "Move the call into a function marked @retape.tool, or name the host with --pass-through."
 _FILE_REMEDY = "A replay does this again. Move it into a function marked @retape.tool, or record with --files."

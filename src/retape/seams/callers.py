@@ -5,9 +5,10 @@ from functools import cache
 from types import FrameType
 from typing import NamedTuple
 
-from retape.engine import frames, lanes
-from retape.engine.lanes import Lane
-from retape.engine.readings import IMPORTS, Shelf
+from retape.base import frames
+from retape.engine.runtime import lanes
+from retape.engine.runtime.lanes import Lane
+from retape.engine.runtime.readings import IMPORTS, Shelf
 
 # These only pass a reading on to whoever called them.
 _PLUMBING = frozenset({"random", "secrets", "uuid", "datetime", "_pydatetime", "os", "uuid_utils.compat"})

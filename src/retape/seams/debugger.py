@@ -7,9 +7,10 @@ from contextlib import nullcontext
 from types import FrameType, ModuleType
 from typing import Any
 
-from retape.engine import frames, lanes
-from retape.engine.outcome import Divergence, Outcome
+from retape.base import frames
 from retape.engine.run import Run
+from retape.engine.runtime import lanes
+from retape.engine.runtime.outcome import Divergence, Outcome
 from retape.model import effects
 from retape.model.event import Event
 from retape.seams.patching import patch

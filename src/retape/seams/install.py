@@ -3,23 +3,27 @@
 from _thread import RLock, get_ident
 from collections.abc import Callable
 
-from retape.engine import lanes
 from retape.engine.run import Run
-from retape.seams import audit, children, clock, entropy, environment, native, patching, stdio, threads
+from retape.engine.runtime import lanes
+from retape.seams import audit, patching, stdio
+from retape.seams.concurrency import threads
+from retape.seams.net import native
+from retape.seams.process import children
+from retape.seams.readings import clock, entropy, environment
 
 # A library, and the seam that is loaded if the program imports it.
 ON_IMPORT = {
-    "asyncio": "tasks",
-    "uvloop": "tasks",
-    "concurrent.futures.thread": "pools",
-    "anyio._backends._asyncio": "anyio_threads",
-    "subprocess": "processes",
+    "asyncio": "concurrency.tasks",
+    "uvloop": "concurrency.tasks",
+    "concurrent.futures.thread": "concurrency.pools",
+    "anyio._backends._asyncio": "concurrency.anyio_threads",
+    "subprocess": "process.processes",
     "pdb": "debugger",
-    "httpx2": "http.httpx",
-    "httpx": "http.httpx",
-    "urllib3": "http.urllib3",
-    "urllib.request": "http.urllib",
-    "aiohttp": "http.aiohttp",
+    "httpx2": "net.http.httpx",
+    "httpx": "net.http.httpx",
+    "urllib3": "net.http.urllib3",
+    "urllib.request": "net.http.urllib",
+    "aiohttp": "net.http.aiohttp",
 }
 
 _lock = RLock()
@@ -44,11 +48,11 @@ def attach(run: Run) -> Callable[[], None]:
     install()
     with _lock, lanes.within():
         if run.capture.files:
-            from retape.seams import files
+            from retape.seams.files import data_files
 
-            files.install()
+            data_files.install()
         if specs := [spec for spec in (*run.capture.tools, *run.pass_through_names) if ":" in spec]:
-            from retape.seams import named_tools
+            from retape.seams.tools import named_tools
 
             named_tools.install(run, specs)
         patching.rebind()

@@ -8,7 +8,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, TypeVar
 
-from retape.engine.lanes import Lane, current, this_thread
+from retape.engine.runtime.lanes import Lane, current, this_thread
 
 F = TypeVar("F", bound=Callable[..., Any])
 

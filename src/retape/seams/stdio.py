@@ -9,10 +9,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from retape.engine import lanes
 from retape.engine.effect import END, Answer
-from retape.engine.lanes import Lane, Silence
 from retape.engine.run import Run
+from retape.engine.runtime import lanes
+from retape.engine.runtime.lanes import Lane, Silence
 from retape.model import effects, values
 from retape.model.patterns import deferred
 from retape.model.redaction import placeholder
@@ -176,7 +176,7 @@ def attach(run: Run) -> None:
 
     def echo(data: bytes, direct: bool) -> None:
         if direct:
-            from retape.seams.relay import write_directly
+            from retape.seams.process.relay import write_directly
 
             write_directly(data)
         elif target is stdout:

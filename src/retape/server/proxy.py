@@ -18,10 +18,10 @@ from starlette.requests import Request as Incoming
 from starlette.responses import JSONResponse
 from starlette.types import Message, Receive, Scope, Send
 
-from retape.engine.http import Request
-from retape.engine.outcome import Outcome
+from retape.engine.core.turns import Unwind
+from retape.engine.protocols.http import Request
 from retape.engine.run import Run
-from retape.engine.turns import Unwind
+from retape.engine.runtime.outcome import Outcome
 from retape.model.compare import without_ports
 from retape.model.frozen import printable
 from retape.server.loopback import LoopbackServer, is_loopback

@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import msgspec
 
+from retape.base.settings import Settings
 from retape.engine import opening
-from retape.engine.outcome import Mode, Outcome
 from retape.engine.run import Run
-from retape.engine.settings import Settings
+from retape.engine.runtime.outcome import Mode, Outcome
 from retape.model.manifest import Session
 from retape.server.proxy_routes import is_request
 

@@ -11,12 +11,12 @@ from typing import Any
 import httpx2
 from starlette.types import Receive, Send
 
-from retape.engine import machine
-from retape.engine.awaiting import PendingAnswer
+from retape.base import machine
+from retape.engine.core.turns import Unwind
 from retape.engine.effect import Answer
-from retape.engine.http import Head, HttpCall, Request
+from retape.engine.protocols.http import Head, HttpCall, Request
 from retape.engine.run import Run
-from retape.engine.turns import Unwind
+from retape.engine.runtime.awaiting import PendingAnswer
 from retape.model import effects
 from retape.wire.request import Headers, header
 

@@ -13,7 +13,7 @@ from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
-from retape.engine import machine
+from retape.base import machine
 from retape.model.event import Event
 from retape.timeline import typed
 from retape.timeline.fold import Fold

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from typing import Any, Generic, Self, TypeVar, overload
 
-from retape.engine import lanes, opening
-from retape.engine.settings import read_settings
+from retape.base.settings import read_settings
+from retape.engine import opening
+from retape.engine.runtime import lanes
 from retape.model.errors import InvalidInput
 from retape.store.store import Store, new_id
 from retape.timeline import sources

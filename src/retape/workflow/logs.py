@@ -11,10 +11,12 @@ from contextlib import contextmanager, suppress
 
 import msgspec
 
-from retape.engine import lanes, machine, opening
+from retape.base import machine
+from retape.base.settings import read_settings
+from retape.engine import opening
 from retape.engine.declared import Series
-from retape.engine.lanes import Lane
-from retape.engine.settings import read_settings
+from retape.engine.runtime import lanes
+from retape.engine.runtime.lanes import Lane
 from retape.model.errors import RetapeError, StoreError
 from retape.model.event import Event
 from retape.model.manifest import Manifest, State

@@ -12,8 +12,8 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 import retape
-from retape.engine import lanes
-from retape.engine.lanes import Lane
+from retape.engine.runtime import lanes
+from retape.engine.runtime.lanes import Lane
 from retape.model.errors import InvalidInput
 from retape.store.store import Store
 from retape.workflow.history import History

@@ -8,9 +8,9 @@ from pathlib import Path
 import msgspec
 
 import retape
+from retape.base.settings import Settings
 from retape.cli.app import group
 from retape.engine.run import Run
-from retape.engine.settings import Settings
 from retape.model.frozen import encode
 from retape.model.hashes import Totals
 from retape.store.bundle import read_bundle, write_bundle

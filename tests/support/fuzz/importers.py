@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from retape.cli.show import lines_of
+from retape.cli.commands.show import lines_of
 from retape.importers import FORMATS
 from retape.importers.scrubbing import Scrubber
 from retape.importers.source import Source

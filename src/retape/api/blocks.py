@@ -1,0 +1,219 @@
+"""`retape.record`, `retape.replay` and `retape.fork`: a run that lasts for a `with` block."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from typing import Any, Literal, Self
+
+from retape.base.settings import Settings, read_settings
+from retape.engine import opening
+from retape.engine.core.turns import Unwind, is_unwinding
+from retape.engine.run import Run
+from retape.engine.runtime import lanes
+from retape.engine.runtime.outcome import ReplayDiverged, describe_hazards
+from retape.model.errors import InvalidInput, RetapeWarning
+from retape.model.manifest import Manifest, Session
+from retape.seams.install import attach
+from retape.store.store import Store
+
+StoreLike = Store | str | os.PathLike[str] | None
+
+
+_MOVED = "Calls made there were live and outside the session. Do not yield from inside the block."
+
+
+def _warn(message: str) -> None:
+    with lanes.within():
+        warnings.warn(message, RetapeWarning, stacklevel=3)
+
+
+def open_store(path: str | os.PathLike[str] | None = None) -> Store:
+    """Open a store, making it if need be. `":memory:"` is one that lasts until it is closed."""
+    with lanes.within():
+        settings = read_settings()
+        return opening.open_store(settings.store_path(path), settings)
+
+
+class Block:
+    """Use with `with` or `async with`. Afterwards, `manifest` describes the session that was written or replayed."""
+
+    manifest: Manifest
+
+    def __init__(self, settings: Settings, store: StoreLike, make: Callable[["Block"], Run]) -> None:
+        self._settings = settings
+        self._given = store
+        self._make = make
+        self._store: Store | None = None
+        self._exits: ExitStack | None = None
+        self._task: Any = None
+        self._bundle: str | None = None
+
+    @property
+    def id(self) -> str:
+        return self.manifest.id
+
+    def _open_store(self, *, create: bool) -> Store:
+        assert self._exits is not None
+        if isinstance(self._given, Store):
+            self._store = self._given
+        elif self._store is None:
+            path = self._settings.store_path(self._given)
+            self._store = self._exits.enter_context(opening.open_store(path, self._settings, create=create))
+        return self._store
+
+    def _load(self, session: str | os.PathLike[str] | None) -> Session:
+        name = None if session is None else os.fspath(session)
+        if name is not None and (isinstance(session, os.PathLike) or opening.is_bundle_path(name)):
+            from retape.store.bundle import read_bundle
+
+            self._bundle, loaded = os.path.abspath(name), read_bundle(name)
+        else:
+            loaded = self._open_store(create=False).load(name)
+        self.manifest = loaded.manifest
+        return loaded
+
+    def __enter__(self) -> Self:
+        if self._exits is not None:
+            raise InvalidInput("this block is open already. Call retape.record or retape.replay again for another.")
+        outer = lanes.here()
+        with ExitStack() as self._exits, lanes.within():
+            self._exits.callback(self._forget)
+            self._run = run = self._make(self)
+            self._exits.callback(attach(run))
+            self._exits = self._exits.pop_all()
+        if outer is not None and (run.fork or not run.replaying):
+            outer.run.hazard(outer, "process", "opened a recording of its own", "A replay refuses this. Use only one.")
+            if outer.run.replaying:
+                run.finish()
+                self._exits.close()
+                outer.run.escape(outer, "process", "opened a recording of its own", "Use only one of them.")
+        self._outer = lanes.current.get()
+        lanes.current.set(run.main)
+        loop = sys.modules["asyncio"]._get_running_loop() if "asyncio" in sys.modules else None
+        if loop is not None:
+            from retape.seams.concurrency import tasks
+
+            self._task = sys.modules["asyncio"].current_task()
+            run.gate.loop(loop).stir()
+            if self._task is not None:
+                tasks.watch(run, self._task)
+        return self
+
+    def _forget(self) -> None:
+        self._exits = self._store = None
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        assert self._exits is not None
+        run = self._run
+        moved = lanes.current.get() is not run.main
+        lanes.current.set(self._outer)
+        if run.closed:
+            # A forked child, leaving its parent's block.
+            return False
+        with lanes.within(), self._exits:
+            if moved:
+                with suppress(Unwind, ConnectionError):
+                    run.escape(
+                        run.main, "process", "left the block in another task or thread than it entered it in", _MOVED
+                    )
+            failed_first = error is not None and not run.stopped
+            outcome = run.finish(error, compare_ending=False)
+            if run.replayer is not None and run.replayer.mode == "accept" and error is None:
+                from retape.engine.replay.accepting import save_accepted
+
+                save_accepted(run, outcome, self._bundle or self._store)
+            self.manifest = outcome.recorded or self.manifest
+            if self._store is not None and run.fork is None:
+                opening.log_replay(self._store, outcome)
+        if self._task is not None and run.state.get((sys.modules["asyncio"].CancelledError, self._task)):
+            self._task.uncancel()
+        if outcome.recorded is not None and outcome.recorded.hazards:
+            _warn(describe_hazards(outcome.recorded.hazards))
+        for notice in outcome.notices:
+            _warn(notice)
+        if outcome.ok:
+            return outcome.stopped_at_end
+        if failed_first and error is not None and not is_unwinding(error):
+            # The program's own failure comes first, and explains why the rest went unused.
+            error.add_note(outcome.report())
+            return False
+        raise ReplayDiverged(outcome.report(), outcome.divergences) from None
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        return self.__exit__(kind, error, traceback)
+
+
+def record(
+    name: str | None = None,
+    *,
+    store: StoreLike = None,
+    id: str | None = None,
+    notes: str = "",
+    agent: str | None = None,
+    tools: Iterable[str] = (),
+    pass_through: Iterable[str] = (),
+    files: bool = False,
+    redact: Literal["none", "default", "strict"] | None = None,
+) -> Block:
+    """Record what the block, and the tasks and threads that it starts, get from the outside world."""
+    settings = read_settings().with_(tools=tools, pass_through=pass_through, redact=redact)
+
+    def make(block: Block) -> Run:
+        # Opened first, so that its password is known when the manifest is redacted.
+        opened = block._open_store(create=True)
+        block.manifest = opening.new_manifest(settings, id=id, name=name, notes=notes, agent=agent, files=files)
+        return opening.recording(opened, block.manifest, settings, _warn)
+
+    return Block(settings, store, make)
+
+
+def replay(
+    session: str | os.PathLike[str] | None = None,
+    *,
+    store: StoreLike = None,
+    lenient: bool = False,
+    accept: bool = False,
+    ignore: Iterable[str] = (),
+    pass_through: Iterable[str] = (),
+) -> Block:
+    """Run the block again, offline, from a session or a bundle. Raises ReplayDiverged if it differs.
+
+    With `accept`, changed requests are taken for the recorded ones, and the session is saved again, marked as edited.
+    """
+    if lenient and accept:
+        raise InvalidInput("choose lenient or accept, not both")
+    settings = read_settings().with_(ignore=ignore, pass_through=pass_through)
+    mode: Any = "accept" if accept else "lenient" if lenient else "strict"
+    return Block(settings, store, lambda block: opening.replaying(block._load(session), settings, _warn, mode))
+
+
+def fork(
+    session: str | os.PathLike[str] | None = None,
+    *,
+    store: StoreLike = None,
+    at: int | None = None,
+    result: Any = ...,
+    keep_tools: bool = False,
+    name: str | None = None,
+    id: str | None = None,
+) -> Block:
+    """Replay until the block first diverges, or until event `at`; then go live, and record a new session.
+
+    `result`, which is JSON data, replaces the answer of the effect at `at`.
+    """
+    from retape.engine.replay.fork import Plan
+
+    settings = read_settings()
+
+    def make(block: Block) -> Run:
+        parent = block._load(session)
+        block.manifest = opening.new_manifest(settings, id=id, name=name)
+        plan = Plan(at, result, keep_tools)
+        return opening.forking(block._open_store(create=True), parent, block.manifest, plan, settings, _warn)
+
+    return Block(settings, store, make)

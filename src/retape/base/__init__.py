@@ -1,0 +1,1 @@
+"""What retape needs to know of the process and the machine that it runs on."""

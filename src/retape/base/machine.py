@@ -1,0 +1,68 @@
+"""What a manifest says of the machine, and the real clocks, which the engine reads whatever is patched."""
+
+import os
+import sys
+import time
+from contextlib import suppress
+from hashlib import file_digest
+
+import retape
+from retape.base import boot
+from retape.model.frozen import printable
+from retape.model.manifest import Environment
+
+monotonic = time.monotonic
+sleep = time.sleep
+
+
+def wall() -> float:
+    # time-machine reroutes time.time itself, whoever holds it.
+    hooks = sys.modules.get("_time_machine")
+    try:
+        now: int = hooks.original_time_ns() if hooks else time.time_ns()
+    except ValueError:
+        now = time.time_ns()
+    return now // 1000 / 1e6
+
+
+def paths() -> dict[str, str]:
+    """Earlier roles win where two name one folder."""
+    found = {
+        "cwd": os.getcwd(),
+        "temp": os.environ.get("TMPDIR", "/tmp").rstrip("/"),
+        "home": os.path.expanduser("~"),
+        "python": sys.executable,
+        "prefix": sys.prefix if sys.prefix != "/usr" else "",
+    }
+    return {role: printable(path) for role, path in found.items()}
+
+
+def timezone() -> str:
+    """A value for TZ that gives this process's zone."""
+    if zone := os.environ.get("TZ"):
+        return zone
+    _, found, zone = os.path.realpath("/etc/localtime").partition("/zoneinfo/")
+    if found:
+        return zone
+    now = time.localtime(wall())
+    hours, seconds = divmod(abs(now.tm_gmtoff), 3600)
+    return f"<{now.tm_zone}>{'-' if now.tm_gmtoff > 0 else '+'}{hours}:{seconds // 60:02}"
+
+
+def hash_file(path: str) -> str | None:
+    with suppress(OSError, ValueError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return file_digest(file, "sha256").hexdigest()
+    return None
+
+
+def environment() -> Environment:
+    return Environment(
+        retape=retape.__version__,
+        python=sys.version.split()[0],
+        platform=sys.platform,
+        timezone=timezone(),
+        hash_seed=boot.hash_seed(),
+        paths=paths(),
+    )

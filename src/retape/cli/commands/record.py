@@ -1,0 +1,128 @@
+"""`retape record`"""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+
+import click
+
+from retape.base.settings import Settings, read_settings
+from retape.cli.options import (
+    WithCommand,
+    examples,
+    name_option,
+    pass_through_option,
+    store_for,
+    store_option,
+    upstream_option,
+)
+from retape.cli.terminal import counted, say
+from retape.engine import opening
+from retape.engine.runtime.outcome import describe_hazards
+from retape.launch.job import Job
+from retape.launch.launcher import Ended, launch
+from retape.launch.process import exit_code, recording_seed
+from retape.model.errors import InvalidInput, StoreError
+from retape.model.manifest import Manifest
+from retape.store.location import MEMORY
+from retape.store.reading import Absent
+
+EXAMPLES = (
+    "retape record -- python agent.py",
+    "retape record --name triage --tool mail:send -- uv run agent",
+    "retape record --proxy -- node agent.js",
+)
+
+
+@click.command(cls=WithCommand, epilog=examples(EXAMPLES))
+@click.argument("words", nargs=-1, metavar="")
+@name_option
+@click.option(
+    "--tool", multiple=True, metavar="MODULE:FUNCTION", help="A function that a replay is not to run. Repeatable."
+)
+@click.option("--files", is_flag=True, help="Also record the working folder's data files.")
+@click.option("--proxy", is_flag=True, help="Record model calls through a proxy, for a program in any language.")
+@upstream_option
+@pass_through_option
+@click.option("--redact", metavar="PROFILE", help="none, default or strict.")
+@click.option("--notes", default="", metavar="TEXT", help="Notes to keep with the session.")
+@click.option("--agent", metavar="NAME", help="Default: the program's name.")
+@store_option
+def command(
+    typed: list[str],
+    words: tuple[str, ...],
+    name: str | None,
+    tool: tuple[str, ...],
+    files: bool,
+    proxy: bool,
+    upstream: tuple[str, ...],
+    pass_through: tuple[str, ...],
+    redact: str | None,
+    notes: str,
+    agent: str | None,
+    store: str | None,
+) -> None:
+    """Run a program, and record what it gets from the outside world. Exits as the program did."""
+    program = [*(words or ()), *typed]
+    if not program:
+        raise InvalidInput("say what to run, as in: retape record -- python agent.py")
+    settings = read_settings().with_(tools=tool, pass_through=pass_through, redact=redact, upstreams=upstream)
+    if upstream and not proxy:
+        raise InvalidInput("--upstream goes with --proxy")
+    for spec in settings.tools:
+        if not all(spec.partition(":")[::2]):
+            raise InvalidInput(f"a tool is named as MODULE:FUNCTION, such as mail:send, not {spec!r}")
+    with store_for(store, settings, create=True) as opened:
+        path = opened.location
+    if path == MEMORY:
+        raise InvalidInput("a store in memory would be gone when the program ends. Name a file with --store.")
+    manifest = opening.new_manifest(
+        settings, name=name, notes=notes, agent=agent or agent_name(program), command=program, files=files, proxy=proxy
+    )
+    if proxy:
+        from retape.cli import proxied
+
+        if files or tool:
+            raise InvalidInput("a proxy sees only model calls, so --proxy cannot go with --files or --tool")
+        ended = proxied.record(settings, path, manifest, program)
+    else:
+        job = Job(action="record", settings=settings, store=path, manifest=manifest)
+        ended = launch(job, program, hash_seed=recording_seed())
+    conclude(path, settings, manifest, ended)
+    raise SystemExit(exit_code(ended.status))
+
+
+def agent_name(program: Sequence[str]) -> str:
+    """The script or module, rather than what runs it."""
+    names = [os.path.basename(word) for word in program if not word.startswith("-")]
+    script = next((name for name in names if name.endswith((".py", ".js", ".mjs", ".ts"))), None)
+    runners = ("python", "uv", "run", "poetry", "env", "node", "npx")
+    named = (
+        name
+        for name in names
+        if name.rstrip("0123456789.") not in runners and name.replace(".", "_").replace("-", "_").isidentifier()
+    )
+    return script or next(named, os.path.basename(program[0]))
+
+
+def conclude(path: str, settings: Settings, manifest: Manifest, ended: Ended) -> None:
+    """Add what only the parent knows to a new session, and tell the user about it."""
+    manifest = (ended.outcome.recorded if ended.outcome else None) or manifest
+    # The program has been told already if the store has failed. And a finished session is anybody's to prune.
+    with suppress(StoreError, Absent), store_for(path, settings) as store:
+        hazards = store.manifest(manifest.id).hazards
+        if ended.notes:
+            from retape.seams.process.children import hazard_at
+
+            hazards += tuple(map(hazard_at, ended.notes))
+        manifest = store.amend(manifest.id, exit_code=exit_code(ended.status), hazards=hazards)
+    announce(manifest)
+
+
+def announce(manifest: Manifest) -> None:
+    if manifest.hazards:
+        say(describe_hazards(manifest.hazards), "yellow")
+    if manifest.state != "failed":
+        named = f"{manifest.id} ({manifest.name})" if manifest.name else manifest.id
+        state = "" if manifest.state == "complete" else f", {manifest.state}"
+        say(f"Recorded {counted(manifest.event_count, 'event')} as session {named}{state}.", "green")

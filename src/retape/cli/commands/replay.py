@@ -1,0 +1,198 @@
+"""`retape replay`"""
+
+import shlex
+from collections.abc import Sequence
+from typing import Any, Literal, get_args
+
+import click
+import msgspec
+
+from retape.base.settings import Settings, read_settings
+from retape.cli.cluster_options import check_cluster_options, cluster_option, worker_dir_option
+from retape.cli.options import (
+    Source,
+    WithCommand,
+    examples,
+    pass_through_option,
+    session_or_latest,
+    store_for,
+    store_option,
+)
+from retape.cli.terminal import counted, say
+from retape.engine import opening
+from retape.engine.runtime.outcome import Mode, Outcome
+from retape.launch.job import Job
+from retape.launch.rerun import isolation, rerun
+from retape.model.errors import InvalidInput
+from retape.model.manifest import State
+from retape.store.location import absolute
+
+EXAMPLES = (
+    "retape replay",
+    "retape replay triage --lenient --report report.json",
+    "retape replay run.jsonl -- python agent.py",
+    "retape replay --all --jobs 4 --name 'triage-*' --junit replays.xml",
+)
+
+_TIMEOUT = 600.0
+
+
+@click.command(cls=WithCommand, epilog=examples(EXAMPLES))
+@session_or_latest
+@click.option("--all", "everything", is_flag=True, help="Every session in the store, or those that the filters pick.")
+@click.option("--lenient", is_flag=True, help="Re-align after a divergence, and list them all.")
+@click.option("--accept", is_flag=True, help="Take changed requests for the recorded ones, and save the result.")
+@click.option("--break-at", type=int, metavar="SEQ", help="Stop in the debugger at this event, in your own frame.")
+@click.option("--break-on-divergence", is_flag=True, help="Stop in the debugger where the run parts.")
+@click.option("--isolate", is_flag=True, help="Also cut the program off from the network (Linux).")
+@click.option("--report", metavar="FILE", help="Write the divergences as JSON.")
+@click.option("--ignore", multiple=True, metavar="PATH", help="A path not to compare, such as body.user. Repeatable.")
+@pass_through_option
+@click.option("--name", "names", multiple=True, metavar="PATTERN", help="Filter by name or id. Repeatable.")
+@click.option("--agent", "agents", multiple=True, metavar="PATTERN", help="Filter by agent. Repeatable.")
+@click.option("--model", "models", multiple=True, metavar="PATTERN", help="Filter by a model used. Repeatable.")
+@click.option(
+    "--state",
+    "states",
+    multiple=True,
+    type=click.Choice(get_args(State)),
+    metavar="STATE",
+    help="Filter by state, such as complete. Repeatable.",
+)
+@click.option("--since", metavar="T", help="Filter: started at or after T, in ISO 8601 with a zone or epoch seconds.")
+@click.option("--until", metavar="T", help="Filter: started at or before T.")
+@click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Filter: only the newest N.")
+@click.option(
+    "--jobs",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="How many replays run at once. Default: 1, or all that a cluster can take.",
+)
+@cluster_option
+@worker_dir_option
+@click.option("--timeout", type=float, metavar="SECONDS", help=f"For each of many replays. Default: {_TIMEOUT:g}.")
+@click.option("--junit", metavar="FILE", help="Write a case for each session as JUnit XML.")
+@store_option
+def command(
+    typed: list[str],
+    session: str | None,
+    everything: bool,
+    lenient: bool,
+    accept: bool,
+    break_at: int | None,
+    break_on_divergence: bool,
+    isolate: bool,
+    report: str | None,
+    ignore: tuple[str, ...],
+    pass_through: tuple[str, ...],
+    jobs: int | None,
+    cluster: str | None,
+    worker_dir: str | None,
+    timeout: float | None,
+    junit: str | None,
+    store: str | None,
+    **filters: Any,
+) -> None:
+    """Run the program again, offline, from a session. Exits 0 if it did the same, and 1 if it diverged."""
+    settings = read_settings().with_(ignore=ignore, pass_through=pass_through)
+    if lenient and accept:
+        raise InvalidInput("choose --lenient or --accept, not both")
+    mode: Mode = "accept" if accept else "lenient" if lenient else "strict"
+    everything = everything or any(value not in (None, ()) for value in filters.values())
+    if everything or any(value is not None for value in (jobs, cluster, worker_dir, timeout, junit)):
+        from retape.cli import replay_all
+
+        check_cluster_options(cluster, worker_dir)
+        if everything and session is not None:
+            raise InvalidInput("name a session, or give --all or filters, not both")
+        if opening.is_bundle_path(session):
+            raise InvalidInput("--jobs, --cluster, --timeout and --junit need a store's sessions. Import the bundle.")
+        if break_on_divergence or break_at is not None:
+            raise InvalidInput("a breakpoint needs the terminal, so it goes with one session and no batch options")
+        if accept and cluster is not None:
+            raise InvalidInput("--accept does not go with --cluster, where a job may run twice")
+        if timeout is not None and not timeout > 0:
+            raise InvalidInput("--timeout must be more than 0")
+        wanted = replay_all.filters_for(**filters) if everything else None
+        with store_for(store, settings) as opened:
+            job = Job(action=mode, settings=settings, store=opened.location)
+            given = [("--store", store and opened.path), ("--lenient", lenient), ("--isolate", isolate)]
+            given += [("--ignore", path) for path in ignore] + [("--pass-through", name) for name in pass_through]
+            batch = replay_all.Batch(
+                store=opened,
+                job=job,
+                typed=typed,
+                flags=replay_all.flags_for(job, typed, given),
+                isolate=isolate,
+                timeout=timeout or _TIMEOUT,
+                jobs=jobs,
+                cluster=cluster,
+                worker_dir=worker_dir,
+            )
+            raise SystemExit(batch.run(session, wanted, report, junit))
+    with Source(session, store, settings) as source:
+        manifest = source.manifest
+        try:
+            program = program_for(source, typed, "replay")
+            if break_at is not None and not 0 <= break_at < manifest.event_count:
+                raise InvalidInput(f"--break-at takes an event from 0 to {manifest.event_count - 1}, not {break_at}")
+            if manifest.capture.proxy and (accept or isolate or break_on_divergence or break_at is not None):
+                raise InvalidInput("a session recorded by proxy replays without --accept, --isolate and breakpoints")
+            prefix = isolation() if isolate else ()
+        except InvalidInput:
+            # Damage comes first, since it may be why.
+            source.verify()
+            raise
+        job = job_for(source, mode, settings, store)
+        job.break_at, job.break_on_divergence = break_at, break_on_divergence
+        outcome = rerun(job, manifest, program, prefix)
+        if source.store is not None:
+            opening.log_replay(source.store, outcome)
+    tell(outcome, source.label, report)
+    raise SystemExit(0 if outcome.ok else 1)
+
+
+def job_for(source: Source, action: Mode | Literal["fork"], settings: Settings, store: str | None) -> Job:
+    path = source.store.location if source.store else absolute(settings.store_path(store))
+    return Job(action=action, settings=settings, store=path, session=source.manifest.id, bundle=source.bundle)
+
+
+def program_for(source: Source, typed: Sequence[str], verb: str) -> Sequence[str]:
+    """A command that came in a file could be anything, so it runs only if the user types it."""
+    manifest = source.manifest
+    if typed:
+        return typed
+    start = f"retape {verb} {shlex.quote(source.label)} --"
+    if not manifest.command:
+        raise InvalidInput(f"this session holds no command. Say what to run: {start} python agent.py")
+    if source.bundle or manifest.source:
+        why = "retape does not run a command that came from a file unless you type it"
+        raise InvalidInput(f"{why}. If you trust it: {start} {shlex.join(manifest.command)}")
+    return manifest.command
+
+
+def tell(outcome: Outcome, label: str, report: str | None) -> None:
+    manifest = outcome.replayed
+    if not outcome.ok:
+        say(outcome.report(label), "red")
+    elif manifest is not None:
+        for notice in outcome.notices:
+            say(notice, "yellow")
+        ending = f"all {counted(manifest.event_count, 'event')} matched."
+        if outcome.recorded is not None:
+            ending = f"its changes are accepted, and saved as session {outcome.recorded.id}, marked as edited."
+        if manifest.exit_code and manifest.state == "complete":
+            ending += f" It failed as it did before, with status {manifest.exit_code}."
+        say(f"Replayed {label}: {ending}", "green")
+    write_report(outcome, report)
+
+
+def write_report(outcome: Outcome, report: str | None) -> None:
+    if report is not None:
+        from retape.batch.report import as_reported
+        from retape.store.bundle import replacing
+
+        with replacing(report) as file:
+            found = [as_reported(each) for each in outcome.divergences]
+            content = {"ok": outcome.ok, "divergences": found, "notices": [*outcome.notices, *outcome.hints]}
+            file.write(msgspec.json.format(msgspec.json.encode(content)) + b"\n")

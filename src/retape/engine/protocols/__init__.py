@@ -1,0 +1,1 @@
+"""What the seams for one protocol share. Like seams, these use only the port."""

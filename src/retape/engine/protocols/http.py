@@ -1,0 +1,184 @@
+"""One HTTP exchange as an effect. Every HTTP seam, and the proxy, is an adapter around this."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import urlsplit
+
+from retape.base import frames
+from retape.engine.bursts import BurstReader
+from retape.engine.effect import END, Answer
+from retape.engine.protocols.mcp import McpCalls
+from retape.engine.runtime.lanes import Lane
+from retape.model import effects
+from retape.model.frozen import FrozenList, Payload, printable
+from retape.wire import dialects, sse
+from retape.wire.dialects.loose import decode
+from retape.wire.request import Canonicaliser, Headers, header
+from retape.wire.summary import reply_summary
+
+if TYPE_CHECKING:
+    import asyncio
+
+
+class Request(NamedTuple):
+    method: str
+    url: str
+    headers: Headers
+    body: bytes
+
+
+class Head(NamedTuple):
+    status: int
+    reason: str
+    version: str
+    headers: Headers
+
+    def decoded(self) -> "Head":
+        """The head for this response's body once it has been decompressed."""
+        stale = ("content-encoding", "content-length")
+        return self._replace(headers=[(name, value) for name, value in self.headers if name.lower() not in stale])
+
+
+_BLANK = (
+    Answer(
+        "open",
+        {"status": 200, "reason": "OK", "version": "HTTP/1.1", "headers": [["content-type", "application/json"]]},
+    ),
+    Answer("chunk", data=b"{}"),
+    Answer(END),
+)
+
+
+def passes_through(lane: Lane, url: str) -> bool:
+    parts = urlsplit(url)
+    return lane.run.passes_through(parts.hostname or "", parts.netloc.rpartition("@")[2])
+
+
+class HttpCall:
+    """Call `open` once, then `read` until it gives None. `close` may come at any time, and more than once."""
+
+    def __init__(self, lane: Lane, request: Request) -> None:
+        run = lane.run
+        if Canonicaliser not in run.state:
+            run.state[Canonicaliser] = Canonicaliser(run.redactor, run.settings.match_headers)
+        self._canonical: Canonicaliser = run.state[Canonicaliser]
+        self._request = request
+        payload = self._canonical.request(*request)
+        self._dialect = dialects.recognise(request.method, request.url)
+        if self._dialect is not None:
+            self._model = self._dialect.model(request.url, payload.get("body"))
+            payload = {"dialect": self._dialect.name, "model": self._model, **payload}
+        elif lane.background and frames.user_frame() is None:
+            payload["background"] = True
+        background = "background" in payload
+        self.effect = run.start(
+            lane, effects.LLM if self._dialect else effects.HTTP, payload, () if background else _BLANK
+        )
+        self._chunks = BurstReader(self.effect)
+        self._body: list[bytes] = []
+        # Bytes still to come, if the head says.
+        self._left: int | None = None
+        self._events: sse.Parser | None = None
+        self._mcp: McpCalls | None = None
+        if self._dialect is not None:
+            self.effect.summary = self._summary
+        elif run.journal is not None:
+            self._mcp = McpCalls.of(lane, urlsplit(request.url).netloc)
+            self._mcp.sent([payload.get("body")])
+
+    def outgoing(self) -> Request | None:
+        """The request to send instead, if a fork has to put secrets back into it."""
+        lane = self.effect.lane
+        restored = Request(*lane.run.restored(lane, list(self._request)))
+        if restored == self._request:
+            return None
+        length = str(len(restored.body))
+        return restored._replace(
+            headers=[(k, length if k.lower() == "content-length" else v) for k, v in restored.headers]
+        )
+
+    @property
+    def complete(self) -> bool:
+        """Whether the program has all the bytes that were promised, and so may never ask for the end."""
+        return self._left == 0 and not self.effect.ended
+
+    # What a seam's fetch returns
+
+    def opened(self, head: Head) -> Answer:
+        headers = FrozenList(FrozenList((name, self._canonical.header(name, value))) for name, value in head.headers)
+        payload = {"status": head.status, "reason": printable(head.reason), "version": head.version, "headers": headers}
+        return Answer("open", payload, value=head)
+
+    def chunk(self, data: bytes | None) -> Answer:
+        return Answer(END) if data is None else Answer("chunk", {}, data, None, len(data) == self._left)
+
+    # What the program gets
+
+    def head(self, answer: Answer) -> Head:
+        head: Head | None = answer.value
+        take = self.effect.take
+        if head is None:
+            fields = answer.payload
+            head = Head(fields["status"], fields["reason"], fields["version"], [(k, v) for k, v in fields["headers"]])
+        empty = self._request.method.upper() == "HEAD" or head.status in (204, 304)
+        promised = header(head.headers, "content-length")
+        if answer.value is None and take is not None and promised.isdigit() and not empty:
+            chunks = [take.data(event) for event in take.events if effects.step_of(event) == "chunk"]
+            if any(b"__redacted_" in chunk for chunk in chunks):
+                # Redaction has changed the body's length. One that was not read to its end stays unfinished.
+                length = str(sum(map(len, chunks)) + (effects.step_of(take.events[-1]) != self.effect.family.end))
+                head = head._replace(
+                    headers=[(k, length if k.lower() == "content-length" else v) for k, v in head.headers]
+                )
+        length = header(head.headers, "content-length")
+        self._left = 0 if empty else int(length) if length.isdigit() else None
+        if self._mcp is not None and header(head.headers, "content-type").startswith("text/event-stream"):
+            self._events = sse.Parser()
+        return head
+
+    def data(self, answer: Answer) -> bytes | None:
+        if answer.step == END:
+            if self._mcp and self._body:
+                self._mcp.received([decode(b"".join(self._body))])
+            self._body = []
+            return None
+        data = answer.data or b""
+        if self._left is not None:
+            self._left -= len(data)
+        if self._events is not None and self._mcp is not None:
+            self._mcp.received(decode(event.data) for event in self._events.feed(data) if self._mcp)
+        elif self._dialect is not None or self._mcp:
+            self._body.append(data)
+        return data
+
+    def open(self, fetch: Callable[[], Head]) -> Head:
+        return self.head(self.effect.receive(lambda: self.opened(fetch())))
+
+    def read(self, fetch: Callable[[], bytes | None]) -> bytes | None:
+        return None if self.effect.ended else self.data(self._chunks.receive(lambda: self.chunk(fetch())))
+
+    async def aopen(self, fetch: Callable[[], Awaitable[Head]]) -> Head:
+        return self.head(await self.effect.areceive(_then(fetch, self.opened)))
+
+    async def aread(self, fetch: Callable[[], Awaitable[bytes | None]]) -> bytes | None:
+        return None if self.effect.ended else self.data(await self.effect.areceive(_then(fetch, self.chunk)))
+
+    def pull_head(self, fetch: Callable[[], Awaitable[Head]]) -> "asyncio.Future[Answer]":
+        return self.effect.pull(_then(fetch, self.opened))
+
+    def pull_data(self, fetch: Callable[[], Awaitable[bytes | None]]) -> "asyncio.Future[Answer]":
+        return self.effect.pull(_then(fetch, self.chunk))
+
+    def close(self) -> None:
+        self._chunks.close()
+
+    def _summary(self) -> Payload:
+        assert self._dialect is not None
+        return reply_summary(self._dialect, b"".join(self._body), self._model)
+
+
+def _then(fetch: Callable[[], Awaitable[Any]], wrap: Callable[[Any], Answer]) -> Callable[[], Awaitable[Answer]]:
+    async def fetched() -> Answer:
+        return wrap(await fetch())
+
+    return fetched

@@ -1,0 +1,1 @@
+"""Answers a program from a session, and reports where it differs."""

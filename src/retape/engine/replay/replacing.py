@@ -1,0 +1,74 @@
+"""Builds the answer that a fork gives in place of a recorded one, from the JSON that the user supplied."""
+
+import builtins
+from typing import Any
+
+import msgspec
+
+from retape.engine.core.script import Take, channel_of
+from retape.model import effects, values
+from retape.model.errors import InvalidInput
+from retape.model.frozen import Payload, encode
+
+Steps = list[tuple[str, Payload]]
+
+
+def replaced(take: Take, result: Any) -> Take:
+    family = take.start.type.partition(":")[0]
+    if isinstance(result, dict) and "$raise" in result:
+        steps: Steps = [("error", {"error": _error(result)})]
+    elif family in ("llm", "http"):
+        steps = _http(result)
+    elif family == "process":
+        steps = _process(take, result)
+    else:
+        end = "line" if family == "user" else "result"
+        streamed = isinstance(result, list) and any(effects.step_of(event) == "chunk" for event in take.events)
+        steps = [("chunk", {"value": values.dump(item)[0]}) for item in result] if streamed else []
+        steps.append((end, {"value": None if streamed else values.dump(result)[0]}))
+    new = Take(take.start)
+    for seq, (step, payload) in enumerate(steps, take.start.seq + 1):
+        changes = {"seq": seq, "type": f"{family}:{step}", "caused_by": take.start.seq, "payload": payload}
+        new.add(msgspec.structs.replace(take.start, **changes))
+    return new
+
+
+def _error(result: dict[str, Any]) -> Any:
+    name, message = str(result["$raise"]), str(result.get("message", ""))
+    if ":" in name:
+        return {"$": "error", "class": name, "bases": [], "args": [message], "message": message}
+    cls = getattr(builtins, name, None)
+    if not (isinstance(cls, type) and issubclass(cls, BaseException)):
+        raise InvalidInput(f"$raise takes a built-in exception, such as TimeoutError, or MODULE:CLASS, not {name!r}")
+    return {"$": "error", "class": f"builtins:{name}", "bases": [], "args": [message], "message": message}
+
+
+def _http(result: Any) -> Steps:
+    status = 200
+    if isinstance(result, dict) and "$status" in result:
+        status, result = result["$status"], result.get("body", {})
+        if type(status) is not int or not 100 <= status <= 599:
+            raise InvalidInput(f"$status takes a number from 100 to 599, not {status!r}")
+    text = result if isinstance(result, str) else encode(result).decode()
+    kind = "application/json"
+    if isinstance(result, str):
+        kind = "text/event-stream" if text.startswith(("data:", "event:")) else "text/plain; charset=utf-8"
+    head = {"status": status, "reason": "", "version": "HTTP/1.1", "headers": [["content-type", kind]]}
+    return [("open", head), ("chunk", {"text": text}), ("response", {})]
+
+
+def _process(take: Take, result: Any) -> Steps:
+    fields = {"stdout": str, "stderr": str, "returncode": int}
+    if not isinstance(result, dict) or any(type(value) is not fields.get(key) for key, value in result.items()):
+        raise InvalidInput('the result of a process is like {"stdout": "…", "stderr": "…", "returncode": 1}')
+    code = result.get("returncode", 0)
+    steps = [
+        (step, e.payload)
+        for e in take.events
+        if (step := effects.step_of(e)) in ("open", "send") or channel_of(e) == "stdin"
+    ]
+    for channel in ("stdout", "stderr"):
+        if result.get(channel):
+            steps.append(("chunk", {"channel": channel, "text": result[channel]}))
+        steps.append(("chunk", {"channel": channel, "text": ""}))
+    return [*steps, ("exit", {"channel": "exit", "returncode": code})]

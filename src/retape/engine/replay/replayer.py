@@ -1,0 +1,343 @@
+"""The replaying half of a run: it gives each call its take, and says how and where the run differs.
+
+Strict stops at the first divergence. Lenient lists it, re-aligns and goes on. Accept takes a changed request for
+the recorded one. Every method is called with the gate's lock held.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from retape.base import frames, machine
+from retape.engine.core.matching import Call, Matcher
+from retape.engine.core.order import RecordedOrder, is_answer
+from retape.engine.core.script import Script, Take
+from retape.engine.core.turns import Turn
+from retape.engine.replay.output import RecordedOutput
+from retape.engine.runtime import watchdog
+from retape.engine.runtime.lanes import Lane
+from retape.engine.runtime.outcome import Code, Divergence, Mode, divergence
+from retape.model import effects
+from retape.model.compare import Comparer, Difference
+from retape.model.event import Event
+from retape.model.excerpt import one_line
+from retape.model.frozen import Payload
+from retape.model.manifest import Session
+
+if TYPE_CHECKING:
+    from retape.engine.run import Run
+
+# Seconds of quiet before the first guess at what has changed, and before giving up.
+_GRACE = 0.1
+_PATIENCE = 2.0
+
+
+class Binding(NamedTuple):
+    """How a call is answered: by a take in its recorded place, by a take out of order, or by nothing recorded."""
+
+    take: Take | None
+    ordered: bool = False
+
+
+def where(lane: Lane) -> list[str]:
+    return lane.waiting_at or frames.user_frames() or ([lane.origin] if lane.origin else [])
+
+
+def _named(type: str, payload: Payload) -> str:
+    return one_line(f"{type} {effects.title(payload)}".strip(), 160)
+
+
+class Replayer:
+    def __init__(self, run: "Run", session: Session, mode: Mode, ignore: Sequence[str]) -> None:
+        self.manifest = session.manifest
+        self.mode = mode
+        self.script = Script(session.events)
+        self.comparer = Comparer([self.manifest.environment.paths, machine.paths()], ignore)
+        self.by_content = self.manifest.capture.by_content
+        self.matcher = Matcher(self.script, self.comparer, by_content=self.by_content)
+        self.order = RecordedOrder(self.script, self._on_step)
+        self.output = RecordedOutput(self.script.kept[effects.OUTPUT])
+        self.divergences: list[Divergence] = []
+        # New payloads by seq, when accepting.
+        self.accepted: dict[int, Payload] = {}
+        self.unmatched_background = 0
+        self.cut_short = self.manifest.state != "complete"
+        # Called at each divergence, in the frame that caused it. It returns whether it has dealt with it.
+        self.on_divergence: Callable[[Divergence], bool] = lambda _: False
+        self._run = run
+        self._last_mismatch: dict[str, tuple[Take, int, Call]] = {}
+        self._loosened = False
+        self._stuck: tuple[int | None, float] | None = None
+        self._progress = 0
+        self._last_effect = max((step.seq for step in self.script.steps if step.type != effects.TURN), default=-1)
+
+    # Calls
+
+    def bind(self, lane: Lane, call: Call) -> Binding | None:
+        """None means that the replay is over: it has failed, reached its end, or gone live."""
+        if call.payload.get("background"):
+            return self._bind_background(lane, call)
+        head = self.order.head
+        take = self.matcher.find(call, self.script.takes.get(head.seq) if head else None)
+        if take is not None:
+            self._last_mismatch.pop(lane.name, None)
+            return self._give(take, lane)
+        expected = self.matcher.expected(lane.name)
+        if self.by_content:
+            expected = self.matcher.closest(call, self.matcher.unused(lane.name)) or expected
+        if expected is None and self.cut_short and not self._run.can_go_live:
+            # The recording was cut before this lane got so far. Others may still have steps to take.
+            if head is None:
+                self._run.stop_at_end()
+                return None
+            return Binding(None, ordered=True)
+        if self.mode == "accept" and expected is not None and self.matcher.alike(expected, call):
+            self.accepted[expected.start.seq] = call.payload
+            return self._give(expected, lane)
+        if self.mode == "lenient":
+            return self._realign(lane, call, expected)
+        self.diverge(self._explain(lane, call, expected))
+        return None
+
+    def _give(self, take: Take, lane: Lane) -> Binding:
+        take.taken_by = lane.name
+        ordered = take.start.seq not in self.order.done
+        self.order.finish([take.start])
+        self._progress += 1
+        self.watch_for_end()
+        if not take.background:
+            lane.anchor = take.start.seq
+        return Binding(take, ordered)
+
+    def _bind_background(self, lane: Lane, call: Call) -> Binding:
+        """An exporter's batches depend on when it wakes, so any answer from the same endpoint will do."""
+        take = self.matcher.closest(call, self.matcher.unused(lane.name, background=True))
+        if take is not None and take.start.lane == lane.name:
+            return self._give(take, lane)
+        self.unmatched_background += 1
+        return Binding(take or self.matcher.closest(call, self.script.takes.values()))
+
+    def _realign(self, lane: Lane, call: Call, expected: Take | None) -> Binding:
+        take, index, earlier = self._last_mismatch.pop(lane.name, (None, 0, call))
+        if take is not None and self.matcher.same(take, call):
+            # The last call was not a changed one after all, but one inserted before this.
+            was = self.divergences[index]
+            self.divergences[index] = self._unexpected(earlier, list(was.frames), take.start.seq)
+            return Binding(take)
+        unused = list(self.matcher.unused(lane.name))
+        later = next((take for take in self.matcher.identical(call) if take in unused), None)
+        if later is not None:
+            for skipped in unused[: unused.index(later)]:
+                self.give_up(skipped, where(lane))
+            return self._give(later, lane)
+        if expected is not None and self.matcher.alike(expected, call):
+            self._last_mismatch[lane.name] = (expected, len(self.divergences), call)
+            self.diverge(self._explain(lane, call, expected))
+            return self._give(expected, lane)
+        self.diverge(self._unexpected(call, where(lane), expected.start.seq if expected else None))
+        return Binding(self.matcher.closest(call, self.script.takes.values()))
+
+    def _explain(self, lane: Lane, call: Call, expected: Take | None) -> Divergence:
+        at = where(lane)
+        if expected is None:
+            head = self.order.head
+            due = self.script.takes.get(head.seq) if head else None
+            # A lane that was renamed or added is best explained by the call that is due.
+            if due is None or not self.matcher.alike(due, call) or self.matcher.identical(call):
+                return self._unexpected(call, at, head.seq if head else None)
+            expected = due
+        start = expected.start
+        fields: Payload = {"seq": start.seq, "type": start.type, "lane": lane.name}
+        advice = "" if self.matcher.alike(expected, call) else self._advice(call)
+        if start.type != call.type:
+            detail = f"the recording has {_named(start.type, start.payload)}, and the program made "
+            detail += _named(call.type, call.payload) + advice
+            difference = Difference("type", start.type, call.type)
+            return divergence("event_type_mismatch", at, difference, detail=detail, **fields)
+        found = [found for found, _ in zip(self.matcher.differences(expected, call), range(6), strict=False)]
+        detail = _named(call.type, call.payload)
+        if found[1:]:
+            detail += f" also differs at {', '.join(other.path for other in found[1:])}"
+        return divergence(
+            "event_payload_mismatch", at, found[0], detail=detail + advice + self._used_up(call), **fields
+        )
+
+    def _unexpected(self, call: Call, at: list[str], seq: int | None) -> Divergence:
+        detail = f"the recording has no {_named(call.type, call.payload)} here"
+        detail += self._used_up(call) or self._advice(call)
+        seq = self.manifest.event_count if seq is None else seq
+        fields: Payload = {
+            "seq": seq,
+            "type": call.type,
+            "lane": call.lane,
+            "observed": _named(call.type, call.payload),
+        }
+        return divergence("event_unexpected", at, detail=detail, **fields)
+
+    def _used_up(self, call: Call) -> str:
+        takes = self.matcher.identical(call)
+        if not takes:
+            return ""
+        if unused := [take for take in takes if take.taken_by is None]:
+            return f"\nThis call is recorded at event {unused[0].start.seq}, in lane {unused[0].start.lane}."
+        last = takes[-1]
+        times = "once" if len(takes) == 1 else f"{len(takes)} times"
+        by = f"lane {last.taken_by}, at {last.start.payload.get('location') or 'an unknown line'}"
+        return f"\nThis call was recorded {times}, and the recording was used up by {by} (event {last.start.seq})."
+
+    def _advice(self, call: Call) -> str:
+        if not call.type.startswith("http:"):
+            return ""
+        host = str(call.payload.get("url")).partition("://")[2].partition("/")[0].rsplit(":", 1)[0]
+        return (
+            "\nIf a library makes this call only now and then, such as to fill a cache, let it through: "
+            f'--pass-through {host}, or pass-through = ["{host}"] under [tool.retape].'
+        )
+
+    def check_outgoing(self, lane: Lane, take: Take, expected: Event | None, type: str, payload: Payload) -> bool:
+        """Compare something that the program sent with the take's next. Returns whether it stands in for it."""
+        if expected is None or expected.type != type:
+            if self.cut_short and expected is None and not take.finished:
+                return False
+            seq = (expected or take.start).seq
+            detail = f"the recording has no such {type} for {_named(take.start.type, take.start.payload)}"
+            fields: Payload = {"seq": seq, "type": type, "lane": lane.name, "observed": payload}
+            self.diverge(divergence("event_unexpected", where(lane), detail=detail, **fields))
+            return False
+        difference = next(self.comparer.differences(expected.payload, payload), None)
+        if difference is not None and self.mode == "accept":
+            self.accepted[expected.seq] = payload
+        elif difference is not None:
+            fields = {"seq": expected.seq, "type": type, "lane": lane.name}
+            detail = f"sent to {_named(take.start.type, take.start.payload)}"
+            self.diverge(divergence("event_payload_mismatch", where(lane), difference, detail=detail, **fields))
+        return True
+
+    def give_up(self, take: Take, at: list[str], why: str = "") -> None:
+        """Report what is left of a take as missing, and stop waiting for it."""
+        left = [event for event in (take.start, *take.events) if event.seq not in self.order.done]
+        if left and not take.background:
+            self.diverge(self._missing(take, left[0], at, why))
+        take.taken_by = take.taken_by or "nobody"
+        if self._run.replaying:
+            self.order.finish(left)
+
+    def _missing(self, take: Take, event: Event, at: list[str], why: str = "") -> Divergence:
+        name = _named(take.start.type, take.start.payload)
+        if event is take.start:
+            detail = f"the recording has {name} in lane {event.lane}, and the program did not make it"
+        elif is_answer(event):
+            detail = f"the program did not take the rest of the answer to {name} (event {take.start.seq})"
+        else:
+            detail = f"the recording has {event.type} for {name} (event {take.start.seq}), and the program made none"
+        location = take.start.payload.get("location")
+        fields: Payload = {"seq": event.seq, "type": event.type, "lane": event.lane, "expected": name}
+        return divergence("event_missing", at or ([location] if location else []), detail=detail + why, **fields)
+
+    def refuse(self, lane: Lane, code: Code, detail: str) -> None:
+        """Report something that a replay cannot do at all, such as opening a socket."""
+        head = self.order.head
+        seq = head.seq if head else self.manifest.event_count
+        self.diverge(divergence(code, where(lane), seq=seq, lane=lane.name, detail=detail))
+
+    def lacks_value(self, lane: Lane, name: str) -> None:
+        if self.cut_short and self.order.head is None:
+            self._run.stop_at_end()
+        else:
+            self.refuse(lane, "nondeterministic_underflow", f"the recording has no more readings of {name!r}")
+
+    def diverge(self, found: Divergence) -> None:
+        if self._run.stopped or self.on_divergence(found):
+            return
+        self.divergences.append(found)
+        if self.mode != "lenient":
+            self._run.stop()
+
+    def _on_step(self, event: Event) -> None:
+        self._progress += 1
+        self._run.echo(before=event.seq)
+        self.watch_for_end()
+
+    def watch_for_end(self) -> None:
+        """A program that was stopped in an endless loop would never come back to the gate."""
+        if self.cut_short and not self.by_content and not self._run.can_go_live:
+            head = self.order.head
+            if head is None or head.seq > self._last_effect:
+                self._run.gate.watchdog.set_alarm(_PATIENCE, self._run.stop_at_end)
+
+    # Waiting
+
+    def bounds(self) -> tuple[float, float] | None:
+        head = self.order.head
+        if not self._run.gate.waiting:
+            return None
+        return watchdog.SHORT if head is None or self.script.overlapped else watchdog.LONG
+
+    def on_quiet(self, seconds: float) -> None:
+        """Nothing has run for this long, and the next step cannot happen."""
+        gate, head = self._run.gate, self.order.head
+        # What the gate cannot see, such as a child process, may take as long as it did in the recording.
+        unseen = gate.strays or self._run.has_children or head is None or head.caused_by is None
+        slack = 2 * self.order.gap() if unseen and not self.by_content else 0.0
+        if self._run.has_children:
+            grace = _GRACE + slack
+        else:
+            grace = 0.0 if self._loosened else _GRACE * (3 if gate.strays or self.by_content else 1)
+        if seconds < grace:
+            return
+        if self.cut_short and (head is None or effects.step_of(head) == "cancel"):
+            self._run.stop_at_end()
+            return
+        now = machine.monotonic()
+        if self._stuck is None or self._stuck[0] != self._progress:
+            self._stuck = (self._progress, now)
+        waited = now - self._stuck[1]
+        answers = [turn for turn in gate.waiting if turn.kind == "effect"]
+        # A program that only sleeps is getting somewhere, unless it goes on doing that.
+        sleeping = waited < (_PATIENCE if answers else 10 * _PATIENCE) + slack
+        found = self.order.loosen(any_order=self.by_content or self.script.overlapped) if sleeping else False
+        if found:
+            self._loosened = True
+            self._progress += found is True or found.kind == "effect"
+            gate.dispatch() if found is True else gate.force(found)
+        elif not self.by_content and (not sleeping or seconds >= _PATIENCE + slack or self._run.can_go_live):
+            self._stall(head, list(gate.waiting))
+
+    def _stall(self, head: Event | None, waiting: list[Turn]) -> None:
+        tops = sys._current_frames()
+        lines = []
+        at: list[str] = []
+        for turn in sorted(waiting, key=lambda turn: turn.kind != "effect")[:8]:
+            top = tops.get(turn.actor.ident or 0) if turn.actor else None
+            found = frames.user_frames(top) if top else []
+            what = "a thread or a timer" if turn.kind != "effect" else "an answer that the recording lacks"
+            if turn.key is not None:
+                start = self.script.takes[turn.key[0]].start
+                what = f"the answer to event {start.seq} ({_named(start.type, start.payload)})"
+                found = found or [start.payload.get("location") or ""]
+            place = next(iter(found), turn.lane.origin)
+            at = at or ([place] if place else [])
+            lines.append(f"\nLane {turn.lane.name} waits{f' at {place}' if place else ''} for {what}.")
+        why = "".join(lines) or "\nThe program is waiting for something that is not coming."
+        take = self.script.take_of(head) if head else None
+        if take is not None:
+            self.give_up(take, [], why)
+            self._run.gate.dispatch()
+        elif self.cut_short:
+            self._run.stop_at_end()
+        else:
+            detail = "the recording has ended, and the program has not" + why
+            self.diverge(divergence("event_unexpected", at, seq=self.manifest.event_count, detail=detail))
+            if self._run.replaying:
+                self._run.stop()
+
+    # The end
+
+    def check_unused(self) -> None:
+        """Effects that were not used fail a replay too."""
+        for take in self.script.takes.values():
+            left = [event for event in (take.start, *take.events) if event.seq not in self.order.done]
+            if left and not take.background:
+                self.divergences.append(self._missing(take, left[0], []))
+                if self.mode != "lenient":
+                    return

@@ -1,0 +1,116 @@
+"""What to say of a replay once it is over: whether it diverged, what may explain that, and what else differed."""
+
+import os
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from retape.base import boot, frames, machine
+from retape.engine.replay.replayer import Replayer
+from retape.engine.runtime.outcome import ENDED_DIFFERENTLY, Divergence, Outcome, divergence
+from retape.model import effects
+from retape.model.compare import ABSENT, Difference
+from retape.model.redaction import PLACEHOLDER
+
+if TYPE_CHECKING:
+    from retape.engine.run import Run
+
+
+def judge(run: "Run", replayer: Replayer, outcome: Outcome, ending: str | None, *, compare_ending: bool) -> None:
+    """`ending` names the exception that ended the program, if one did."""
+    manifest = outcome.replayed = replayer.manifest
+    if run.replaying and not run.stopped:
+        run.echo(before=float("inf"))
+        replayer.check_unused()
+        comparable = compare_ending and not (replayer.divergences or replayer.cut_short or replayer.by_content)
+        if comparable and not replayer.comparer.same(manifest.error, ending):
+            difference = Difference("error", manifest.error or ABSENT, ending or ABSENT)
+            found = divergence(
+                "event_payload_mismatch", [], difference, seq=manifest.event_count, detail=ENDED_DIFFERENTLY
+            )
+            replayer.divergences.append(found)
+    outcome.divergences = list(replayer.divergences)
+    outcome.parted = run.fork.cause if run.fork else None
+    seqs = [found.seq for found in outcome.divergences if found.seq is not None]
+    if replayer.mode == "lenient":
+        outcome.matched = max(manifest.event_count - len(seqs), 0)
+    else:
+        outcome.matched = min([*seqs, manifest.event_count])
+    if outcome.divergences and run.fork is None:
+        outcome.hints = list(_hints(run, replayer))
+        outcome.divergences += _underflows(run, outcome.divergences)
+    elif run.replaying:
+        outcome.notices = list(_notices(run, replayer))
+
+
+def _is_own(key: str) -> bool:
+    """Whether a reading was taken by the user's code."""
+    module = sys.modules.get(key.partition(" ")[2].partition(":")[0])
+    return module is not None and frames.is_user_module(vars(module))
+
+
+def _underflows(run: "Run", found: list[Divergence]) -> list[Divergence]:
+    # Libraries take readings all the time, so the user's own come first.
+    made_up = sorted(run.readings.made_up.items(), key=lambda item: not _is_own(item[0]))
+    underflows = []
+    for key, location in made_up[:3] if any(one.code.endswith("mismatch") for one in found) else ():
+        source, _, caller = key.partition(" ")
+        detail = f"the recording has no {source.partition(':')[0]} reading for {caller} here, so one was made up"
+        underflows.append(divergence("nondeterministic_underflow", [location] if location else [], detail=detail))
+    return underflows
+
+
+def _hints(run: "Run", replayer: Replayer) -> Iterator[str]:
+    kept = replayer.script.kept
+    files = (event.payload for event in kept[effects.FILE_HASH])
+    if changed := [file["path"] for file in files if machine.hash_file(f"{run.root}/{file['path']}") != file["sha256"]]:
+        yield (
+            f"Files that the program read have changed since the recording: {', '.join(changed[:20])}\n"
+            "To replay what it read from them, record with --files."
+        )
+    recorded = {event.payload["name"]: event.payload["value"] for event in kept[effects.ENVIRONMENT]}
+    same = replayer.comparer.same
+    variables = [name for name, value in run.variables.items() if not same(recorded.get(name, value), value)]
+    if variables and not replayer.by_content:
+        yield f"Environment variables that it read have other values now: {', '.join(variables)}"
+    if masked := [name for name in run.variables if PLACEHOLDER.fullmatch(os.environ.get(name, ""))]:
+        checks = any(found.code == "event_missing" for found in replayer.divergences)
+        yield from [
+            f"Unset secrets were given placeholders: {', '.join(masked)}. If the program checks one, set it."
+        ] * checks
+    seed = replayer.manifest.environment.hash_seed
+    if any(map(_is_reordering, replayer.divergences)) and (seed is None or seed != boot.hash_seed()):
+        yield (
+            "The same words come in another order, as when a set is iterated under another hash seed. "
+            f"Sort the set, or set PYTHONHASHSEED{f'={seed}' if seed else ' for both runs'}."
+        )
+
+
+def _is_reordering(found: Divergence) -> bool:
+    old, new = found.expected, found.observed
+    return isinstance(old, str) and isinstance(new, str) and sorted(old) == sorted(new)
+
+
+def _notices(run: "Run", replayer: Replayer) -> Iterator[str]:
+    if replayer.cut_short:
+        how = "'s store failed" if replayer.manifest.state == "failed" else " was interrupted"
+        yield f"The session{how}, and the replay has reached its end."
+    if replayer.unmatched_background:
+        yield f"{replayer.unmatched_background} background calls were not in the recording, and were not sent."
+    if replayer.by_content:
+        if not replayer.manifest.capture.proxy:
+            yield "The session holds no lanes or readings, so calls were matched by their content alone."
+        return
+    printed = replayer.output.notice(run.redactor, replayer.comparer, partial=replayer.cut_short)
+    if printed and replayer.mode != "accept":
+        yield printed
+    if any(b"__redacted_" in data for data in replayer.output.own):
+        yield "The program printed placeholders, where the recorded run had secrets."
+    own = [f"{key} ({at})" for key, at in run.readings.made_up.items() if _is_own(key)]
+    if own and not replayer.cut_short:
+        yield f"The recording lacks some readings, which were made up: {', '.join(own[:5])}"
+    if replayer.order.reordered is not None:
+        yield (
+            f"From event {replayer.order.reordered}, answers came in another order than recorded: threads "
+            "waited on something that retape cannot see. Each call still got its own answer."
+        )

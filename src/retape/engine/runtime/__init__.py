@@ -1,0 +1,1 @@
+"""Carries out the decisions of `core` on real threads and event loops."""

@@ -1,0 +1,1 @@
+"""Starts a program under retape, and finds out how it ended."""

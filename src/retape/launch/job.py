@@ -1,0 +1,61 @@
+"""What the command tells the program's process, and what it hears back."""
+
+import fcntl
+from contextlib import suppress
+from typing import Literal
+
+import msgspec
+
+from retape.base.settings import Settings
+from retape.engine.runtime.outcome import Outcome
+from retape.launch.folder import Folder
+from retape.model.manifest import Manifest
+
+
+class Job(msgspec.Struct, kw_only=True):
+    action: Literal["record", "strict", "lenient", "accept", "fork"]
+    settings: Settings
+    store: str
+    # The session to replay: its id, or a bundle's path.
+    session: str | None = None
+    bundle: str | None = None
+    # The session to write.
+    manifest: Manifest | None = None
+    at: int | None = None
+    result: str | None = None
+    keep_tools: bool = False
+    break_at: int | None = None
+    break_on_divergence: bool = False
+
+
+class Result(msgspec.Struct, kw_only=True):
+    outcome: Outcome = msgspec.field(default_factory=Outcome)
+    # Why the run could not begin.
+    error: str | None = None
+
+
+def read_job(folder: Folder) -> Job:
+    with open(folder.job, "rb") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        return msgspec.json.decode(file.read(), type=Job)
+
+
+def blank_out_store(folder: Folder, job: Job) -> None:
+    """Its URL may hold a password, and the folder stays behind if the command is killed."""
+    with open(folder.job, "r+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        file.write(msgspec.json.encode(Job(action=job.action, settings=Settings(), store="")))
+        file.truncate()
+
+
+def write_result(folder: Folder, result: Result) -> None:
+    with suppress(OSError), open(folder.result, "wb") as file:
+        file.write(msgspec.json.encode(result))
+
+
+def read_result(folder: Folder) -> Result | None:
+    try:
+        with open(folder.result, "rb") as file:
+            return msgspec.json.decode(file.read(), type=Result)
+    except (OSError, msgspec.DecodeError):
+        return None

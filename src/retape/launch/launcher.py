@@ -1,0 +1,69 @@
+"""Runs the program under a job, and finds out how its run ended."""
+
+import os
+from collections.abc import Sequence
+from contextlib import closing
+from typing import NamedTuple
+
+import msgspec
+
+from retape.engine.runtime.outcome import Outcome
+from retape.launch import job as jobs
+from retape.launch import process
+from retape.launch.folder import Folder
+from retape.launch.job import Job
+from retape.launch.process import exit_code
+from retape.model.errors import InvalidInput, RetapeError
+
+
+class Ended(NamedTuple):
+    # Negative if a signal killed it.
+    status: int
+    # None if it died before it could say.
+    outcome: Outcome | None
+    # Where other Python processes of the command reached outside.
+    notes: list[str]
+
+
+def _check_flags(command: Sequence[str]) -> None:
+    for index, word in enumerate(command):
+        if os.path.basename(word).startswith("python"):
+            for flag in command[index + 1 :]:
+                if not flag.startswith("-") or flag[1:2] in ("m", "c"):
+                    return
+                if flag[1:2] not in ("-", "W", "X") and set(flag) & set("IES"):
+                    raise InvalidInput(f"Python's {flag} keeps retape out of the program. Leave it off.")
+
+
+def launch(job: Job, command: Sequence[str], *, hash_seed: str | None, prefix: Sequence[str] = ()) -> Ended:
+    _check_flags(command)
+    if process.ahead and process.ahead[0].command == [*prefix, *command]:
+        program = process.ahead.pop()
+    else:
+        program = process.Waiting([*prefix, *command], hash_seed)
+    with closing(program):
+        return _read_ending(program.folder, command, program.run(msgspec.json.encode(job)))
+
+
+def _read_ending(folder: Folder, command: Sequence[str], status: int) -> Ended:
+    if os.path.exists(folder.missing):
+        with open(folder.missing) as file:
+            python, _, why = file.read().partition("\n")
+        raise InvalidInput(
+            f"the program's Python, {python}, lacks retape ({why}), so the program was not run. "
+            "Install retape in that environment, which needs Python 3.11 or later."
+        )
+    result = jobs.read_result(folder)
+    if result is not None and result.error is not None:
+        raise RetapeError(result.error)
+    if not os.path.exists(folder.claim):
+        raise InvalidInput(
+            f"{command[0]} ended with status {exit_code(status)} and started no Python that retape could enter, so "
+            "whatever it did was live and unrecorded. For a program in another language, record with --proxy."
+        )
+    notes = []
+    if os.path.getsize(folder.notes):
+        from retape.seams.process.children import read_notes
+
+        notes = read_notes(folder.notes)
+    return Ended(status, result.outcome if result else None, notes)

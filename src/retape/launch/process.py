@@ -1,0 +1,125 @@
+"""The program's process, seen from the command. It imports little, so that it can run before all else has loaded."""
+
+import fcntl
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+
+from retape.base import boot
+from retape.launch.folder import Folder
+from retape.model.errors import InvalidInput
+
+_PR_SET_PDEATHSIG = 1
+
+
+def exit_code(status: int) -> int:
+    return status if status >= 0 else 128 - status
+
+
+def _die_with_parent() -> Callable[[], object] | None:
+    """If retape is killed, an agent must not go on spending unwatched."""
+    if sys.platform != "linux" or threading.current_thread() is not threading.main_thread():
+        return None
+    import ctypes
+
+    prctl = ctypes.CDLL(None).prctl
+    return lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _has_terminal() -> bool:
+    """Whether Ctrl-C reaches the program by itself."""
+    for descriptor in (0, 1, 2):
+        with suppress(OSError):
+            return os.tcgetpgrp(descriptor) == os.getpgrp()
+    return False
+
+
+def start(command: Sequence[str], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=_die_with_parent())
+    except OSError as error:
+        hint = f" Try: retape record -- python {command[0]}" if command[0].endswith(".py") else ""
+        raise InvalidInput(f"cannot run {command[0]!r}: {error.strerror}.{hint}") from None
+
+
+def wait(child: subprocess.Popen[bytes]) -> int:
+    """Wait for its end, passing on the signals that were meant for it."""
+
+    def pass_on(number: int, _: object) -> None:
+        if number != signal.SIGINT:
+            child.send_signal(number)
+        elif not _has_terminal():
+            # If it was sent to the whole group, the program has had it already, and will be gone by then.
+            later = threading.Timer(0.5, child.send_signal, [number])
+            later.daemon = True
+            later.start()
+
+    before = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    try:
+        return child.wait()
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+class Waiting:
+    """A command whose Python will load retape, and then wait for its job before it runs a line of the program."""
+
+    def __init__(self, command: Sequence[str], hash_seed: str | None) -> None:
+        self.command = list(command)
+        self.folder = Folder.new()
+        self._job = open(self.folder.job, "wb")  # noqa: SIM115 (its lock is what the program waits for)
+        fcntl.flock(self._job, fcntl.LOCK_EX)
+        environment = {**os.environ, boot.JOB_VARIABLE: self.folder.path, "PYTHONPATH": boot.python_path()}
+        if hash_seed is not None:
+            environment["PYTHONHASHSEED"] = hash_seed
+        self._child: subprocess.Popen[bytes] | None = None
+        try:
+            self._child = start(command, environment)
+        except BaseException:
+            self.close()
+            raise
+
+    def run(self, job: bytes) -> int:
+        assert self._child is not None
+        with self._job:
+            self._job.write(job)
+        return wait(self._child)
+
+    def close(self) -> None:
+        if self._child is not None and self._child.returncode is None:
+            self._child.kill()
+            self._child.wait()
+        self._job.close()
+        self.folder.remove()
+
+
+# The program, if it was started before its command line was read.
+ahead: list[Waiting] = []
+
+
+def recording_seed() -> str:
+    """The user's hash seed, or else a random one that a replay can use again."""
+    return boot.hash_seed() or str(int.from_bytes(os.urandom(4)))
+
+
+@contextmanager
+def started_ahead(arguments: Sequence[str]) -> Iterator[None]:
+    """Let the Python of `record -- python agent.py` load while this one does, which shortens the wait for it.
+
+    Only a plain script is sure to do nothing until it has its job.
+    """
+    options, command = arguments[: (cut := arguments.index("--"))], arguments[cut + 1 :]
+    is_python = os.path.basename(command[0]).rstrip("0123456789.") == "python" if command[1:] else False
+    if is_python and command[1].endswith(".py") and not command[1].startswith("-") and "--proxy" not in options:
+        with suppress(InvalidInput):
+            ahead.append(Waiting(command, recording_seed()))
+    try:
+        yield
+    finally:
+        while ahead:
+            ahead.pop().close()

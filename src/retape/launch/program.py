@@ -1,0 +1,174 @@
+"""Runs inside the program's own process: opens the run before its first line, and closes it after its last."""
+
+import atexit
+import os
+import re
+import signal
+import sys
+from _thread import start_new_thread
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import msgspec
+
+from retape.base import boot, frames, machine
+from retape.engine import opening
+from retape.engine.core.turns import is_unwinding
+from retape.engine.run import Run
+from retape.engine.runtime import lanes
+from retape.launch import job as jobs
+from retape.launch.folder import Folder
+from retape.launch.job import Job, Result
+from retape.model.errors import RetapeError
+from retape.model.excerpt import inert
+from retape.seams import patching
+from retape.seams.install import attach, install
+from retape.seams.process import children
+from retape.store.store import Store
+
+# How long a stopped program has to unwind, if it catches everything and carries on.
+_SECONDS_TO_UNWIND = 3
+_RUNNERS = ("pytest", "_pytest", "uvicorn", "gunicorn", "streamlit", "flask", "pdb", "coverage", "unittest")
+
+
+def _warn(message: str) -> None:
+    with lanes.within():
+        print(f"retape: {inert(message)}", file=sys.stderr)
+
+
+def start() -> None:
+    path, guard = os.environ.pop(boot.JOB_VARIABLE, None), os.environ.pop(boot.GUARD_VARIABLE, None)
+    boot.leave_python_path()
+    if path is not None:
+        folder = Folder(path)
+        try:
+            job = jobs.read_job(folder)
+            os.close(os.open(folder.claim, os.O_CREAT | os.O_EXCL))
+            jobs.blank_out_store(folder, job)
+        except FileExistsError:
+            guard = f"{'record' if job.action == 'record' else 'replay'}:{folder.notes}"
+        except (OSError, msgspec.MsgspecError) as error:
+            _refuse(folder, f"the retape in {sys.executable} cannot read this one's orders ({error}). Use one version.")
+        else:
+            _Program(folder, job)
+    if guard is not None:
+        install()
+        children.guard(guard)
+
+
+def _refuse(folder: Folder, why: str) -> NoReturn:
+    jobs.write_result(folder, Result(error=why))
+    os._exit(2)
+
+
+def _own_package() -> str | None:
+    """The installed package that `python -m` or a console script starts."""
+    arguments = sys.orig_argv[1:]
+    script = next((word for word in arguments if not word.startswith("-")), "")
+    if "-m" in arguments[: arguments.index(script) if script else 0]:
+        return script.partition(".")[0]
+    if os.path.basename(os.path.dirname(script)) == "bin":
+        with suppress(OSError), open(script, errors="replace") as file:
+            if found := re.search(r"^\s*from (?!__future__)(\w+)", file.read(4096), re.MULTILINE):
+                return found[1]
+    return None
+
+
+class _Program:
+    def __init__(self, folder: Folder, job: Job) -> None:
+        self._folder = folder
+        self._job = job
+        self._store: Store | None = None
+        if (package := _own_package()) and package not in _RUNNERS:
+            frames.own_packages.add(package)
+        try:
+            self._run = run = self._open(job)
+            attach(run)
+        except RetapeError as error:
+            _refuse(folder, str(error))
+        if job.break_at is not None or job.break_on_divergence:
+            from retape.seams.debugger import set_breakpoints
+
+            set_breakpoints(run, job.break_at, on_divergence=job.break_on_divergence)
+        lanes.everywhere.append(run.main)
+        lanes.this_thread.lane = run.main
+        lanes.current.set(run.main)
+        run.on_stop.append(lambda: start_new_thread(self._exit_soon, ()))
+        atexit.register(self._finish)
+        patching.patch(os, "_exit")(self._exit)
+        patching.patch(sys, "excepthook")(self._report)
+
+    def _open(self, job: Job) -> Run:
+        if job.bundle is None or job.action == "fork":
+            self._store = opening.open_store(job.store, job.settings)
+        manifest = job.manifest and job.manifest.with_(environment=machine.environment())
+        if job.action == "record":
+            assert self._store is not None and manifest is not None
+            return opening.recording(self._store, manifest, job.settings, _warn)
+        if job.bundle is not None:
+            from retape.store.bundle import read_bundle
+
+            session = read_bundle(job.bundle)
+        else:
+            assert self._store is not None
+            session = self._store.load(job.session)
+        if job.action != "fork":
+            return opening.replaying(session, job.settings, _warn, job.action)
+        from retape.engine.replay.fork import Plan
+
+        assert self._store is not None and manifest is not None
+        plan = Plan(job.at, ... if job.result is None else msgspec.json.decode(job.result), job.keep_tools)
+        return opening.forking(self._store, session, manifest, plan, job.settings, _warn)
+
+    def _report(self, real: Callable[..., None], kind: type, error: BaseException, traceback: Any) -> None:
+        if is_unwinding(error) or (self._run.stopped and kind.__name__ == "CancelledError"):
+            return
+        # The frames that ran a script with tools in it are not the program's.
+        while (
+            traceback is not None and frames.module_of(traceback.tb_frame).startswith("retape.") and traceback.tb_next
+        ):
+            traceback = traceback.tb_next
+        with lanes.within():
+            real(kind, error.with_traceback(traceback), traceback)
+
+    def _finish(self) -> None:
+        run = self._run
+        with run.gate.lock, lanes.within():
+            if run.closed:
+                return
+            with suppress(ValueError):
+                signal.signal(signal.SIGINT, signal.SIG_IGN)
+            outcome = run.finish(getattr(sys, "last_value", None) if self._crashed() else None)
+            error = None
+            if self._job.action == "accept":
+                from retape.engine.replay.accepting import save_accepted
+
+                try:
+                    save_accepted(run, outcome, self._job.bundle or self._store)
+                except RetapeError as refusal:
+                    error = str(refusal)
+            if self._store is not None:
+                with suppress(RetapeError):
+                    self._store.close()
+            jobs.write_result(self._folder, Result(outcome=outcome, error=error))
+
+    @staticmethod
+    def _crashed() -> bool:
+        # pytest and consoles set `last_value` too, for errors that did not end the program.
+        traceback = getattr(sys, "last_traceback", None)
+        return traceback is not None and traceback.tb_frame.f_back is None
+
+    def _exit(self, real: Callable[[int], NoReturn], status: int) -> NoReturn:
+        self._finish()
+        real(status)
+
+    def _exit_soon(self) -> None:
+        lanes.this_thread.lane = lanes.SILENT
+        machine.sleep(_SECONDS_TO_UNWIND)
+        while frames.in_debugger():
+            machine.sleep(_SECONDS_TO_UNWIND)
+        self._finish()
+        with suppress(Exception):
+            sys.stdout.flush()
+        os._exit(1)

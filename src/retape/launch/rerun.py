@@ -1,0 +1,113 @@
+"""Replays one session in a process of its own, and judges how that ended. One replay and a batch both come here."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import cast
+
+import msgspec
+
+from retape.engine import opening
+from retape.engine.runtime.outcome import ENDED_DIFFERENTLY, Mode, Outcome, divergence
+from retape.launch.job import Job
+from retape.launch.launcher import Ended, launch
+from retape.launch.process import exit_code
+from retape.model.compare import Difference
+from retape.model.errors import InvalidInput
+from retape.model.manifest import Manifest, Session
+from retape.store.location import is_url
+from retape.store.store import Store
+
+# Copying a session of this many events takes less time than the program would to import a database's driver.
+_QUICK_TO_COPY = 1000
+
+
+def isolation() -> list[str]:
+    """The words to put before a command, to cut it off from the network."""
+    import shutil
+    import subprocess
+
+    for flags in (["--net"], ["--net", "--user", "--map-current-user"]):
+        if shutil.which("unshare") and subprocess.run(["unshare", *flags, "true"], capture_output=True).returncode == 0:
+            return ["unshare", *flags, "--"]
+    raise InvalidInput("--isolate needs Linux's network namespaces and `unshare`, which this system does not offer")
+
+
+def rerun(job: Job, manifest: Manifest, program: Sequence[str], prefix: Sequence[str] = ()) -> Outcome:
+    """`prefix` isolates the program. A damaged session raises before a line of the program has run."""
+    if manifest.capture.proxy:
+        from retape.cli import proxied
+
+        return _judge(manifest, proxied.replay(job.settings, _load(job), cast(Mode, job.action), program))
+    seed = manifest.environment.hash_seed
+    if job.bundle is None and is_url(job.store) and (prefix or manifest.event_count <= _QUICK_TO_COPY):
+        with _local_copy(job) as local:
+            return _judge(manifest, launch(local, program, hash_seed=seed, prefix=prefix))
+    # Python verifies the session as it loads it. Any other program could do a lot before it starts one.
+    if manifest.state == "recording" or not os.path.basename(program[0]).startswith("python"):
+        _verify(job)
+        return _judge(manifest, launch(job, program, hash_seed=seed, prefix=prefix))
+    try:
+        return _judge(manifest, launch(job, program, hash_seed=seed, prefix=prefix))
+    except InvalidInput:
+        # The program never got so far, and damage is the first thing to know of.
+        _verify(job)
+        raise
+
+
+def open_store(job: Job) -> Store:
+    return opening.open_store(job.store, job.settings, create=False)
+
+
+def _verify(job: Job) -> None:
+    if job.bundle is None:
+        with open_store(job) as store:
+            store.verify(job.session)
+
+
+def _load(job: Job) -> Session:
+    if job.bundle is not None:
+        from retape.store.bundle import read_bundle
+
+        return read_bundle(job.bundle)
+    with open_store(job) as store:
+        return store.load(job.session)
+
+
+@contextmanager
+def _local_copy(job: Job) -> Iterator[Job]:
+    """So that the program needs neither the server nor a network. What it saves is sent there after it."""
+    import tempfile
+
+    with (
+        tempfile.TemporaryDirectory(prefix="retape-") as folder,
+        open_store(job) as shared,
+        Store(os.path.join(folder, "store.db")) as local,
+    ):
+        shared.copy(job.session, to=local)
+        yield msgspec.structs.replace(job, store=local.location)
+        for saved in local.sessions():
+            if saved.id != job.session:
+                local.copy(saved.id, to=shared)
+
+
+def _judge(manifest: Manifest, ended: Ended) -> Outcome:
+    """Add what only the parent knows: how the process ended."""
+    outcome, code = ended.outcome, exit_code(ended.status)
+    if outcome is None:
+        outcome = Outcome(replayed=manifest)
+        if manifest.state == "complete" or code != manifest.exit_code:
+            detail = f"the program died with status {code} before the replay could be checked"
+            outcome.divergences.append(divergence("event_missing", [], detail=detail))
+        else:
+            outcome.notices.append(f"The session was interrupted, and the program died again with status {code}.")
+    if ended.notes:
+        from retape.seams.process.children import refusal_at
+
+        outcome.divergences += map(refusal_at, ended.notes)
+    if outcome.ok and manifest.state == "complete" and manifest.exit_code not in (None, code):
+        difference = Difference("exit_code", manifest.exit_code, code)
+        outcome.divergences.append(
+            divergence("event_payload_mismatch", [], difference, seq=manifest.event_count, detail=ENDED_DIFFERENTLY)
+        )
+    return outcome

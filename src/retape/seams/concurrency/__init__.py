@@ -1,0 +1,1 @@
+"""Threads, locks, thread pools and asyncio."""

@@ -1,0 +1,108 @@
+"""Locks and simple queues that the user's code makes, whose waits pass the gate.
+
+The real ones block in C, where the gate cannot see, and the system picks who gets a contended lock. Libraries'
+locks stay real: they guard a few lines each, and a Python lock would slow every one of them down.
+"""
+
+import queue
+import sys
+import threading
+from _thread import LockType, allocate_lock
+from collections.abc import Callable
+from typing import Any
+
+from retape.base import frames, machine
+from retape.engine.core.turns import Turn
+from retape.engine.runtime import lanes
+from retape.seams.callers import called_by_user
+from retape.seams.patching import patch, replace
+
+
+class GatedLock:
+    def __init__(self) -> None:
+        self._lock = allocate_lock()
+        self._turns: list[Turn] = []
+
+    def locked(self) -> bool:
+        return self._lock.locked()
+
+    def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
+        if self._lock.acquire(False):
+            return True
+        lane = lanes.here()
+        if lane is None or not blocking:
+            return self._lock.acquire(blocking, timeout)
+        deadline = machine.monotonic() + timeout
+        while True:
+            turn = Turn(lane, "wait", delay=None if timeout < 0 else max(deadline - machine.monotonic(), 0))
+            self._turns.append(turn)
+            try:
+                if self._lock.acquire(False):
+                    return True
+                lane.run.gate.wait(turn)
+                if turn.timed_out:
+                    return False
+                if self._lock.acquire(False):
+                    return True
+            finally:
+                self._turns.remove(turn)
+                self._wake_next()
+
+    def release(self) -> None:
+        self._lock.release()
+        self._wake_next()
+
+    def _wake_next(self) -> None:
+        if not self._lock.locked():
+            for turn in self._turns[:1]:
+                turn.lane.run.gate.make_ready(turn)
+
+    def _at_fork_reinit(self) -> None:
+        GatedLock.__init__(self)
+
+    __enter__ = acquire
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+
+class _Either(type):
+    """For a class that makes one of two kinds of thing, and has to pass for the class of both."""
+
+    kinds: tuple[type, ...] = ()
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, vars(cls)["kinds"]) if "kinds" in vars(cls) else super().__instancecheck__(instance)
+
+
+class Lock(metaclass=_Either):
+    """A class, as `threading.Lock` is from Python 3.13, so that annotations and `isinstance` keep working."""
+
+    kinds = (LockType, GatedLock)
+
+    def __new__(cls) -> Any:
+        return GatedLock() if called_by_user() else allocate_lock()
+
+
+def _reentrant(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if not called_by_user():
+        return real(*args, **kwargs)
+    lock = vars(threading)["_PyRLock"]()
+    lock._block = GatedLock()
+    return lock
+
+
+class SimpleQueue(queue.SimpleQueue[Any], metaclass=_Either):
+    kinds = (queue.SimpleQueue, vars(queue)["_PySimpleQueue"])
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        for_a_pool = frames.module_of(sys._getframe(1)) == "multiprocessing.pool"
+        gated = cls is SimpleQueue and (called_by_user() or (for_a_pool and lanes.here() is not None))
+        return cls.kinds[1]() if gated else super().__new__(cls)
+
+
+def install() -> None:
+    # Not rebound in other modules: the standard library keeps this same function under private names.
+    vars(threading)["Lock"] = Lock
+    patch(threading, "RLock")(_reentrant)
+    replace(queue, "SimpleQueue", SimpleQueue)

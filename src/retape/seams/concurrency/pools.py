@@ -1,0 +1,172 @@
+"""Thread pools: each job is a lane, whichever worker takes it. The workers themselves belong to no lane."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import nullcontext, suppress
+from types import ModuleType
+from typing import Any
+from weakref import WeakKeyDictionary
+from zlib import crc32
+
+from retape.engine.core.turns import Unwind
+from retape.engine.run import Run
+from retape.engine.runtime import lanes
+from retape.engine.runtime.lanes import Lane, Silence
+from retape.seams.callers import name_of
+from retape.seams.concurrency.threads import Spawn, on_this_thread
+from retape.seams.patching import patch
+
+_HASH = "_retape_hash"
+
+
+class _Pool:
+    """One run's unfinished jobs in one executor."""
+
+    def __init__(self, run: Run, workers: int) -> None:
+        self.jobs: dict[_Job, None] = {}
+        self.queued: set[_Job] = set()
+        self._gate = run.gate
+        self._workers = workers
+
+    def add(self, job: "_Job") -> None:
+        with self._gate.lock:
+            self.jobs[job] = None
+            self.queued.add(job)
+            # A job on its way to a free worker is about to ask for its turn.
+            self._gate.expected[self] = lambda: len(self.jobs) - len(self.queued) < self._workers
+
+    def dequeue(self, job: "_Job") -> None:
+        with self._gate.lock:
+            self.queued.discard(job)
+            if not self.queued:
+                self._gate.expected.pop(self, None)
+
+
+class _Job(Spawn):
+    def __init__(self, parent: Lane, name: str, pool: _Pool) -> None:
+        super().__init__(parent, name)
+        self.future: Future[Any] | None = None
+        self.cancelled = False
+        self._pool = pool
+        pool.add(self)
+
+    def run(self, work: Callable[[], None]) -> None:
+        # The turn comes before the future is marked as running, so that whether `cancel` succeeds is no race.
+        gate = self.lane.run.gate
+        with gate.lock:
+            self._pool.dequeue(self)
+            if not self.cancelled:
+                gate.submit(self.turn)
+        try:
+            with suppress(Unwind):
+                self.begin()
+            with on_this_thread(lanes.SILENT if self.cancelled else self.lane):
+                work()
+        finally:
+            self._pool.jobs.pop(self, None)
+            self.end()
+
+    def drop(self) -> None:
+        gate = self.lane.run.gate
+        with gate.lock:
+            self.cancelled = True
+            self._pool.dequeue(self)
+            self._pool.jobs.pop(self, None)
+            gate.withdraw(self.turn)
+        self.turn.wake()
+        self.ended.set()
+
+
+class _Submitting(Silence):
+    """Tells the work item that `submit` makes where it is to run."""
+
+    def __init__(self, where: _Job | Silence | None) -> None:
+        super().__init__()
+        self.where = where
+
+
+def _pool(executor: Any, run: Run) -> _Pool:
+    pools: WeakKeyDictionary[Any, _Pool] = vars(executor).setdefault("_retape_pools", WeakKeyDictionary())
+    for gate in [gate for gate in pools if gate.open and gate is not run.gate]:
+        pools.pop(gate, None)
+    return pools.get(run.gate) or pools.setdefault(run.gate, _Pool(run, executor._max_workers))
+
+
+def _submit(real: Callable[..., Future[Any]], executor: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
+    where, lane = lanes.place(), lanes.here()
+    if where is None:
+        return real(executor, fn, *args, **kwargs)
+    if lane is None:
+        with lanes.within(_Submitting(where if isinstance(where, Silence) else None)):
+            return real(executor, fn, *args, **kwargs)
+    job = _Job(lane, name_of(fn, args), _pool(executor, lane.run))
+    _keep_initializer_in_run(executor, lane)
+    try:
+        with lane.run.gate.excused(), lanes.within(_Submitting(job)):
+            future = job.future = real(executor, fn, *args, **kwargs)
+    except BaseException:
+        job.drop()
+        raise
+    vars(future)[_HASH] = crc32(job.lane.name.encode())
+    future.add_done_callback(lambda done: job.drop() if done.cancelled() else None)
+    return future
+
+
+def _keep_initializer_in_run(executor: Any, lane: Lane) -> None:
+    initializer = getattr(executor, "_initializer", None)
+    if initializer is not None and getattr(initializer, "__module__", None) != __name__:
+
+        def initialize(*args: Any) -> None:
+            with lanes.within(None if lane.run.closed else lane.guest()):
+                initializer(*args)
+
+        executor._initializer = initialize
+
+
+def _make_item(real: Callable[..., None], item: Any, *args: Any) -> None:
+    real(item, *args)
+    submitting = lanes.current.get()
+    item.where = submitting.where if isinstance(submitting, _Submitting) else None
+
+
+def _run_item(real: Callable[..., None], item: Any, *args: Any) -> None:
+    where = getattr(item, "where", None)
+    if isinstance(where, _Job):
+        return where.run(lambda: real(item, *args))
+    with on_this_thread(where):
+        return real(item, *args)
+
+
+def _shutdown(real: Callable[..., None], executor: Any, wait: bool = True, *, cancel_futures: bool = False) -> None:
+    lane = lanes.here()
+    if lane is not None:
+        jobs = list(_pool(executor, lane.run).jobs)
+        for job in jobs if cancel_futures else ():
+            if job.future is not None:
+                job.future.cancel()
+        with lanes.within():
+            real(executor, False, cancel_futures=cancel_futures)
+        for job in reversed(jobs) if wait else ():
+            job.ended.wait(lane)
+    with lane.run.gate.excused() if lane else nullcontext():
+        real(executor, wait, cancel_futures=cancel_futures)
+
+
+def _make_future(real: Callable[[Any], None], future: Any) -> None:
+    real(future)
+    if (lane := lanes.here()) is not None:
+        vars(future)[_HASH] = crc32(lane.count("Future").encode())
+
+
+def _hash(real: Callable[[Any], int], future: Any) -> int:
+    """`wait` and `as_completed` go through sets of futures, which would otherwise be in the order of addresses."""
+    return vars(future).get(_HASH) or real(future)
+
+
+def install(module: ModuleType) -> None:
+    patch(module.ThreadPoolExecutor, "submit")(_submit)
+    patch(module.ThreadPoolExecutor, "shutdown")(_shutdown)
+    patch(module._WorkItem, "__init__")(_make_item)
+    patch(module._WorkItem, "run")(_run_item)
+    patch(Future, "__init__")(_make_future)
+    patch(Future, "__hash__")(_hash)

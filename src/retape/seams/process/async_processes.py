@@ -1,0 +1,247 @@
+"""asyncio's child processes, and so anyio's and MCP's. The program's protocol is driven from the effect."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from signal import SIGKILL, SIGTERM
+from typing import Any
+
+from retape.engine.effect import Answer
+from retape.engine.runtime import lanes
+from retape.engine.runtime.lanes import Lane
+from retape.seams.patching import patch
+from retape.seams.process.relay import Relay
+from retape.seams.process.spawning import PIPE, Child, passes_through, spawning_lane
+
+Real = Callable[..., Any]
+
+_CHANNELS = ("stdin", "stdout", "stderr")
+
+
+class _Collector(asyncio.SubprocessProtocol):
+    """Takes what the real process gives, for the effect to fetch."""
+
+    def __init__(self) -> None:
+        self._taken: dict[str, deque[bytes]] = {name: deque() for name in (*_CHANNELS, "exit")}
+        self._waiting: dict[str, asyncio.Future[None]] = {}
+
+    async def next(self, channel: str) -> bytes:
+        # Not an asyncio.Queue, whose abandoned reader complains if the loop has closed by the time it is collected.
+        if not self._taken[channel]:
+            self._waiting[channel] = asyncio.get_running_loop().create_future()
+            await self._waiting[channel]
+        return self._taken[channel].popleft()
+
+    def _take(self, channel: str, data: bytes) -> None:
+        self._taken[channel].append(data)
+        if (waiting := self._waiting.pop(channel, None)) is not None and not waiting.done():
+            waiting.set_result(None)
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self._take(_CHANNELS[fd], data)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        self._take(_CHANNELS[fd], b"")
+
+    def process_exited(self) -> None:
+        self._take("exit", b"")
+
+
+class _Pipe(asyncio.Transport):
+    def __init__(self, process: "_Process", fd: int) -> None:
+        super().__init__()
+        self._process = process
+        self._fd = fd
+        self._closed = False
+
+    def _real(self) -> Any:
+        return self._process.real and self._process.real.get_pipe_transport(self._fd)
+
+    def write(self, data: Any) -> None:
+        if data and not self._closed:
+            data = self._process.child.write(bytes(data))
+            if real := self._real():
+                with lanes.within():
+                    real.write(data)
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            if real := self._real():
+                with lanes.within():
+                    real.close()
+            self._process.lose_pipe(self._fd)
+
+    write_eof = abort = close
+
+    def is_closing(self) -> bool:
+        return self._closed
+
+    def can_write_eof(self) -> bool:
+        return True
+
+    def get_write_buffer_size(self) -> int:
+        return 0
+
+    def pause_reading(self) -> None:
+        """The session holds all of the output anyway."""
+
+    resume_reading = pause_reading
+
+
+class _Process(asyncio.SubprocessTransport):
+    def __init__(self, child: Child, protocol: Any, options: dict[str, Any]) -> None:
+        super().__init__()
+        self.child = child
+        self.real: Any = None
+        self.relay: Relay | None = None
+        self.collector = _Collector()
+        self._loop = asyncio.get_running_loop()
+        self._protocol = protocol
+        self._pid = 0
+        self._closed = False
+        self._pipes = {fd: _Pipe(self, fd) for fd, name in enumerate(_CHANNELS) if options.get(name, PIPE) == PIPE}
+        self._open = set(self._pipes)
+        self._pending: dict[str, Any] = {}
+        self._waiters: list[asyncio.Future[int]] = []
+
+    def start(self, pid: int) -> None:
+        self._pid = pid
+        self._protocol.connection_made(self)
+        for channel in (*(_CHANNELS[fd] for fd in self._pipes if fd), "exit"):
+            self._pull(channel)
+
+    def _pull(self, channel: str) -> None:
+        async def fetch() -> Answer:
+            data = await self.collector.next(channel)
+            if channel != "exit":
+                return Answer("chunk", data=data)
+            if self.relay is not None:
+                self.relay.drain()
+            return Child.exited(self.real.get_returncode())
+
+        self._pending[channel] = self.child.effect.pull(fetch, channel)
+        self._pending[channel].add_done_callback(partial(self._answered, channel))
+
+    def _answered(self, channel: str, pending: asyncio.Future[Answer]) -> None:
+        del self._pending[channel]
+        # If the run has stopped, what waits for the process must not wait for ever.
+        failed = pending.cancelled() or pending.exception() is not None
+        answer = Child.exited(-SIGKILL) if failed else pending.result()
+        if channel == "exit":
+            self._exited(answer.payload["returncode"]) if "returncode" in answer.payload else self._pull(channel)
+            return
+        fd = _CHANNELS.index(channel)
+        if fd in self._open and (data := self.child.output(channel, answer)):
+            self._protocol.pipe_data_received(fd, data)
+        if fd in self._open and answer.data and "eof" not in answer.payload:
+            self._pull(channel)
+        else:
+            self._pipes[fd].close()
+
+    def _exited(self, returncode: int) -> None:
+        self.child.returncode = returncode
+        self._protocol.process_exited()
+        if 0 in self._pipes:
+            self._pipes[0].close()
+        self._finish_if_over()
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(returncode)
+
+    def lose_pipe(self, fd: int) -> None:
+        if pending := self._pending.get(_CHANNELS[fd]):
+            pending.abandon()
+        self._open.discard(fd)
+        if not self._loop.is_closed():
+            self._loop.call_soon(self._protocol.pipe_connection_lost, fd, None)
+            self._finish_if_over()
+
+    def _finish_if_over(self) -> None:
+        if self.child.returncode is not None and not self._open:
+            self._open = {-1}
+            self._loop.call_soon(self._protocol.connection_lost, None)
+
+    async def _wait(self) -> int:
+        if self.child.returncode is not None:
+            return self.child.returncode
+        self._waiters.append(waiter := self._loop.create_future())
+        returncode: int = await waiter
+        return returncode
+
+    def get_pid(self) -> int:
+        return self._pid
+
+    def get_returncode(self) -> int | None:
+        return self.child.returncode
+
+    def get_pipe_transport(self, fd: int) -> Any:
+        return self._pipes.get(fd)
+
+    def get_protocol(self) -> Any:
+        return self._protocol
+
+    def send_signal(self, signal: int) -> None:
+        if self.child.returncode is not None:
+            raise ProcessLookupError
+
+        def really() -> None:
+            # It may have ended already, though the program has not yet been told.
+            with suppress(ProcessLookupError):
+                self.real.send_signal(signal)
+
+        self.child.signal(signal, really)
+
+    def terminate(self) -> None:
+        self.send_signal(SIGTERM)
+
+    def kill(self) -> None:
+        self.send_signal(SIGKILL)
+
+    def is_closing(self) -> bool:
+        return self._closed
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            for pipe in self._pipes.values():
+                pipe.close()
+            if self.real is not None:
+                with lanes.within():
+                    self.real.close()
+
+
+async def _spawn(shell: bool, real: Real, loop: Any, factory: Real, *words: Any, **options: Any) -> Any:
+    lane: Lane | None = spawning_lane()
+    command = words[0] if shell else words
+    if lane is None:
+        return await real(loop, factory, *words, **options)
+    if passes_through(lane, command):
+        from retape.engine.runtime.awaiting import outside
+
+        transport, protocol = await outside(lane, partial(real, loop, factory, *words, **options))
+        lane.run.gate.expected[transport] = lambda: transport.get_returncode() is None
+        return transport, protocol
+    protocol = factory()
+    process = _Process(Child(lane, command, options.get("cwd"), options.get("env")), protocol, options)
+
+    async def spawn() -> Answer:
+        given, extra = lane.run.restored(lane, (words, options))
+        if extra.get("stdout", PIPE) is None and (relay := Relay.for_here()):
+            process.relay, extra = relay, extra | {"stdout": relay.descriptor}
+        try:
+            process.real, _ = await real(loop, lambda: process.collector, *given, **extra)
+        finally:
+            if process.relay is not None:
+                process.relay.start()
+        return Answer("open", {"pid": process.real.get_pid()})
+
+    process.start(process.child.opened(await process.child.effect.areceive(spawn)))
+    return process, protocol
+
+
+def install(loop: type) -> None:
+    patch(loop, "subprocess_exec")(partial(_spawn, False))
+    patch(loop, "subprocess_shell")(partial(_spawn, True))

@@ -1,0 +1,1 @@
+"""Clocks, entropy and environment variables."""

@@ -1,0 +1,105 @@
+"""Entropy: `os.urandom`, which `uuid4` and `secrets` use, every `random.Random`, and ids made by native code.
+
+Each draw is recorded, not the generator's seed: a tool draws from the same generator, and does not run on replay.
+"""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+from typing import Any
+from zlib import crc32
+
+from retape.engine.runtime import lanes
+from retape.seams.callers import site
+from retape.seams.patching import patch, replace, when_imported
+
+# Functions that make ids from the time, the machine or their own entropy.
+ID_MAKERS = {
+    "uuid": ("uuid1", "uuid6", "uuid7"),
+    "uuid_utils": ("uuid1", "uuid4", "uuid6", "uuid7"),
+    "uuid_utils.compat": ("uuid1", "uuid4", "uuid6", "uuid7"),
+    "fastuuid": ("uuid1", "uuid4", "uuid7"),
+}
+
+_SEED = "_retape_seed"
+
+
+def _urandom(real: Callable[..., bytes], size: int, *flags: int) -> bytes:
+    at = site()
+    if at is None or type(size) is not int or size <= 0:
+        return real(size, *flags)
+    readings, key = at.lane.run.readings, f"entropy:{size} {at.caller}"
+    return bytes.fromhex(
+        readings.read(at.shelf, key, lambda: real(size, *flags).hex(), lambda: readings.seeded(size).hex())
+    )
+
+
+def _draw(real: Callable[..., Any], generator: Any, *bits: int) -> Any:
+    # Drawn even on replay, so that a generator that the program seeded is where it would be if the recording ran out.
+    drawn = real(generator, *bits)
+    at = site()
+    if at is None:
+        return drawn
+    readings, seed = at.lane.run.readings, vars(generator).get(_SEED, "")
+    size = bits[0] if bits else 53
+
+    def make_up() -> Any:
+        number = int.from_bytes(readings.seeded(size // 8 + 1)) % (1 << size)
+        return hex(number) if bits else number / (1 << 53)
+
+    key = f"random{seed}{f':{size}' if bits else ''} {at.caller}"
+    value = readings.read(at.shelf, key, lambda: hex(drawn) if bits else drawn, None if seed else make_up)
+    return int(value, 16) if bits else value
+
+
+def _seed(real: Callable[..., None], generator: Any, a: Any = None, *args: Any, **kwargs: Any) -> None:
+    """Draws are filed under their seed, so that a program with a new seed does not get the old numbers."""
+    real(generator, a, *args, **kwargs)
+    vars(generator)[_SEED] = "" if a is None else f"@{crc32(ascii(a).encode()):08x}"
+
+
+def _install_random(random: ModuleType) -> None:
+    for name in ("random", "getrandbits"):
+        patch(random.Random, name, in_lanes=True)(_draw)
+        replace(random, name, getattr(random._inst, name))
+    patch(random.Random, "seed")(_seed)
+    replace(random, "seed", random._inst.seed)
+
+
+def _make_id(name: str, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    at = site()
+    if at is None:
+        return real(*args, **kwargs)
+    with lanes.within():
+        made = real(*args, **kwargs)
+    readings = at.lane.run.readings
+
+    def make_up() -> str:
+        digits = readings.seeded(16).hex()
+        return f"{digits[:12]}{name[-1]}{digits[13:16]}8{digits[17:]}"
+
+    return type(made)(readings.read(at.shelf, f"{name} {at.caller}", lambda: made.hex, make_up))
+
+
+def _install_ids(names: tuple[str, ...], module: ModuleType) -> None:
+    for name in names:
+        patch(module, name)(partial(_make_id, name))
+
+
+def _cpu_count(real: Callable[[], int | None]) -> Any:
+    """A pool's default size follows from it, and a smaller pool could not keep the recorded order."""
+    at = site()
+    if at is None or not at.caller.startswith("concurrent.futures.thread"):
+        return real()
+    return at.lane.run.readings.read(at.shelf, f"cpus {at.caller}", real)
+
+
+def install() -> None:
+    patch(os, "urandom", in_lanes=True)(_urandom)
+    patch(os, "getrandom")(_urandom)
+    patch(os, "cpu_count")(_cpu_count)
+    patch(os, "process_cpu_count")(_cpu_count)
+    when_imported("random", _install_random)
+    for library, names in ID_MAKERS.items():
+        when_imported(library, partial(_install_ids, names))

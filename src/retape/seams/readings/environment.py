@@ -1,0 +1,151 @@
+"""Environment variables, and the time zone.
+
+A variable that the program read, and that is unset on replay, gets its recorded value, or a placeholder if it is a
+secret. One that is set keeps its value. Going through all of `os.environ` is not reading it.
+"""
+
+import os
+import re
+import time
+from _thread import _local
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from retape.base import machine
+from retape.engine.run import Run
+from retape.engine.runtime import lanes
+from retape.model import effects
+from retape.model.frozen import is_unicode
+from retape.model.redaction import placeholder
+from retape.seams.patching import patch
+
+# These describe a machine or a terminal. Another one's values would do harm.
+_MACHINE = re.compile(
+    r"(?:PATH|HOME|PWD|OLDPWD|SHLVL|TZ|TMP|TEMP|TMPDIR|SHELL|TERM|COLORTERM|COLUMNS|LINES|NETRC|VIRTUAL_ENV|NO_COLOR"
+    r"|FORCE_COLOR|SSLKEYLOGFILE|(?:PYTHON|PYTEST_|RETAPE_|SSL_CERT_|XDG_|UV_|COV_|COVERAGE_|LD_|CONDA_).*"
+    r"|.*_(?:CA_BUNDLE|PROXY|proxy))"
+)
+
+
+def is_machine_variable(name: str) -> bool:
+    return _MACHINE.fullmatch(name) is not None
+
+
+class _Listing(_local):
+    # The very key objects that the last pass over the environment gave out.
+    keys: dict[str, str] | None = None
+
+
+_listing = _Listing()
+
+
+def _is_listed(name: str) -> bool:
+    return _listing.keys is not None and _listing.keys.get(name) is name
+
+
+class _Variables:
+    def __init__(self, run: Run) -> None:
+        # How often each was found unset before it was set, as a `.env` loader finds it.
+        self.misses: Counter[str] = Counter()
+        events = run.replayer.script.kept[effects.ENVIRONMENT] if run.replayer else []
+        self.recorded = {event.payload["name"]: event.payload for event in events}
+        # Those that the program set for itself.
+        self.own: set[str] = set()
+        self.supplied: dict[str, str] = {}
+
+    def supply(self, name: str) -> None:
+        recorded = self.recorded.get(name)
+        if recorded is not None and name not in self.supplied and self.misses[name] >= recorded.get("misses", 0):
+            self.supplied[name] = recorded["value"]
+            with lanes.within():
+                os.environ.setdefault(name, recorded["value"])
+
+
+def _get(real: Callable[[Any, str], str], environ: Any, name: str) -> str:
+    lane = lanes.here() if environ is os.environ else None
+    if lane is None or _Variables not in lane.run.state or name in lane.run.variables:
+        return real(environ, name)
+    if _is_listed(name):
+        return real(environ, name)
+    run = lane.run
+    variables: _Variables = run.state[_Variables]
+    variables.supply(name)
+    try:
+        value = real(environ, name)
+    except KeyError:
+        variables.misses[name] += 1
+        raise
+    if not is_machine_variable(name) and is_unicode(name + value):
+        shown = placeholder(name) if run.redactor.is_secret_variable(name, value) else run.redactor.text(value)
+        run.variables[name] = shown
+        misses = {"misses": variables.misses[name]} if variables.misses[name] else {}
+        own = {"own": True} if name in variables.own else {}
+        run.note(lane, effects.ENVIRONMENT, "system", {"name": name, "value": shown, **misses, **own})
+    return value
+
+
+def _set(real: Callable[[Any, str, str], None], environ: Any, name: str, value: str) -> None:
+    real(environ, name, value)
+    run = getattr(lanes.place(), "run", None)
+    if run is not None and environ is os.environ:
+        run.redactor.learn_environment({name: value})
+        if _Variables in run.state:
+            run.state[_Variables].own.add(name)
+
+
+def _iterate(real: Callable[[Any], Iterator[str]], environ: Any) -> Iterator[str]:
+    names = list(real(environ))
+    if environ is os.environ:
+        _listing.keys = {name: name for name in names}
+    return iter(names)
+
+
+@contextmanager
+def watching(names: set[str]) -> Iterator[None]:
+    """Gather the names of the variables that are read. It needs no run, and leaves nothing patched."""
+    real = type(os.environ)
+
+    def get(environ: Any, name: str) -> str:
+        if not _is_listed(name):
+            names.add(name)
+        return real.__getitem__(environ, name)
+
+    methods = {"__getitem__": get, "__iter__": lambda environ: _iterate(real.__iter__, environ)}
+    os.environ.__class__ = type(real.__name__, (real,), methods)
+    try:
+        yield
+    finally:
+        os.environ.__class__ = real
+
+
+def attach(run: Run) -> Callable[[], None]:
+    variables = run.state[_Variables] = _Variables(run)
+    before = set(os.environ)
+    for name, recorded in variables.recorded.items():
+        # What the program set, as from a `.env` file, is supplied only if it is missing when it is read.
+        if "own" not in recorded:
+            variables.supply(name)
+    zone = run.replayer.manifest.environment.timezone if run.replayer else None
+    moved = zone is not None and zone != machine.timezone()
+    if moved:
+        # Behind the back of os.environ, where the program did not find it when it was recorded.
+        os.putenv("TZ", zone or "")
+        time.tzset()
+
+    def undo() -> None:
+        for name, value in variables.supplied.items():
+            if name not in before and os.environ.get(name) == value:
+                del os.environ[name]
+        if moved:
+            os.putenv("TZ", os.environ["TZ"]) if "TZ" in os.environ else os.unsetenv("TZ")
+            time.tzset()
+
+    return undo
+
+
+def install() -> None:
+    patch(os._Environ, "__getitem__", in_lanes=True)(_get)
+    patch(os._Environ, "__setitem__")(_set)
+    patch(os._Environ, "__iter__")(_iterate)

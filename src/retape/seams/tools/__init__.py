@@ -1,0 +1,1 @@
+"""The user's functions that a replay does not run."""

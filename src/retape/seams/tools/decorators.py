@@ -1,0 +1,80 @@
+"""`@retape.tool` and `retape.value`. Neither patches anything, and outside a run each only calls its function."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar, overload
+
+from retape.engine.core.turns import Unwind
+from retape.engine.runtime import lanes
+from retape.engine.runtime.readings import MISSING
+from retape.model import values
+from retape.model.errors import InvalidInput, RetapeError
+from retape.seams.tools.calls import Tool, wrapper_for
+
+F = TypeVar("F", bound=Callable[..., Any])
+P = ParamSpec("P")
+T = TypeVar("T")
+
+IS_TOOL = "_retape_tool"
+
+
+@overload
+def tool(function: F, /) -> F: ...
+@overload
+def tool(*, name: str | None = None, pass_through: bool = False) -> Callable[[F], F]: ...
+def tool(function: Any = None, /, *, name: str | None = None, pass_through: bool = False) -> Any:
+    """Make a function's calls effects: its arguments are compared, and on replay its body does not run.
+
+    It may be sync or async, and may be a generator. With `pass_through`, it runs for real in both modes instead.
+    """
+    if function is None:
+        return partial(tool, name=name, pass_through=pass_through)
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(tool(name=name, pass_through=pass_through)(function.__func__))
+    if not callable(function) or isinstance(function, type):
+        raise InvalidInput(f"retape.tool takes a function, not {function!r}. To name one: @retape.tool(name=…)")
+    body = function if inspect.isroutine(function) or isinstance(function, partial) else function.__call__
+    described = Tool(function, name, pass_through)
+    wrapper: Any = wraps(function)(wrapper_for(body, described))
+    # For schema builders that do not follow `__wrapped__`.
+    if described.signature is not None:
+        wrapper.__signature__ = described.signature
+    setattr(wrapper, IS_TOOL, True)
+    return wrapper
+
+
+def value(name: str, read: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Take a reading that differs from run to run: `retape.value("load", os.getloadavg)`.
+
+    A replay gives back what was read, by name and in order. Unlike a tool's call, an unused one is no divergence.
+    """
+    if not isinstance(name, str) or not callable(read):
+        raise InvalidInput('retape.value takes a name and a function, as in retape.value("load", os.getloadavg)')
+    lane = lanes.acting()
+    if lane is None:
+        return read(*args, **kwargs)
+    run, shelf, key = lane.run, (lane.name, -1), f"value {name}"
+    recorded = run.readings.take(shelf, key)
+    if recorded is MISSING and run.replaying and run.replayer is not None:
+        with run.gate.lock:
+            run.replayer.lacks_value(lane, name)
+        if run.stopped:
+            raise Unwind
+        if run.replaying:
+            raise RetapeError(f"the recording has no more readings of {name!r}")
+    if recorded is not MISSING:
+        loaded: T = values.load(recorded.get("error") or recorded["value"])
+        if "error" in recorded and isinstance(loaded, BaseException):
+            raise loaded
+        return loaded
+    try:
+        with lanes.within():
+            result = read(*args, **kwargs)
+    except Exception as error:
+        run.readings.keep(shelf, key, {"error": values.dump(error, deep_errors=False)[0]})
+        raise
+    data, lost = values.dump(result, name)
+    run.lost(lane, lost)
+    run.readings.keep(shelf, key, {"value": data})
+    return result

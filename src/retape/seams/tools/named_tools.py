@@ -1,0 +1,118 @@
+"""`--tool MODULE:FUNCTION`: makes a function a tool with no edit to its source.
+
+A module is compiled with the decorator added, innermost, so that registries and frameworks' decorators that take the
+function as it is defined get the tool too. The program's main script is run from here for the same reason. What is
+already imported, or has no `def` to find, is replaced where it is bound.
+"""
+
+import ast
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from importlib.machinery import ModuleSpec
+from inspect import getattr_static
+from types import CodeType, ModuleType
+from typing import Any
+
+from retape.engine.run import Run
+from retape.engine.runtime import lanes
+from retape.seams import patching
+from retape.seams.tools.decorators import IS_TOOL, tool
+
+# By module, the qualified names of its tools.
+_wanted: dict[str, set[str]] = {}
+_found: set[str] = set()
+
+
+def split(spec: str) -> tuple[str, str] | None:
+    """The module and function of a spec, or None if it is something else, such as a host and port."""
+    module, _, function = spec.partition(":")
+    module = module.removesuffix(".py").replace(os.sep, ".").lstrip(".")
+    return (module, function) if module and all(part.isidentifier() for part in function.split(".")) else None
+
+
+def decorate(spec: str) -> Callable[[Any], Any]:
+    _found.add(spec)
+
+    def as_tool(function: Any) -> Any:
+        return function if hasattr(function, IS_TOOL) else tool(name=spec.partition(":")[2])(function)
+
+    return as_tool
+
+
+def _definitions(node: ast.AST, prefix: str = "") -> Iterator[tuple[str, ast.FunctionDef | ast.AsyncFunctionDef]]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
+            yield prefix + child.name, child
+        if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            yield from _definitions(child, f"{prefix}{child.name}.")
+        elif not isinstance(child, ast.expr):
+            yield from _definitions(child, prefix)
+
+
+def _compile(modules: Iterable[str], path: str) -> CodeType:
+    with lanes.within(), open(path, "rb") as file:
+        tree = ast.parse(file.read(), path)
+    specs = {name: f"{module}:{name}" for module in modules for name in _wanted[module]}
+    for name, definition in list(_definitions(tree)):
+        if name in specs:
+            call = ast.parse(f"__import__({__name__!r}, fromlist=['_']).decorate({specs[name]!r})", mode="eval").body
+            for node in ast.walk(call):
+                ast.copy_location(node, definition)
+            definition.decorator_list.append(call)
+    return compile(tree, path, "exec", dont_inherit=True)
+
+
+def _compile_module(module: str, spec: ModuleSpec) -> CodeType | None:
+    return _compile([module], spec.origin) if spec.origin and spec.origin.endswith(".py") else None
+
+
+def _replace_bound(name: str, module: ModuleType) -> None:
+    for qualname in _wanted[name]:
+        *path, attribute = qualname.split(".")
+        owner: Any = module
+        for part in path:
+            owner = getattr(owner, part, None)
+        function, spec = getattr_static(owner, attribute, None), f"{name}:{qualname}"
+        if spec not in _found and (callable(function) or isinstance(function, classmethod)):
+            if owner is module:
+                patching.replace(module, attribute, decorate(spec)(function))
+            else:
+                setattr(owner, attribute, decorate(spec)(function))
+    patching.rebind()
+
+
+def _run_script(event: str, args: Any) -> None:
+    """Python is about to run the main script. If that holds tools, run it here instead, and exit."""
+    if event != "cpython.run_file":
+        return
+    path = os.path.abspath(args[0])
+    dotted = "." + path.removesuffix(".py").replace(os.sep, ".")
+    if modules := [module for module in _wanted if module == "__main__" or dotted.endswith(f".{module}")]:
+        main = sys.modules["__main__"]
+        vars(main).update(__file__=path, __cached__=None)
+        exec(_compile(modules, path), vars(main))
+        raise SystemExit
+
+
+# Or debuggers could not step through the script.
+vars(_run_script)["__cantrace__"] = True
+
+
+def install(run: Run, specs: list[str]) -> None:
+    named = list(filter(None, map(split, specs)))
+    for module, function in named:
+        _wanted.setdefault(module, set()).add(function)
+    for module in {module for module, _ in named}:
+        patching.compilers[module] = partial(_compile_module, module)
+        patching.when_imported(module, partial(_replace_bound, module))
+    if named and not hasattr(sys.modules["__main__"], "__file__"):
+        sys.addaudithook(_run_script)
+
+    def check() -> None:
+        for module, function in named:
+            if f"{module}:{function}" not in _found and run.replayer is None:
+                run.warn(f"The program never defined the tool {module}:{function}. Check its module and its name.")
+
+    run.on_finish.append(check)
