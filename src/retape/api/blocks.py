@@ -25,13 +25,13 @@ _MOVED = "Calls made there were live and outside the session. Do not yield from 
 
 
 def _warn(message: str) -> None:
-    with lanes.within():
+    with lanes.unrecorded():
         warnings.warn(message, RetapeWarning, stacklevel=3)
 
 
 def open_store(path: str | os.PathLike[str] | None = None) -> Store:
     """Open a store, making it if need be. `":memory:"` is one that lasts until it is closed."""
-    with lanes.within():
+    with lanes.unrecorded():
         settings = read_settings()
         return opening.open_store(settings.store_path(path), settings)
 
@@ -78,7 +78,7 @@ class Block:
         if self._exits is not None:
             raise InvalidInput("this block is open already. Call retape.record or retape.replay again for another.")
         outer = lanes.here()
-        with ExitStack() as self._exits, lanes.within():
+        with ExitStack() as self._exits, lanes.unrecorded():
             self._exits.callback(self._forget)
             self._run = run = self._make(self)
             self._exits.callback(attach(run))
@@ -88,7 +88,7 @@ class Block:
             if outer.run.replaying:
                 run.finish()
                 self._exits.close()
-                outer.run.escape(outer, "process", "opened a recording of its own", "Use only one of them.")
+                outer.run.refuse_on_replay(outer, "process", "opened a recording of its own", "Use only one of them.")
         self._outer = lanes.current.get()
         lanes.current.set(run.main)
         loop = sys.modules["asyncio"]._get_running_loop() if "asyncio" in sys.modules else None
@@ -96,7 +96,7 @@ class Block:
             from retape.seams.concurrency import tasks
 
             self._task = sys.modules["asyncio"].current_task()
-            run.gate.loop(loop).stir()
+            run.gate.loop(loop).mark_busy()
             if self._task is not None:
                 tasks.watch(run, self._task)
         return self
@@ -112,10 +112,10 @@ class Block:
         if run.closed:
             # A forked child, leaving its parent's block.
             return False
-        with lanes.within(), self._exits:
+        with lanes.unrecorded(), self._exits:
             if moved:
                 with suppress(Unwind, ConnectionError):
-                    run.escape(
+                    run.refuse_on_replay(
                         run.main, "process", "left the block in another task or thread than it entered it in", _MOVED
                     )
             failed_first = error is not None and not run.stopped

@@ -39,7 +39,7 @@ def _load(session: SessionLike, store: StoreLike) -> Session:
             raise InvalidInput(f"a session is an id, a name, a bundle's path or a loaded session, not {session!r}")
         return Session(session.manifest, session.events)
     # A test may ask in the middle of its own session, and this reading is no part of that.
-    with lanes.within():
+    with lanes.unrecorded():
         if not isinstance(session, str) or opening.is_bundle_path(session):
             return read_bundle(session)
         if isinstance(store, Store):
@@ -51,7 +51,7 @@ def _load(session: SessionLike, store: StoreLike) -> Session:
 
 def diff(a: SessionLike, b: SessionLike, *, store: StoreLike = None, ignore: Iterable[str] = ()) -> diffing.Diff:
     """Align two sessions. The result has `same` and `differences`, and prints as the report of `retape diff`."""
-    with lanes.within():
+    with lanes.unrecorded():
         return diffing.diff(_load(a, store), _load(b, store), read_settings().with_(ignore=ignore).ignore)
 
 

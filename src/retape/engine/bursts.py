@@ -47,7 +47,7 @@ class BurstReader:
 
     def _receive_alone(self, fetch: Callable[[], Answer]) -> Answer:
         fetched: Answer | BaseException
-        token = lanes.current.set(self._effect.silence)
+        token = lanes.current.set(self._effect.inside)
         try:
             fetched = fetch()
         except BaseException as error:

@@ -25,10 +25,10 @@ class _Book:
         self.taken: set[str] = set()
         self._run = run
         if run.replayer is not None:
-            for event in run.replayer.script.events:
+            for event in run.replayer.index.events:
                 if event.correlation_id is not None and event.correlation_id.startswith(family):
                     self.left.setdefault(event.correlation_id, deque()).append(event)
-            end = len(run.replayer.script.events)
+            end = len(run.replayer.index.events)
             run.fork_limits.append(lambda: min((events[0].seq for events in self.left.values() if events), default=end))
             run.on_finish.append(self._check_unused)
 

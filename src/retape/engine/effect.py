@@ -11,11 +11,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from retape.base import machine
-from retape.engine.core.script import Take
+from retape.engine.core.session_index import RecordedEffect
 from retape.engine.core.turns import Turn, Unwind
 from retape.engine.record.journal import Entry
 from retape.engine.runtime import lanes
-from retape.engine.runtime.lanes import Lane, Silence
+from retape.engine.runtime.lanes import Lane, Unrecorded
 from retape.model import effects, values
 from retape.model.effects import Family
 from retape.model.event import Event
@@ -61,7 +61,7 @@ class Effect:
         self.family = family
         # In the session being written, if there is one.
         self.seq = -1
-        self.take: Take | None = None
+        self.recorded: RecordedEffect | None = None
         # Whether its answers come from the real world.
         self.live = False
         self.ordered = False
@@ -73,20 +73,20 @@ class Effect:
         self._blank = deque(blank)
         self._answered = False
         self._began = machine.monotonic()
-        self._silence: Silence | None = None
+        self._inside: Unrecorded | None = None
         self._context: Any = None
         self.waits: dict[Exchange, None] = {}
 
-    def replay(self, take: Take | None, *, ordered: bool) -> None:
-        self.take, self.ordered = take, ordered
-        if take is not None:
-            self._answers, self._outgoing = take.queues()
+    def replay(self, recorded: RecordedEffect | None, *, ordered: bool) -> None:
+        self.recorded, self.ordered = recorded, ordered
+        if recorded is not None:
+            self._answers, self._outgoing = recorded.queues()
 
     @property
-    def silence(self) -> Silence:
-        if self._silence is None or self._silence.seq != self.seq:
-            self._silence = Silence(self.run, self.seq)
-        return self._silence
+    def inside(self) -> Unrecorded:
+        if self._inside is None or self._inside.seq != self.seq:
+            self._inside = Unrecorded(self.run, self.seq)
+        return self._inside
 
     def _acting(self) -> Lane:
         lane = lanes.here()
@@ -105,7 +105,7 @@ class Effect:
             self.waits.pop(exchange, None)
             exchange = self.begin(channel)
         gate.leave(gate.actor())
-        token = lanes.current.set(self.silence)
+        token = lanes.current.set(self.inside)
         try:
             exchange.answer = fetch()
         except BaseException as error:
@@ -121,7 +121,7 @@ class Effect:
         from retape.engine.runtime.awaiting import PendingAnswer
 
         if self._context is None:
-            self._context = lanes.context_for(self.silence)
+            self._context = lanes.context_for(self.inside)
         return PendingAnswer(self, self.begin(channel), fetch, self._context)
 
     def share_context(self) -> None:
@@ -143,7 +143,7 @@ class Effect:
         exchange = self.begin(channel)
         if exchange.live:
             try:
-                with lanes.within(self.silence):
+                with lanes.within(self.inside):
                     exchange.answer = await fetch()
             except BaseException as error:
                 exchange.error = error
@@ -164,13 +164,13 @@ class Effect:
             if self.live:
                 return exchange
             turn.arm = partial(self.offer, exchange)
-            take = self.take if self.ordered and run.replaying else None
-            if take is not None and take.stopped_reading and not self._answers.get(channel):
-                self._read_too_far(take)
+            recorded = self.recorded if self.ordered and run.replaying else None
+            if recorded is not None and recorded.stopped_reading and not self._answers.get(channel):
+                self._read_too_far(recorded)
             if not (self.ordered and run.replaying):
                 self._prepare(exchange)
-            elif take is not None:
-                turn.key = (take.start.seq, channel)
+            elif recorded is not None:
+                turn.key = (recorded.start.seq, channel)
         return exchange
 
     def offer(self, exchange: Exchange) -> None:
@@ -188,23 +188,23 @@ class Effect:
             turn.event, turn.ready = queue[0], True
         elif unsent is not None and effects.step_of(unsent) == "send":
             return
-        elif unsent is not None and self.take is not None and self.run.journal is not None and not exchange.overdue:
+        elif unsent is not None and self.recorded is not None and self.run.journal is not None and not exchange.overdue:
             # The recording gave up on this call. A fork gives the program as long to do so before it calls again.
             exchange.overdue = True
-            with lanes.within():
-                seconds = unsent.timestamp - self.take.start.timestamp + _SECONDS_TO_CANCEL
+            with lanes.unrecorded():
+                seconds = unsent.timestamp - self.recorded.start.timestamp + _SECONDS_TO_CANCEL
                 sys.modules["asyncio"].get_running_loop().call_later(seconds, self.offer, exchange)
         elif self.run.journal is not None and not self._answered and self.run.may_go_live(self):
             self.live = exchange.live = turn.ready = True
-        elif self.take is None and self._blank:
+        elif self.recorded is None and self._blank:
             exchange.answer, turn.ready = self._blank.popleft(), True
-        elif self.take is None or unsent is not None or self.take.closed or self.family is not effects.PROCESS:
+        elif self.recorded is None or unsent is not None or self.recorded.closed or self.family is not effects.PROCESS:
             exchange.error = ConnectionError("retape: the recording holds no more of this answer")
             turn.ready = True
 
-    def _read_too_far(self, take: Take) -> None:
+    def _read_too_far(self, recorded: RecordedEffect) -> None:
         assert self.run.replayer is not None
-        detail = f"the program reads on where the recording stopped reading (event {take.start.seq})"
+        detail = f"the program reads on where the recording stopped reading (event {recorded.start.seq})"
         self.run.replayer.refuse(self._acting(), "event_unexpected", detail)
         # Not even a lenient replay has anything to give it. A fork has gone live, and gives it an error.
         if self.run.offline:
@@ -214,9 +214,9 @@ class Effect:
     def _granted(self, exchange: Exchange, marks: Payload) -> None:
         event = exchange.turn.event
         self._answered = True
-        if event is not None and self.take is not None:
+        if event is not None and self.recorded is not None:
             self._answers[exchange.channel].remove(event)
-            self._read(exchange, event, self.take)
+            self._read(exchange, event, self.recorded)
         elif exchange.answer is None and exchange.error is None:
             exchange.error = exchange.turn.error
             if exchange.error is None:
@@ -225,7 +225,7 @@ class Effect:
         if self.run.journal is not None:
             self._journal(exchange, marks)
 
-    def _read(self, exchange: Exchange, event: Event, take: Take) -> None:
+    def _read(self, exchange: Exchange, event: Event, recorded: RecordedEffect) -> None:
         step = effects.step_of(event)
         if step == "cancelled":
             from asyncio import CancelledError
@@ -237,7 +237,7 @@ class Effect:
             binary = step == "chunk" and ("text" in event.payload or "base64" in event.payload)
             payload = {k: v for k, v in event.payload.items() if k not in (*_MARKS, "text", "base64")}
             exchange.answer = Answer(
-                END if step == self.family.end else step, payload, take.data(event) if binary else None
+                END if step == self.family.end else step, payload, recorded.data(event) if binary else None
             )
 
     def _journal(self, exchange: Exchange, marks: Payload) -> None:
@@ -261,7 +261,7 @@ class Effect:
         self.run.add(entry)
 
     def _dump(self, error: BaseException | None) -> Any:
-        with lanes.within():
+        with lanes.unrecorded():
             data, lost = values.dump(error, "error", deep_errors=self.family is effects.TOOL)
         if self.family is effects.TOOL:
             self.run.lost(self.lane, lost)
@@ -303,13 +303,13 @@ class Effect:
 
     def cancel(self) -> bool:
         """Note that the program gives up waiting. Returns whether an answer to that will come."""
-        recorded = bool(self._outgoing) and effects.step_of(self._outgoing[0]) == "cancel"
-        if self.run.gate.open or not (self.live or recorded or self.run.journal):
+        was_cancelled = bool(self._outgoing) and effects.step_of(self._outgoing[0]) == "cancel"
+        if self.run.gate.open or not (self.live or was_cancelled or self.run.journal):
             self.close("it cancelled the call")
             return False
-        if not self.live and not recorded:
+        if not self.live and not was_cancelled:
             self._answers = {}
-        self._outgoing_step("cancel", {}, check=recorded)
+        self._outgoing_step("cancel", {}, check=was_cancelled)
         return True
 
     def _outgoing_step(self, step: str, payload: Payload, *, check: bool = True) -> None:
@@ -317,9 +317,9 @@ class Effect:
         with run.gate.lock:
             if run.closed:
                 return
-            if not self.live and self.take is not None and run.replayer is not None and check:
+            if not self.live and self.recorded is not None and run.replayer is not None and check:
                 expected = self._outgoing[0] if self._outgoing else None
-                if run.replayer.check_outgoing(lane, self.take, expected, type, freeze(run.redactor.data(payload))):
+                if run.replayer.check_outgoing(lane, self.recorded, expected, type, freeze(run.redactor.data(payload))):
                     sent = self._outgoing.popleft()
                     if self.ordered and run.replaying:
                         run.replayer.order.finish([sent])
@@ -345,8 +345,14 @@ class Effect:
             waiting = {"waiting": True} if self.waits else {}
             # Another lane may be in the middle of reading, and is still owed whatever it got.
             reading = any(not exchange.turn.granted for exchange in self.waits)
-            if run.replaying and run.replayer is not None and self.ordered and self.take is not None and not reading:
-                run.replayer.give_up(self.take, [], f": {how}")
+            if (
+                run.replaying
+                and run.replayer is not None
+                and self.ordered
+                and self.recorded is not None
+                and not reading
+            ):
+                run.replayer.give_up(self.recorded, [], f": {how}")
                 run.gate.dispatch()
             if run.journal is not None:
                 entry = self._entry(self._acting(), "closed", self.summary() | waiting)

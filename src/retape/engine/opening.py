@@ -30,16 +30,16 @@ def open_store(location: str, settings: Settings, *, create: bool = True) -> Sto
     scheme, found, _ = location.strip().partition("://")
     if found and scheme.isalnum() and scheme not in ("postgresql", "postgres"):
         raise InvalidInput(f"a store is the path of a SQLite file or a postgresql:// URL, not a {scheme}:// URL")
-    from retape.engine.runtime.lanes import within
+    from retape.engine.runtime.lanes import unrecorded
 
-    with within():
+    with unrecorded():
         store_passwords.remember(location, os.environ.get("PGPASSWORD", ""))
         try:
             from retape.store.postgres_database import PostgresDatabase
         except ImportError as error:
             cause, remedy = str(error).partition("\n")[0], "In retape's folder, run: pip install '.[postgres]'"
             raise InvalidInput(f"a PostgreSQL store needs psycopg ({cause}). {remedy}") from None
-        return Store(PostgresDatabase(location, durable=settings.durable, create=create, unseen=within))
+        return Store(PostgresDatabase(location, durable=settings.durable, create=create, unseen=unrecorded))
 
 
 def is_bundle_path(session: str | None) -> bool:

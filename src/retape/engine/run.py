@@ -65,7 +65,7 @@ class Run:
             self._judge = verdict.judge
         self.fork: Fork | None = None
         self.gate = Gate(self.replayer.order if self.replayer else ArrivalOrder(), self._note_turn)
-        recorded = self.replayer.script.kept[effects.READINGS] if self.replayer else []
+        recorded = self.replayer.index.kept[effects.READINGS] if self.replayer else []
         self.readings = Readings(recorded, manifest.started, self.gate.lock, self.commit)
         self.closed = False
         # It cannot go on, and its lanes are being unwound.
@@ -126,7 +126,7 @@ class Run:
             fnmatchcase(name, p) or p.endswith(f":{name}") for p in patterns for name in names if not name.isdigit()
         )
 
-    def restored(self, lane: Lane, value: Any) -> Any:
+    def with_secrets(self, lane: Lane, value: Any) -> Any:
         """What is about to leave the process, with a fork's placeholders turned back into secrets."""
         if self.fork is None:
             return value
@@ -137,7 +137,7 @@ class Run:
         if type(value) not in (list, tuple, dict):
             return value
         old = list(value.values() if type(value) is dict else value)
-        new = [self.restored(lane, item) for item in old]
+        new = [self.with_secrets(lane, item) for item in old]
         # The program's own containers stay its own, unless one held a placeholder.
         if all(
             one is other or (type(one) in (str, bytes) and one == other) for one, other in zip(old, new, strict=True)
@@ -148,7 +148,7 @@ class Run:
     def pass_through(self, lane: Lane, call: Callable[[], T]) -> T:
         """Make a call for real in both modes, after any sleep that the replay skipped: its server may need the time."""
         seconds, lane.skipped = lane.skipped, 0.0
-        with self.gate.outside(lane, busy=True), lanes.within():
+        with self.gate.outside(lane, busy=True), lanes.unrecorded():
             machine.sleep(seconds)
             return call()
 
@@ -166,7 +166,7 @@ class Run:
                 call = Call(lane.name, kind, payload)
                 binding = self.fork.bind(lane, family, call) if self.fork else self.replayer.bind(lane, call)
                 if binding is not None:
-                    effect.replay(binding.take, ordered=binding.ordered)
+                    effect.replay(binding.recorded, ordered=binding.ordered)
                 if self.fork is not None:
                     self.fork.track(effect)
                 effect.live = binding is None
@@ -179,15 +179,15 @@ class Run:
                 self._drain()
                 effect.seq = self.journal.next_seq
                 if not payload.get("background"):
-                    lane.anchor = effect.seq
+                    lane.last_effect = effect.seq
                 entry = Entry(kind, family.category, lane.name, payload)
                 entry.correlation = f"{effects.PREFIX}{effect.seq}"
                 self.journal.add(entry)
                 # If the program dies in a call that may have changed the world, the session has to show that it began.
                 self._began_effect |= family is not effects.LLM
             self.gate.dispatch()
-        if effect.take is not None:
-            self.reached(effect.take.start)
+        if effect.recorded is not None:
+            self.reached(effect.recorded.start)
         return effect
 
     def reached(self, event: Event | None) -> None:
@@ -298,7 +298,7 @@ class Run:
             return
         writes = self._writes if before < 0 else -1
         for event in replayer.output.due(writes, before, replayer.order.done.__contains__):
-            with lanes.within():
+            with lanes.unrecorded():
                 self.print(to_bytes(event.payload), "direct" in event.payload)
 
     # What cannot be replayed
@@ -307,14 +307,14 @@ class Run:
         key = (kind, what := self.redactor.text(printable(what)))
         if self.journal is not None and key not in self.hazards and len(self.hazards) < _MOST_HAZARDS:
             self.hazards[key] = Hazard(kind=kind, what=what, location=frames.location() or lane.origin, remedy=remedy)
-            with self.gate.lock, lanes.within():
+            with self.gate.lock, lanes.unrecorded():
                 self.journal.describe(hazards=tuple(self.hazards.values()))
 
     def lost(self, lane: Lane, problems: Sequence[str]) -> None:
         for problem in problems[:3]:
             self.hazard(lane, "value", problem, "A replay gets a stand-in. Return plain data or a dataclass instead.")
 
-    def escape(self, lane: Lane, kind: Any, what: str, remedy: str) -> None:
+    def refuse_on_replay(self, lane: Lane, kind: Any, what: str, remedy: str) -> None:
         """The program reaches outside in a way that no seam understands: named when live, refused on replay."""
         with self.gate.lock:
             if self.replaying and self.replayer is not None and not lane.background:
@@ -347,7 +347,7 @@ class Run:
 
     def finish(self, error: BaseException | None = None, *, compare_ending: bool = True) -> Outcome:
         """Close the run. `error` is the exception that ended the program, if one did."""
-        with self.gate.lock, lanes.within():
+        with self.gate.lock, lanes.unrecorded():
             for callback in self.on_finish:
                 callback()
             ending = None if error is None or self.stopped else self._ending(error)

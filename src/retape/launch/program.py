@@ -33,7 +33,7 @@ _RUNNERS = ("pytest", "_pytest", "uvicorn", "gunicorn", "streamlit", "flask", "p
 
 
 def _warn(message: str) -> None:
-    with lanes.within():
+    with lanes.unrecorded():
         print(f"retape: {inert(message)}", file=sys.stderr)
 
 
@@ -129,12 +129,12 @@ class _Program:
             traceback is not None and frames.module_of(traceback.tb_frame).startswith("retape.") and traceback.tb_next
         ):
             traceback = traceback.tb_next
-        with lanes.within():
+        with lanes.unrecorded():
             real(kind, error.with_traceback(traceback), traceback)
 
     def _finish(self) -> None:
         run = self._run
-        with run.gate.lock, lanes.within():
+        with run.gate.lock, lanes.unrecorded():
             if run.closed:
                 return
             with suppress(ValueError):
@@ -164,7 +164,7 @@ class _Program:
         real(status)
 
     def _exit_soon(self) -> None:
-        lanes.this_thread.lane = lanes.SILENT
+        lanes.this_thread.lane = lanes.UNRECORDED
         machine.sleep(_SECONDS_TO_UNWIND)
         while frames.in_debugger():
             machine.sleep(_SECONDS_TO_UNWIND)

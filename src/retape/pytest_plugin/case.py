@@ -53,9 +53,9 @@ class SessionSoFar:
     def events(self) -> Sequence[Event]:
         """While recording, the events so far. On replay, the bundle's."""
         if self._run.replayer is not None:
-            return self._run.replayer.script.events
+            return self._run.replayer.index.events
         assert self._store is not None
-        with lanes.within():
+        with lanes.unrecorded():
             self._run.commit()
             return list(self._store.events(self.manifest.id))
 
@@ -183,10 +183,11 @@ class Case:
         if run.replayer is None:
             run.note(run.main, _TEARDOWN, "system", {})
             return
-        script = run.replayer.script
-        end = next((event.seq for event in reversed(script.events) if event.type == _TEARDOWN), len(script.events))
+        index = run.replayer.index
+        end = next((event.seq for event in reversed(index.events) if event.type == _TEARDOWN), len(index.events))
         if run.replayer.divergences or any(
-            take.taken_by is None and not take.background and seq < end for seq, take in script.takes.items()
+            recorded.taken_by is None and not recorded.background and seq < end
+            for seq, recorded in index.by_start.items()
         ):
             self._close()
 

@@ -42,10 +42,10 @@ def _reach(host: Any, port: Any, verb: str) -> None:
         # The connection that follows a look-up is to a number.
         import socket
 
-        with lanes.within(), suppress(OSError):
+        with lanes.unrecorded(), suppress(OSError):
             allowed.update(str(found[4][0]) for found in socket.getaddrinfo(host, None))
     elif host not in allowed and (verb != "looked up" or lane.run.replaying):
-        lane.run.escape(lane, "socket", f"{verb} {address}", SOCKET_REMEDY)
+        lane.run.refuse_on_replay(lane, "socket", f"{verb} {address}", SOCKET_REMEDY)
 
 
 def _connect(_: str, args: Any) -> None:
@@ -65,7 +65,7 @@ def _look_up(_: str, args: Any) -> None:
 
 def _spawn(event: str, args: Any) -> None:
     if (lane := lanes.acting()) is not None:
-        lane.run.escape(lane, "process", f"ran {os.fsdecode(args[0])} with {event}", _PROCESS_REMEDY)
+        lane.run.refuse_on_replay(lane, "process", f"ran {os.fsdecode(args[0])} with {event}", _PROCESS_REMEDY)
 
 
 def _changed(lane: Lane, path: Any, verb: str) -> None:
@@ -74,7 +74,7 @@ def _changed(lane: Lane, path: Any, verb: str) -> None:
     run, full = lane.run, os.path.abspath(os.fsdecode(path))
     name = workspace.relative(run, full)
     if name is not None and run.capture.files:
-        run.escape(lane, "file", f"{verb} {name} in a way that --files does not cover", _UNCOVERED_REMEDY)
+        run.refuse_on_replay(lane, "file", f"{verb} {name} in a way that --files does not cover", _UNCOVERED_REMEDY)
     elif not run.replaying and not workspace.is_scratch(run, full):
         run.hazard(lane, "file", f"{verb} {name or full}", _FILE_REMEDY)
 
@@ -99,7 +99,7 @@ def _open(_: str, args: Any) -> None:
         name, seen = workspace.relative(lane.run, path), lane.run.state.setdefault(_open, set())
         if name and name not in seen and len(seen) < _MOST_HASHED and not is_housekeeping(*workspace.CODE_READERS):
             seen.add(name)
-            with lanes.within(), suppress(OSError):
+            with lanes.unrecorded(), suppress(OSError):
                 if os.path.getsize(path) <= _LARGEST_HASHED and (digest := hash_file(path)):
                     lane.run.note(lane, effects.FILE_HASH, "file", {"path": printable(name), "sha256": digest})
 

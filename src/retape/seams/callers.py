@@ -8,7 +8,7 @@ from typing import NamedTuple
 from retape.base import frames
 from retape.engine.runtime import lanes
 from retape.engine.runtime.lanes import Lane
-from retape.engine.runtime.readings import IMPORTS, Shelf
+from retape.engine.runtime.readings import IMPORTS, ReadingKey
 
 # These only pass a reading on to whoever called them.
 _PLUMBING = frozenset({"random", "secrets", "uuid", "datetime", "_pydatetime", "os", "uuid_utils.compat"})
@@ -22,7 +22,7 @@ _LEFT_ALONE = frozenset(
 
 class Site(NamedTuple):
     lane: Lane
-    shelf: Shelf
+    place: ReadingKey
     caller: str
 
 
@@ -36,7 +36,7 @@ def site() -> Site | None:
     while frame is not None and ((module := frames.module_of(frame)) in _PLUMBING or module.startswith("retape.seams")):
         frame = frame.f_back
     if frame is None:
-        return Site(lane, (lane.name, lane.anchor), "")
+        return Site(lane, (lane.name, lane.last_effect), "")
     if module in _LEFT_ALONE or module.partition(".")[0] in _LEFT_ALONE:
         return None
     caller = f"{module}:{_plain(frame.f_code.co_qualname)}"
@@ -44,7 +44,7 @@ def site() -> Site | None:
         if library.partition(".")[0] in sys.stdlib_module_names:
             return None
         return Site(lane, (IMPORTS, -1), f"{caller} importing {library}")
-    return Site(lane, (lane.name, lane.anchor), caller)
+    return Site(lane, (lane.name, lane.last_effect), caller)
 
 
 def is_housekeeping(*modules: str) -> bool:

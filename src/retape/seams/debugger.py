@@ -18,7 +18,7 @@ from retape.seams.patching import patch
 
 def _interact(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     lane = lanes.here()
-    with lane.run.gate.lock if lane else nullcontext(), lanes.within():
+    with lane.run.gate.lock if lane else nullcontext(), lanes.unrecorded():
         return real(*args, **kwargs)
 
 
@@ -31,7 +31,7 @@ def set_breakpoints(run: Run, seq: int | None, *, on_divergence: bool) -> None:
     assert replayer is not None
     if seq is not None:
         # Readings and the like happen between calls, so the stop is at the call that comes next.
-        target = next((step for step in replayer.script.steps if step.seq >= seq and effects.is_effect(step)), None)
+        target = next((step for step in replayer.index.steps if step.seq >= seq and effects.is_effect(step)), None)
 
         def reached(event: Event) -> None:
             if event is target:
@@ -56,7 +56,7 @@ def set_breakpoints(run: Run, seq: int | None, *, on_divergence: bool) -> None:
 
 def _stop(run: Run, why: str) -> None:
     frame = frames.user_frame() or sys._getframe(1)
-    with run.gate.lock, lanes.within():
+    with run.gate.lock, lanes.unrecorded():
         sys.stdout.flush()
         run.warn(why)
         if (

@@ -32,7 +32,7 @@ _installed = False
 
 def install() -> None:
     global _installed
-    with _lock, lanes.within():
+    with _lock, lanes.unrecorded():
         if _installed:
             return
         _installed = True
@@ -46,7 +46,7 @@ def install() -> None:
 def attach(run: Run) -> Callable[[], None]:
     """Make the calling code the run's main lane. Returns what undoes the run's changes to the process."""
     install()
-    with _lock, lanes.within():
+    with _lock, lanes.unrecorded():
         if run.capture.files:
             from retape.seams.files import data_files
 

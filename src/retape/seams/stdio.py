@@ -12,7 +12,7 @@ from typing import Any
 from retape.engine.effect import END, Answer
 from retape.engine.run import Run
 from retape.engine.runtime import lanes
-from retape.engine.runtime.lanes import Lane, Silence
+from retape.engine.runtime.lanes import Lane, Unrecorded
 from retape.model import effects, values
 from retape.model.patterns import deferred
 from retape.model.redaction import placeholder
@@ -27,7 +27,7 @@ _ASKS_FOR_A_SECRET = deferred(r"(?i)(?:api[ _-]?key|password|passphrase|access t
 def _read(lane: Lane, name: str, read: Callable[[], Any], *, secret: bool = False) -> Any:
     def fetch() -> Answer:
         # Not this effect's output: a prompt is the program's own, and an echo is the terminal's.
-        with lanes.within():
+        with lanes.unrecorded():
             value = read()
         if secret and lane.run.redactor.enabled:
             lane.run.redactor.learn("password", value)
@@ -70,7 +70,7 @@ class _Input:
         return (
             self._real.isatty()
             if at is None
-            else at.lane.run.readings.read(at.shelf, f"isatty {at.caller}", self._real.isatty)
+            else at.lane.run.readings.read(at.place, f"isatty {at.caller}", self._real.isatty)
         )
 
     def __iter__(self) -> "_Input":
@@ -108,7 +108,7 @@ def _input(real: Real, prompt: object = "") -> Any:
     secret = _ASKS_FOR_A_SECRET.search(text) is not None
     line = _read(lane, "input", ask, secret=secret)
     if not asked and sys.stdout.isatty():
-        with lanes.within():
+        with lanes.unrecorded():
             print(line)
     return line
 
@@ -124,7 +124,7 @@ def _write(real: Real, data: Any) -> Any:
     where = lanes.place()
     if where is not None and where.run is not None and not where.run.closed and data:
         content = data.encode(errors="replace") if isinstance(data, str) else bytes(data)
-        if not isinstance(where, Silence):
+        if not isinstance(where, Unrecorded):
             where.run.printing(content)
         elif where.seq is not None:
             where.run.printed_inside(where.seq, content)
@@ -133,7 +133,7 @@ def _write(real: Real, data: Any) -> Any:
 
 def _write_redirected(real: Real, text: Any) -> Any:
     where = lanes.place()
-    if isinstance(where, Silence) and where.seq is not None and isinstance(text, str):
+    if isinstance(where, Unrecorded) and where.seq is not None and isinstance(text, str):
         where.redirected.append(text)
     return real(text)
 
@@ -153,7 +153,9 @@ def watch_redirection() -> None:
 def reads_descriptor(descriptor: object) -> None:
     """Standard input, read past `sys.stdin`."""
     if descriptor == 0 and (lane := lanes.here()) is not None:
-        lane.run.escape(lane, "file", "read standard input by its descriptor", "Use sys.stdin, or read it in a tool.")
+        lane.run.refuse_on_replay(
+            lane, "file", "read standard input by its descriptor", "Use sys.stdin, or read it in a tool."
+        )
 
 
 def _os_read(real: Real, descriptor: int, size: int) -> Any:

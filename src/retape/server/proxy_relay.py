@@ -54,14 +54,14 @@ class Relay:
         self._real: httpx2.Response | None = None
         self._chunks: AsyncIterator[bytes] | None = None
         self._answered = 0
-        take = self._call.effect.take
-        steps = list(map(effects.step_of, take.events if take else ()))
+        recorded = self._call.effect.recorded
+        steps = list(map(effects.step_of, recorded.events if recorded else ()))
         self._cancelled = "cancel" in steps
         # After how many answers the recorded client gave up, if it did.
         self._gave_up_at: int | None = None
         if self._cancelled:
             self._gave_up_at = steps.index("cancel")
-        elif take is not None and take.closed:
+        elif recorded is not None and recorded.closed:
             self._gave_up_at = len(steps)
 
     async def run(self, receive: Receive, send: Send, relocate: Callable[[str], str]) -> None:
@@ -118,9 +118,9 @@ class Relay:
 
     async def _stop_as_recorded(self, pull: Callable[[], "asyncio.Future[Answer]"]) -> None:
         """A client's timeout is its own, so the proxy keeps it waiting until that fires again."""
-        run, take = self._run, self._call.effect.take
-        assert take is not None and run.replayer is not None
-        ending = next(event for event in reversed(run.replayer.script.events) if event.caused_by == take.start.seq)
+        run, recorded = self._run, self._call.effect.recorded
+        assert recorded is not None and run.replayer is not None
+        ending = next(event for event in reversed(run.replayer.index.events) if event.caused_by == recorded.start.seq)
         # SDKs hang up at a stream's last event, without waiting to be told that it was the last.
         whole = self._call.complete or "stop_reason" in ending.payload
         if self._cancelled:
@@ -135,7 +135,9 @@ class Relay:
             await asyncio.wait([self._gone], timeout=0.1)
         if not self._gone.done():
             with run.gate.lock:
-                detail = f"the program waits for more of an answer that it gave up on before (event {take.start.seq})"
+                detail = (
+                    f"the program waits for more of an answer that it gave up on before (event {recorded.start.seq})"
+                )
                 run.replayer.refuse(run.main, "event_unexpected", detail)
             raise Unwind
 

@@ -51,7 +51,7 @@ class Workflow(Generic[S]):
         handlers = Handlers(validating=True)
         self._parts = Definition(detached(initial_state), handlers, self._agents, Listeners(), until, max_events)
         if isinstance(store, str | os.PathLike):
-            with lanes.within():
+            with lanes.unrecorded():
                 store = opening.open_store(os.fspath(store), read_settings())
         self._store = store
         self._closed = False
@@ -139,7 +139,7 @@ class Workflow(Generic[S]):
         return await self._resume(session, session_id, cancel, Waiter())
 
     async def _resume(self, session: str, session_id: str | None, cancel: Flag | None, waiter: Waiter) -> Result[S]:
-        with lanes.within():
+        with lanes.unrecorded():
             history = read_history(self._the_store("resume a run"), session, self.name)
         # A trial that calls no agent, so that a run that cannot or need not go on makes no session.
         trial = Execution(definition_of(self), history.text, waiter, history=history, only_history=True)
@@ -184,7 +184,7 @@ class Workflow(Generic[S]):
         lane = lanes.here()
         if lane is not None and lane.run.replayer is not None and session in self._unwritten:
             return self._unwritten[session]
-        with lanes.within():
+        with lanes.unrecorded():
             manifest = store.manifest(session)
             runs = sources.workflow_runs(sources.stored(store, manifest), definition.kinds, self.name)
         if not -len(runs) <= run < len(runs):

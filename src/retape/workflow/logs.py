@@ -54,7 +54,7 @@ class StoreLog(Log):
         self, store: Store, name: str, session_id: str, parent: Manifest | None = None, held: Sequence[Event] = ()
     ) -> None:
         super().__init__(session_id)
-        with lanes.within():
+        with lanes.unrecorded():
             manifest = opening.new_manifest(read_settings(), name=name, agent=name).with_(id=session_id)
             if parent is None:
                 self._writer = store.create(manifest)
@@ -96,10 +96,10 @@ class StoreLog(Log):
             said = self._redactor.text(describe(error))
             state: State = "failed" if isinstance(error, Exception) else "interrupted"
             # The first failure is the one to tell. Whoever opens the store next seals what this cannot.
-            with lanes.within(), suppress(RetapeError):
+            with lanes.unrecorded(), suppress(RetapeError):
                 self._writer.close(state, error=said, ended=machine.wall())
             raise
-        with lanes.within():
+        with lanes.unrecorded():
             self._writer.close("interrupted" if self.cancelled else "complete", ended=machine.wall())
 
 
@@ -122,7 +122,7 @@ class EngineLog(Log):
         if self._own:
             self.check_store()
         if self._copy is not None:
-            with lanes.within():
+            with lanes.unrecorded():
                 self._copy.write_at(time, kind, json, cause, duration)
         return time
 

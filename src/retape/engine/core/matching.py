@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 
-from retape.engine.core.script import Script, Take
+from retape.engine.core.session_index import RecordedEffect, SessionIndex
 from retape.model import effects
 from retape.model.compare import Comparer, Difference
 from retape.model.frozen import Payload
@@ -22,51 +22,51 @@ class Call:
 
 
 class Matcher:
-    def __init__(self, script: Script, comparer: Comparer, *, by_content: bool) -> None:
-        self._script = script
+    def __init__(self, index: SessionIndex, comparer: Comparer, *, by_content: bool) -> None:
+        self._index = index
         self._comparer = comparer
         self._by_content = by_content
-        self._lanes: dict[str, deque[Take]] = defaultdict(deque)
-        self._by_digest: dict[bytes, list[Take]] | None = None
-        for take in script.takes.values():
-            self._lanes[self._lane(take.start.lane, take.background)].append(take)
+        self._lanes: dict[str, deque[RecordedEffect]] = defaultdict(deque)
+        self._by_digest: dict[bytes, list[RecordedEffect]] | None = None
+        for recorded in index.by_start.values():
+            self._lanes[self._lane(recorded.start.lane, recorded.background)].append(recorded)
 
     def _lane(self, name: str, background: bool = False) -> str:
         return "background" if background else "" if self._by_content else name
 
-    def unused(self, lane: str, *, background: bool = False) -> Iterator[Take]:
-        takes = self._lanes.get(self._lane(lane, background), deque())
-        while takes and takes[0].taken_by is not None:
-            takes.popleft()
-        return (take for take in takes if take.taken_by is None)
+    def unused(self, lane: str, *, background: bool = False) -> Iterator[RecordedEffect]:
+        candidates = self._lanes.get(self._lane(lane, background), deque())
+        while candidates and candidates[0].taken_by is not None:
+            candidates.popleft()
+        return (recorded for recorded in candidates if recorded.taken_by is None)
 
-    def expected(self, lane: str) -> Take | None:
+    def expected(self, lane: str) -> RecordedEffect | None:
         return next(self.unused(lane), None)
 
-    def same(self, take: Take, call: Call) -> bool:
-        if take.start.type != call.type:
+    def same(self, recorded: RecordedEffect, call: Call) -> bool:
+        if recorded.start.type != call.type:
             return False
-        recorded = effects.compared(take.start.payload)
-        return payload_digest(recorded) == call.digest or self._comparer.same(recorded, call.compared)
+        request = effects.compared(recorded.start.payload)
+        return payload_digest(request) == call.digest or self._comparer.same(request, call.compared)
 
-    def alike(self, take: Take, call: Call) -> bool:
+    def alike(self, recorded: RecordedEffect, call: Call) -> bool:
         """Whether they go to the same endpoint, tool or program, whatever they carry."""
-        titles = (self._comparer.neutral(_target(payload)) for payload in (take.start.payload, call.payload))
-        return take.start.type == call.type and len(set(titles)) == 1
+        titles = (self._comparer.neutral(_target(payload)) for payload in (recorded.start.payload, call.payload))
+        return recorded.start.type == call.type and len(set(titles)) == 1
 
-    def differences(self, take: Take, call: Call) -> Iterator[Difference]:
-        return self._comparer.differences(effects.compared(take.start.payload), call.compared)
+    def differences(self, recorded: RecordedEffect, call: Call) -> Iterator[Difference]:
+        return self._comparer.differences(effects.compared(recorded.start.payload), call.compared)
 
-    def identical(self, call: Call) -> list[Take]:
+    def identical(self, call: Call) -> list[RecordedEffect]:
         """Every take with this request, used or not."""
         if self._by_digest is None:
             self._by_digest = defaultdict(list)
-            for take in self._script.takes.values():
-                self._by_digest[payload_digest(effects.compared(take.start.payload))].append(take)
-        exact = [take for take in self._by_digest.get(call.digest, ()) if take.start.type == call.type]
-        return exact or [take for take in self._script.takes.values() if self.same(take, call)]
+            for recorded in self._index.by_start.values():
+                self._by_digest[payload_digest(effects.compared(recorded.start.payload))].append(recorded)
+        exact = [recorded for recorded in self._by_digest.get(call.digest, ()) if recorded.start.type == call.type]
+        return exact or [recorded for recorded in self._index.by_start.values() if self.same(recorded, call)]
 
-    def find(self, call: Call, due: Take | None) -> Take | None:
+    def find(self, call: Call, due: RecordedEffect | None) -> RecordedEffect | None:
         """The lane's next take if it is this call; else an identical one of another lane, if there is no doubt which.
 
         `due` is the take whose start the replay is waiting for.
@@ -75,20 +75,20 @@ class Matcher:
         if expected is not None and self.same(expected, call):
             return expected
         # Where the recording's order was up to the system, a lane may also make its own calls in another order.
-        any_lane = self._by_content or self._script.overlapped
-        unused = [take for take in self.identical(call) if take.taken_by is None]
-        others = [take for take in unused if any_lane or take.start.lane != call.lane]
+        any_lane = self._by_content or self._index.overlapped
+        unused = [recorded for recorded in self.identical(call) if recorded.taken_by is None]
+        others = [recorded for recorded in unused if any_lane or recorded.start.lane != call.lane]
         if self._by_content or len(others) == 1:
             return others[0] if others else None
         return due if due in others else None
 
-    def closest(self, call: Call, takes: Iterable[Take]) -> Take | None:
+    def closest(self, call: Call, candidates: Iterable[RecordedEffect]) -> RecordedEffect | None:
         """The take that differs least from the call, among the first few that are alike."""
         best, fewest = None, 0
-        for number, take in enumerate(take for take in takes if self.alike(take, call)):
-            count = sum(1 for _ in zip(range(20), self.differences(take, call), strict=False))
+        for number, recorded in enumerate(recorded for recorded in candidates if self.alike(recorded, call)):
+            count = sum(1 for _ in zip(range(20), self.differences(recorded, call), strict=False))
             if best is None or count < fewest:
-                best, fewest = take, count
+                best, fewest = recorded, count
             if number == 50:
                 break
         return best

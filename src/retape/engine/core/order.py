@@ -10,7 +10,7 @@ has gone quiet and the next step cannot happen, `loosen` tries such explanations
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable
 
-from retape.engine.core.script import Script, channel_of
+from retape.engine.core.session_index import SessionIndex, channel_of
 from retape.engine.core.turns import Turn
 from retape.engine.runtime.loops import LoopState
 from retape.model import effects, values
@@ -27,35 +27,35 @@ def is_answer(event: Event) -> bool:
 class RecordedOrder:
     live = False
 
-    def __init__(self, script: Script, on_step: Callable[[Event], None]) -> None:
+    def __init__(self, index: SessionIndex, on_step: Callable[[Event], None]) -> None:
         self.done: set[int] = set()
         self.skipped = 0
         self.reordered: int | None = None
-        self._script = script
+        self._index = index
         self._on_step = on_step
         self._cursor = 0
         self._answers: dict[Hashable, deque[Turn]] = defaultdict(deque)
         self._others: dict[str, list[Turn]] = {}
         self._unrecorded: dict[Turn, None] = {}
-        self._turns_left = Counter((s.lane, s.payload.get("kind")) for s in script.steps if s.type == effects.TURN)
+        self._turns_left = Counter((s.lane, s.payload.get("kind")) for s in index.steps if s.type == effects.TURN)
         self._by_lane: dict[str, deque[Event]] = defaultdict(deque)
-        for step in script.steps:
+        for step in index.steps:
             self._by_lane[step.lane].append(step)
         self._extra_sleeps = (-1, 0)
 
     @property
     def head(self) -> Event | None:
-        steps = self._script.steps
+        steps = self._index.steps
         while self._cursor < len(steps) and steps[self._cursor].seq in self.done:
             self._cursor += 1
         return steps[self._cursor] if self._cursor < len(steps) else None
 
     def gap(self) -> float:
         """How long the recording took to get from the last step to the head."""
-        head, events = self.head, self._script.events
+        head, events = self.head, self._index.events
         if not events:
             return 0.0
-        before = self._script.steps[self._cursor - 1] if self._cursor else events[0]
+        before = self._index.steps[self._cursor - 1] if self._cursor else events[0]
         return max(0.0, (head or events[-1]).timestamp - before.timestamp)
 
     def finish(self, events: Iterable[Event]) -> None:
@@ -124,7 +124,7 @@ class RecordedOrder:
                 turn.error = values.load(event.payload["error"])
         return turn
 
-    def loosen(self, *, any_order: bool) -> Turn | bool:
+    def relax(self, *, any_order: bool) -> Turn | bool:
         """Return a turn to grant out of order, True if a step was skipped, or False if nothing can be done."""
         head = self.head
         turns = [turn for turns in self._others.values() for turn in turns if turn.available]
@@ -137,10 +137,10 @@ class RecordedOrder:
         if count < _SLEEPS_BEFORE_SKIPPING and (turn := _soonest(t for t in unforeseen if t.kind == "sleep")):
             return turn
         if head is not None:
-            take = self._script.take_of(head)
-            if take is None or take.background:
-                self.skipped += take is None and "overlap" not in head.payload
-                self.finish([head] if take is None else [take.start, *take.events])
+            recorded = self._index.effect_of(head)
+            if recorded is None or recorded.background:
+                self.skipped += recorded is None and "overlap" not in head.payload
+                self.finish([head] if recorded is None else [recorded.start, *recorded.events])
                 return True
         waiting = [turns[0] for turns in self._answers.values() if turns and turns[0].available]
         if any_order and (found := self._out_of_order(waiting)):
@@ -165,7 +165,7 @@ class RecordedOrder:
         for turn in waiting:
             assert turn.key is not None
             start, channel = turn.key
-            for event in self._script.takes[start].events:
+            for event in self._index.by_start[start].events:
                 if event.seq in self.done or (is_answer(event) and channel_of(event) != channel):
                     continue
                 if is_answer(event) and (best is None or event.seq < best[1].seq):

@@ -29,7 +29,7 @@ def is_unwinding(error: object) -> bool:
     return isinstance(error, Unwind) or (isinstance(error, BaseExceptionGroup) and error.subgroup(Unwind) is not None)
 
 
-class Actor:
+class ThreadState:
     """A thread, as one run sees it. The gate waits only for `tracked` ones, whose every stop it can see."""
 
     def __init__(self, ident: int | None, *, tracked: bool) -> None:
@@ -38,7 +38,7 @@ class Actor:
         # Rises each time that it is let through, so that one long turn can be told from many short ones.
         self.turns = 0
         # It is waiting only for the system, as for a new thread to be scheduled, and will go on by itself.
-        self.excused = False
+        self.short_wait = False
 
 
 class Turn:
@@ -46,7 +46,7 @@ class Turn:
 
     timed_out = False
     granted = False
-    actor: Actor | None = None
+    actor: ThreadState | None = None
     loop: "LoopState | None" = None
     fire: Callable[[], object]
     # Starts the real wait, when a fork goes live or a run ends under it. A thread only needs waking for that.

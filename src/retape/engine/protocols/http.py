@@ -89,7 +89,7 @@ class HttpCall:
     def outgoing(self) -> Request | None:
         """The request to send instead, if a fork has to put secrets back into it."""
         lane = self.effect.lane
-        restored = Request(*lane.run.restored(lane, list(self._request)))
+        restored = Request(*lane.run.with_secrets(lane, list(self._request)))
         if restored == self._request:
             return None
         length = str(len(restored.body))
@@ -116,17 +116,17 @@ class HttpCall:
 
     def head(self, answer: Answer) -> Head:
         head: Head | None = answer.value
-        take = self.effect.take
+        recorded = self.effect.recorded
         if head is None:
             fields = answer.payload
             head = Head(fields["status"], fields["reason"], fields["version"], [(k, v) for k, v in fields["headers"]])
         empty = self._request.method.upper() == "HEAD" or head.status in (204, 304)
         promised = header(head.headers, "content-length")
-        if answer.value is None and take is not None and promised.isdigit() and not empty:
-            chunks = [take.data(event) for event in take.events if effects.step_of(event) == "chunk"]
+        if answer.value is None and recorded is not None and promised.isdigit() and not empty:
+            chunks = [recorded.data(event) for event in recorded.events if effects.step_of(event) == "chunk"]
             if any(b"__redacted_" in chunk for chunk in chunks):
                 # Redaction has changed the body's length. One that was not read to its end stays unfinished.
-                length = str(sum(map(len, chunks)) + (effects.step_of(take.events[-1]) != self.effect.family.end))
+                length = str(sum(map(len, chunks)) + (effects.step_of(recorded.events[-1]) != self.effect.family.end))
                 head = head._replace(
                     headers=[(k, length if k.lower() == "content-length" else v) for k, v in head.headers]
                 )

@@ -24,7 +24,7 @@ def save_accepted(run: Run, outcome: Outcome, home: Store | str | None) -> Sessi
         msgspec.structs.replace(event, payload=replayer.accepted[event.seq])
         if event.seq in replayer.accepted
         else event
-        for event in replayer.script.events
+        for event in replayer.index.events
     ]
 
     def add(type: str, lane: str, payload: Payload) -> None:
@@ -34,7 +34,7 @@ def save_accepted(run: Run, outcome: Outcome, home: Store | str | None) -> Sessi
     # The new requests may hold readings and variables that the old ones did not.
     for lane, payload in run.readings.made_up_events():
         add(effects.READINGS, lane, payload)
-    known = {event.payload["name"]: event.payload for event in replayer.script.kept[effects.ENVIRONMENT]}
+    known = {event.payload["name"]: event.payload for event in replayer.index.kept[effects.ENVIRONMENT]}
     for name, value in run.variables.items():
         if known.get(name, {}).get("value") != value:
             add(effects.ENVIRONMENT, MAIN_LANE, {**known.get(name, {}), "name": name, "value": value})

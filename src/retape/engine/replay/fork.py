@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakSet
 
 from retape.engine.core.matching import Call
-from retape.engine.core.script import Script, Take
+from retape.engine.core.session_index import RecordedEffect, SessionIndex
 from retape.engine.core.turns import ArrivalOrder, Unwind
 from retape.engine.effect import Effect
 from retape.engine.record.journal import Entry
@@ -61,7 +61,7 @@ def check_plan(session: Session, plan: Plan) -> None:
     """Raise InvalidInput if the fork could not follow this plan."""
     point = fork_point(session, plan)
     if point is not None and plan.result is not UNCHANGED:
-        replaced(Script(session.events).takes[point.seq], plan.result)
+        replaced(SessionIndex(session.events).by_start[point.seq], plan.result)
 
 
 def _choices(starts: list[Event]) -> str:
@@ -78,9 +78,9 @@ class Fork:
         self._store = store
         self._manifest = manifest
         self._point = fork_point(session, plan)
-        self._replacement: Take | None = None
+        self._replacement: RecordedEffect | None = None
         if self._point is not None and plan.result is not UNCHANGED:
-            self._replacement = replaced(self._replayer.script.takes[self._point.seq], plan.result)
+            self._replacement = replaced(self._replayer.index.by_start[self._point.seq], plan.result)
         self._effects: WeakSet[Effect] = WeakSet()
         self._lanes: WeakSet[Lane] = WeakSet()
         self._numbers: dict[int, int] = {}
@@ -89,12 +89,12 @@ class Fork:
         run.fork = self
         run.readings.remember_served()
         self._replayer.on_divergence = self._on_divergence
-        for take in self._replayer.script.takes.values():
-            if self._replayer.cut_short and not take.finished and take.start.type != "process:spawn":
+        for recorded in self._replayer.index.by_start.values():
+            if self._replayer.cut_short and not recorded.finished and recorded.start.type != "process:spawn":
                 # The crash cut this answer short, so the program gets none of it, and asks again when it resumes.
-                self._dropped.update(event.seq for event in take.events)
-                self._replayer.order.finish(take.events)
-                take.events = []
+                self._dropped.update(event.seq for event in recorded.events)
+                self._replayer.order.finish(recorded.events)
+                recorded.events = []
 
     def renumber(self, seq: int) -> int:
         """An event's seq in the new session, given its seq in the parent."""
@@ -113,24 +113,26 @@ class Fork:
         matcher = self._replayer.matcher
         if self._run.replaying:
             head = self._replayer.order.head
-            take = matcher.find(call, self._replayer.script.takes.get(head.seq) if head else None)
-            take = take or matcher.expected(lane.name)
-            if take is not None and take.start is self._point and self._replacement is not None:
-                if matcher.alike(take, call):
-                    take.taken_by = lane.name
+            recorded = matcher.find(call, self._replayer.index.by_start.get(head.seq) if head else None)
+            recorded = recorded or matcher.expected(lane.name)
+            if recorded is not None and recorded.start is self._point and self._replacement is not None:
+                if matcher.alike(recorded, call):
+                    recorded.taken_by = lane.name
                     self.go_live()
                     return Binding(self._replacement)
-            elif take is not None and take.start is self._point:
+            elif recorded is not None and recorded.start is self._point:
                 self.go_live()
             if self._run.replaying and (binding := self._replayer.bind(lane, call)) is not None:
                 return binding
         if self._run.stopped or (family is effects.LLM or not self._plan.keep_tools):
             return None
-        takes = matcher.identical(call)
-        take = next((take for take in takes if take.taken_by is None), takes[-1] if takes else None)
-        if take is not None and (family is not effects.INPUT or take.taken_by is None):
-            take.taken_by = lane.name
-            return Binding(take)
+        candidates = matcher.identical(call)
+        recorded = next(
+            (recorded for recorded in candidates if recorded.taken_by is None), candidates[-1] if candidates else None
+        )
+        if recorded is not None and (family is not effects.INPUT or recorded.taken_by is None):
+            recorded.taken_by = lane.name
+            return Binding(recorded)
         if call.payload.get("background"):
             return Binding(None)
         if not self.allows_live(family):
@@ -172,17 +174,17 @@ class Fork:
 
     def go_live(self, *, at_exit: bool = False) -> None:
         run, replayer = self._run, self._replayer
-        script, done = replayer.script, replayer.order.done - self._dropped
-        prefix = next((step.seq for step in script.steps if step.seq not in done), len(script.events))
+        index, done = replayer.index, replayer.order.done - self._dropped
+        prefix = next((step.seq for step in index.steps if step.seq not in done), len(index.events))
         prefix = min([prefix, *(limit() for limit in run.fork_limits)])
         # A chunk may have handed bytes on to a later event, which the shared part must not lose.
-        prefix = min([prefix, *(take.owes_past(prefix) for take in script.takes.values())])
+        prefix = min([prefix, *(recorded.owes_past(prefix) for recorded in index.by_start.values())])
         manifest = self._manifest.with_(parent=replayer.manifest.id, forked_at=prefix)
         try:
             shared = replayer.manifest.id in self._store and self._is_stored_parent()
             writer = self._store.create(manifest, parent=replayer.manifest.id if shared else None, prefix=prefix)
             if not shared:
-                writer.append(script.events[:prefix])
+                writer.append(index.events[:prefix])
         except RetapeError as error:
             run.warn(f"The fork cannot be stored: {error}")
             self._halt(divergence("event_unexpected", [], detail=f"the fork cannot be stored: {error}"))
@@ -191,7 +193,7 @@ class Fork:
         journal = run.record_into(writer)
         numbers, renumber = self._numbers, self.renumber
         echoed = {event.seq for event in replayer.output.echoed}
-        for event in script.events[prefix:]:
+        for event in index.events[prefix:]:
             if event.seq in done or event.seq in echoed or event.type in (effects.ENVIRONMENT, effects.FILE_HASH):
                 numbers[event.seq] = journal.next_seq
                 journal.add(self._copy(event))
@@ -199,10 +201,10 @@ class Fork:
         restart.stream, restart.data = "output", b"".join(replayer.output.own)
         journal.add(restart)
         for effect in self._effects:
-            if effect.take is not None and effect.ordered:
-                effect.seq = renumber(effect.take.start.seq)
+            if effect.recorded is not None and effect.ordered:
+                effect.seq = renumber(effect.recorded.start.seq)
         for lane in self._lanes:
-            lane.anchor = renumber(lane.anchor)
+            lane.last_effect = renumber(lane.last_effect)
         run.readings.go_live(prefix, renumber)
         if not at_exit:
             run.gate.switch(ArrivalOrder())
@@ -216,11 +218,11 @@ class Fork:
         caused_by = None if event.caused_by is None else renumber(event.caused_by)
         entry = Entry(event.type, event.category, event.lane, event.payload, caused_by)
         entry.time, entry.duration, entry.correlation = event.timestamp, event.duration, event.correlation_id
-        if take := self._replayer.script.take_of(event):
-            entry.correlation = f"{effects.PREFIX}{renumber(take.start.seq)}"
+        if recorded := self._replayer.index.effect_of(event):
+            entry.correlation = f"{effects.PREFIX}{renumber(recorded.start.seq)}"
             step, binary = effects.step_of(event), len(payload) < len(event.payload)
             if binary and caused_by is not None and step not in effects.OUTGOING:
-                entry.payload, entry.data = payload, take.data(event) if step == "chunk" else None
+                entry.payload, entry.data = payload, recorded.data(event) if step == "chunk" else None
         elif "effect" in payload:
             entry.payload, entry.data = {**payload, "effect": renumber(payload["effect"])}, to_bytes(event.payload)
         return entry

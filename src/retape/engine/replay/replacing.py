@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from retape.engine.core.script import Take, channel_of
+from retape.engine.core.session_index import RecordedEffect, channel_of
 from retape.model import effects, values
 from retape.model.errors import InvalidInput
 from retape.model.frozen import Payload, encode
@@ -13,23 +13,23 @@ from retape.model.frozen import Payload, encode
 Steps = list[tuple[str, Payload]]
 
 
-def replaced(take: Take, result: Any) -> Take:
-    family = take.start.type.partition(":")[0]
+def replaced(recorded: RecordedEffect, result: Any) -> RecordedEffect:
+    family = recorded.start.type.partition(":")[0]
     if isinstance(result, dict) and "$raise" in result:
         steps: Steps = [("error", {"error": _error(result)})]
     elif family in ("llm", "http"):
         steps = _http(result)
     elif family == "process":
-        steps = _process(take, result)
+        steps = _process(recorded, result)
     else:
         end = "line" if family == "user" else "result"
-        streamed = isinstance(result, list) and any(effects.step_of(event) == "chunk" for event in take.events)
+        streamed = isinstance(result, list) and any(effects.step_of(event) == "chunk" for event in recorded.events)
         steps = [("chunk", {"value": values.dump(item)[0]}) for item in result] if streamed else []
         steps.append((end, {"value": None if streamed else values.dump(result)[0]}))
-    new = Take(take.start)
-    for seq, (step, payload) in enumerate(steps, take.start.seq + 1):
-        changes = {"seq": seq, "type": f"{family}:{step}", "caused_by": take.start.seq, "payload": payload}
-        new.add(msgspec.structs.replace(take.start, **changes))
+    new = RecordedEffect(recorded.start)
+    for seq, (step, payload) in enumerate(steps, recorded.start.seq + 1):
+        changes = {"seq": seq, "type": f"{family}:{step}", "caused_by": recorded.start.seq, "payload": payload}
+        new.add(msgspec.structs.replace(recorded.start, **changes))
     return new
 
 
@@ -57,14 +57,14 @@ def _http(result: Any) -> Steps:
     return [("open", head), ("chunk", {"text": text}), ("response", {})]
 
 
-def _process(take: Take, result: Any) -> Steps:
+def _process(recorded: RecordedEffect, result: Any) -> Steps:
     fields = {"stdout": str, "stderr": str, "returncode": int}
     if not isinstance(result, dict) or any(type(value) is not fields.get(key) for key, value in result.items()):
         raise InvalidInput('the result of a process is like {"stdout": "…", "stderr": "…", "returncode": 1}')
     code = result.get("returncode", 0)
     steps = [
         (step, e.payload)
-        for e in take.events
+        for e in recorded.events
         if (step := effects.step_of(e)) in ("open", "send") or channel_of(e) == "stdin"
     ]
     for channel in ("stdout", "stderr"):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from retape.base import frames, machine
 from retape.engine.core.matching import Call, Matcher
 from retape.engine.core.order import RecordedOrder, is_answer
-from retape.engine.core.script import Script, Take
+from retape.engine.core.session_index import RecordedEffect, SessionIndex
 from retape.engine.core.turns import Turn
 from retape.engine.replay.output import RecordedOutput
 from retape.engine.runtime import watchdog
@@ -35,7 +35,7 @@ _PATIENCE = 2.0
 class Binding(NamedTuple):
     """How a call is answered: by a take in its recorded place, by a take out of order, or by nothing recorded."""
 
-    take: Take | None
+    recorded: RecordedEffect | None
     ordered: bool = False
 
 
@@ -51,12 +51,12 @@ class Replayer:
     def __init__(self, run: "Run", session: Session, mode: Mode, ignore: Sequence[str]) -> None:
         self.manifest = session.manifest
         self.mode = mode
-        self.script = Script(session.events)
+        self.index = SessionIndex(session.events)
         self.comparer = Comparer([self.manifest.environment.paths, machine.paths()], ignore)
         self.by_content = self.manifest.capture.by_content
-        self.matcher = Matcher(self.script, self.comparer, by_content=self.by_content)
-        self.order = RecordedOrder(self.script, self._on_step)
-        self.output = RecordedOutput(self.script.kept[effects.OUTPUT])
+        self.matcher = Matcher(self.index, self.comparer, by_content=self.by_content)
+        self.order = RecordedOrder(self.index, self._on_step)
+        self.output = RecordedOutput(self.index.kept[effects.OUTPUT])
         self.divergences: list[Divergence] = []
         # New payloads by seq, when accepting.
         self.accepted: dict[int, Payload] = {}
@@ -65,11 +65,11 @@ class Replayer:
         # Called at each divergence, in the frame that caused it. It returns whether it has dealt with it.
         self.on_divergence: Callable[[Divergence], bool] = lambda _: False
         self._run = run
-        self._last_mismatch: dict[str, tuple[Take, int, Call]] = {}
-        self._loosened = False
+        self._last_mismatch: dict[str, tuple[RecordedEffect, int, Call]] = {}
+        self._relaxed = False
         self._stuck: tuple[int | None, float] | None = None
         self._progress = 0
-        self._last_effect = max((step.seq for step in self.script.steps if step.type != effects.TURN), default=-1)
+        self._last_effect = max((step.seq for step in self.index.steps if step.type != effects.TURN), default=-1)
 
     # Calls
 
@@ -78,10 +78,10 @@ class Replayer:
         if call.payload.get("background"):
             return self._bind_background(lane, call)
         head = self.order.head
-        take = self.matcher.find(call, self.script.takes.get(head.seq) if head else None)
-        if take is not None:
+        recorded = self.matcher.find(call, self.index.by_start.get(head.seq) if head else None)
+        if recorded is not None:
             self._last_mismatch.pop(lane.name, None)
-            return self._give(take, lane)
+            return self._give(recorded, lane)
         expected = self.matcher.expected(lane.name)
         if self.by_content:
             expected = self.matcher.closest(call, self.matcher.unused(lane.name)) or expected
@@ -99,33 +99,33 @@ class Replayer:
         self.diverge(self._explain(lane, call, expected))
         return None
 
-    def _give(self, take: Take, lane: Lane) -> Binding:
-        take.taken_by = lane.name
-        ordered = take.start.seq not in self.order.done
-        self.order.finish([take.start])
+    def _give(self, recorded: RecordedEffect, lane: Lane) -> Binding:
+        recorded.taken_by = lane.name
+        ordered = recorded.start.seq not in self.order.done
+        self.order.finish([recorded.start])
         self._progress += 1
         self.watch_for_end()
-        if not take.background:
-            lane.anchor = take.start.seq
-        return Binding(take, ordered)
+        if not recorded.background:
+            lane.last_effect = recorded.start.seq
+        return Binding(recorded, ordered)
 
     def _bind_background(self, lane: Lane, call: Call) -> Binding:
         """An exporter's batches depend on when it wakes, so any answer from the same endpoint will do."""
-        take = self.matcher.closest(call, self.matcher.unused(lane.name, background=True))
-        if take is not None and take.start.lane == lane.name:
-            return self._give(take, lane)
+        recorded = self.matcher.closest(call, self.matcher.unused(lane.name, background=True))
+        if recorded is not None and recorded.start.lane == lane.name:
+            return self._give(recorded, lane)
         self.unmatched_background += 1
-        return Binding(take or self.matcher.closest(call, self.script.takes.values()))
+        return Binding(recorded or self.matcher.closest(call, self.index.by_start.values()))
 
-    def _realign(self, lane: Lane, call: Call, expected: Take | None) -> Binding:
-        take, index, earlier = self._last_mismatch.pop(lane.name, (None, 0, call))
-        if take is not None and self.matcher.same(take, call):
+    def _realign(self, lane: Lane, call: Call, expected: RecordedEffect | None) -> Binding:
+        recorded, index, earlier = self._last_mismatch.pop(lane.name, (None, 0, call))
+        if recorded is not None and self.matcher.same(recorded, call):
             # The last call was not a changed one after all, but one inserted before this.
             was = self.divergences[index]
-            self.divergences[index] = self._unexpected(earlier, list(was.frames), take.start.seq)
-            return Binding(take)
+            self.divergences[index] = self._unexpected(earlier, list(was.frames), recorded.start.seq)
+            return Binding(recorded)
         unused = list(self.matcher.unused(lane.name))
-        later = next((take for take in self.matcher.identical(call) if take in unused), None)
+        later = next((recorded for recorded in self.matcher.identical(call) if recorded in unused), None)
         if later is not None:
             for skipped in unused[: unused.index(later)]:
                 self.give_up(skipped, where(lane))
@@ -135,13 +135,13 @@ class Replayer:
             self.diverge(self._explain(lane, call, expected))
             return self._give(expected, lane)
         self.diverge(self._unexpected(call, where(lane), expected.start.seq if expected else None))
-        return Binding(self.matcher.closest(call, self.script.takes.values()))
+        return Binding(self.matcher.closest(call, self.index.by_start.values()))
 
-    def _explain(self, lane: Lane, call: Call, expected: Take | None) -> Divergence:
+    def _explain(self, lane: Lane, call: Call, expected: RecordedEffect | None) -> Divergence:
         at = where(lane)
         if expected is None:
             head = self.order.head
-            due = self.script.takes.get(head.seq) if head else None
+            due = self.index.by_start.get(head.seq) if head else None
             # A lane that was renamed or added is best explained by the call that is due.
             if due is None or not self.matcher.alike(due, call) or self.matcher.identical(call):
                 return self._unexpected(call, at, head.seq if head else None)
@@ -175,13 +175,13 @@ class Replayer:
         return divergence("event_unexpected", at, detail=detail, **fields)
 
     def _used_up(self, call: Call) -> str:
-        takes = self.matcher.identical(call)
-        if not takes:
+        candidates = self.matcher.identical(call)
+        if not candidates:
             return ""
-        if unused := [take for take in takes if take.taken_by is None]:
+        if unused := [recorded for recorded in candidates if recorded.taken_by is None]:
             return f"\nThis call is recorded at event {unused[0].start.seq}, in lane {unused[0].start.lane}."
-        last = takes[-1]
-        times = "once" if len(takes) == 1 else f"{len(takes)} times"
+        last = candidates[-1]
+        times = "once" if len(candidates) == 1 else f"{len(candidates)} times"
         by = f"lane {last.taken_by}, at {last.start.payload.get('location') or 'an unknown line'}"
         return f"\nThis call was recorded {times}, and the recording was used up by {by} (event {last.start.seq})."
 
@@ -194,13 +194,15 @@ class Replayer:
             f'--pass-through {host}, or pass-through = ["{host}"] under [tool.retape].'
         )
 
-    def check_outgoing(self, lane: Lane, take: Take, expected: Event | None, type: str, payload: Payload) -> bool:
+    def check_outgoing(
+        self, lane: Lane, recorded: RecordedEffect, expected: Event | None, type: str, payload: Payload
+    ) -> bool:
         """Compare something that the program sent with the take's next. Returns whether it stands in for it."""
         if expected is None or expected.type != type:
-            if self.cut_short and expected is None and not take.finished:
+            if self.cut_short and expected is None and not recorded.finished:
                 return False
-            seq = (expected or take.start).seq
-            detail = f"the recording has no such {type} for {_named(take.start.type, take.start.payload)}"
+            seq = (expected or recorded.start).seq
+            detail = f"the recording has no such {type} for {_named(recorded.start.type, recorded.start.payload)}"
             fields: Payload = {"seq": seq, "type": type, "lane": lane.name, "observed": payload}
             self.diverge(divergence("event_unexpected", where(lane), detail=detail, **fields))
             return False
@@ -209,28 +211,30 @@ class Replayer:
             self.accepted[expected.seq] = payload
         elif difference is not None:
             fields = {"seq": expected.seq, "type": type, "lane": lane.name}
-            detail = f"sent to {_named(take.start.type, take.start.payload)}"
+            detail = f"sent to {_named(recorded.start.type, recorded.start.payload)}"
             self.diverge(divergence("event_payload_mismatch", where(lane), difference, detail=detail, **fields))
         return True
 
-    def give_up(self, take: Take, at: list[str], why: str = "") -> None:
+    def give_up(self, recorded: RecordedEffect, at: list[str], why: str = "") -> None:
         """Report what is left of a take as missing, and stop waiting for it."""
-        left = [event for event in (take.start, *take.events) if event.seq not in self.order.done]
-        if left and not take.background:
-            self.diverge(self._missing(take, left[0], at, why))
-        take.taken_by = take.taken_by or "nobody"
+        left = [event for event in (recorded.start, *recorded.events) if event.seq not in self.order.done]
+        if left and not recorded.background:
+            self.diverge(self._missing(recorded, left[0], at, why))
+        recorded.taken_by = recorded.taken_by or "nobody"
         if self._run.replaying:
             self.order.finish(left)
 
-    def _missing(self, take: Take, event: Event, at: list[str], why: str = "") -> Divergence:
-        name = _named(take.start.type, take.start.payload)
-        if event is take.start:
+    def _missing(self, recorded: RecordedEffect, event: Event, at: list[str], why: str = "") -> Divergence:
+        name = _named(recorded.start.type, recorded.start.payload)
+        if event is recorded.start:
             detail = f"the recording has {name} in lane {event.lane}, and the program did not make it"
         elif is_answer(event):
-            detail = f"the program did not take the rest of the answer to {name} (event {take.start.seq})"
+            detail = f"the program did not take the rest of the answer to {name} (event {recorded.start.seq})"
         else:
-            detail = f"the recording has {event.type} for {name} (event {take.start.seq}), and the program made none"
-        location = take.start.payload.get("location")
+            detail = (
+                f"the recording has {event.type} for {name} (event {recorded.start.seq}), and the program made none"
+            )
+        location = recorded.start.payload.get("location")
         fields: Payload = {"seq": event.seq, "type": event.type, "lane": event.lane, "expected": name}
         return divergence("event_missing", at or ([location] if location else []), detail=detail + why, **fields)
 
@@ -271,18 +275,18 @@ class Replayer:
         head = self.order.head
         if not self._run.gate.waiting:
             return None
-        return watchdog.SHORT if head is None or self.script.overlapped else watchdog.LONG
+        return watchdog.SHORT if head is None or self.index.overlapped else watchdog.LONG
 
     def on_quiet(self, seconds: float) -> None:
         """Nothing has run for this long, and the next step cannot happen."""
         gate, head = self._run.gate, self.order.head
         # What the gate cannot see, such as a child process, may take as long as it did in the recording.
-        unseen = gate.strays or self._run.has_children or head is None or head.caused_by is None
+        unseen = gate.stalled or self._run.has_children or head is None or head.caused_by is None
         slack = 2 * self.order.gap() if unseen and not self.by_content else 0.0
         if self._run.has_children:
             grace = _GRACE + slack
         else:
-            grace = 0.0 if self._loosened else _GRACE * (3 if gate.strays or self.by_content else 1)
+            grace = 0.0 if self._relaxed else _GRACE * (3 if gate.stalled or self.by_content else 1)
         if seconds < grace:
             return
         if self.cut_short and (head is None or effects.step_of(head) == "cancel"):
@@ -295,9 +299,9 @@ class Replayer:
         answers = [turn for turn in gate.waiting if turn.kind == "effect"]
         # A program that only sleeps is getting somewhere, unless it goes on doing that.
         sleeping = waited < (_PATIENCE if answers else 10 * _PATIENCE) + slack
-        found = self.order.loosen(any_order=self.by_content or self.script.overlapped) if sleeping else False
+        found = self.order.relax(any_order=self.by_content or self.index.overlapped) if sleeping else False
         if found:
-            self._loosened = True
+            self._relaxed = True
             self._progress += found is True or found.kind == "effect"
             gate.dispatch() if found is True else gate.force(found)
         elif not self.by_content and (not sleeping or seconds >= _PATIENCE + slack or self._run.can_go_live):
@@ -312,16 +316,16 @@ class Replayer:
             found = frames.user_frames(top) if top else []
             what = "a thread or a timer" if turn.kind != "effect" else "an answer that the recording lacks"
             if turn.key is not None:
-                start = self.script.takes[turn.key[0]].start
+                start = self.index.by_start[turn.key[0]].start
                 what = f"the answer to event {start.seq} ({_named(start.type, start.payload)})"
                 found = found or [start.payload.get("location") or ""]
             place = next(iter(found), turn.lane.origin)
             at = at or ([place] if place else [])
             lines.append(f"\nLane {turn.lane.name} waits{f' at {place}' if place else ''} for {what}.")
         why = "".join(lines) or "\nThe program is waiting for something that is not coming."
-        take = self.script.take_of(head) if head else None
-        if take is not None:
-            self.give_up(take, [], why)
+        recorded = self.index.effect_of(head) if head else None
+        if recorded is not None:
+            self.give_up(recorded, [], why)
             self._run.gate.dispatch()
         elif self.cut_short:
             self._run.stop_at_end()
@@ -335,9 +339,9 @@ class Replayer:
 
     def check_unused(self) -> None:
         """Effects that were not used fail a replay too."""
-        for take in self.script.takes.values():
-            left = [event for event in (take.start, *take.events) if event.seq not in self.order.done]
-            if left and not take.background:
-                self.divergences.append(self._missing(take, left[0], []))
+        for recorded in self.index.by_start.values():
+            left = [event for event in (recorded.start, *recorded.events) if event.seq not in self.order.done]
+            if left and not recorded.background:
+                self.divergences.append(self._missing(recorded, left[0], []))
                 if self.mode != "lenient":
                     return

@@ -61,7 +61,7 @@ def _underflows(run: "Run", found: list[Divergence]) -> list[Divergence]:
 
 
 def _hints(run: "Run", replayer: Replayer) -> Iterator[str]:
-    kept = replayer.script.kept
+    kept = replayer.index.kept
     files = (event.payload for event in kept[effects.FILE_HASH])
     if changed := [file["path"] for file in files if machine.hash_file(f"{run.root}/{file['path']}") != file["sha256"]]:
         yield (

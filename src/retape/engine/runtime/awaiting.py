@@ -31,29 +31,29 @@ def _start(
     async def run() -> Any:
         return await work()
 
-    with lanes.within():
+    with lanes.unrecorded():
         task = HiddenTask(run(), context=context)
         task._log_destroy_pending = False  # type: ignore[attr-defined]
         task.add_done_callback(done)
     return task
 
 
-_tidying: set[asyncio.Task[Any]] = set()
+_closing: set[asyncio.Task[Any]] = set()
 
 
-def tidy(work: Callable[[], Awaitable[Any]], silence: lanes.Silence = lanes.SILENT) -> None:
+def close_later(work: Callable[[], Awaitable[Any]], inside: lanes.Unrecorded = lanes.UNRECORDED) -> None:
     """Close something real in the background. A replay has nothing to close, so the program must not wait for it."""
 
     def done(task: asyncio.Task[Any]) -> None:
-        _tidying.discard(task)
+        _closing.discard(task)
         _failure(task)
 
-    _tidying.add(_start(work, lanes.context_for(silence), done))
+    _closing.add(_start(work, lanes.context_for(inside), done))
 
 
-async def tidied() -> None:
+async def wait_for_closing() -> None:
     loop = asyncio.get_running_loop()
-    if pending := [task for task in list(_tidying) if task.get_loop() is loop]:
+    if pending := [task for task in list(_closing) if task.get_loop() is loop]:
         await asyncio.wait(pending, timeout=1)
 
 
@@ -80,7 +80,7 @@ class PendingAnswer(asyncio.Future[Answer]):
         self.exchange = exchange
         gate, turn = self._effect.run.gate, exchange.turn
         turn.loop, turn.fire = gate.loop(self.get_loop()), self._fire
-        turn.loop.stir()
+        turn.loop.mark_busy()
         if exchange.live and not turn.ready:
             self._task = _start(self._fetch, self._context, self._fetched)
         gate.submit(turn)
@@ -142,7 +142,7 @@ class PendingAnswer(asyncio.Future[Answer]):
 async def outside(lane: Lane, work: Callable[[], Awaitable[T]], *, busy: bool = True) -> T:
     """Await something that really happens in both modes, and come back through the gate."""
     if not is_asyncio():
-        with lanes.within():
+        with lanes.unrecorded():
             return await work()
     gate, loop = lane.run.gate, asyncio.get_running_loop()
     back = loop.create_future()
@@ -161,8 +161,8 @@ async def outside(lane: Lane, work: Callable[[], Awaitable[T]], *, busy: bool = 
         await asyncio.sleep(seconds)
         return await work()
 
-    task = _start(after_skipped_sleep, lanes.context_for(lanes.SILENT), arrive)
-    turn.loop.stir()
+    task = _start(after_skipped_sleep, lanes.context_for(lanes.UNRECORDED), arrive)
+    turn.loop.mark_busy()
     gate.submit(turn)
     try:
         await back

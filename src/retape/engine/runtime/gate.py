@@ -15,8 +15,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from retape.base import machine
-from retape.engine.core.turns import Actor, Order, Turn, Unwind
-from retape.engine.runtime.lanes import Lane, within
+from retape.engine.core.turns import Order, ThreadState, Turn, Unwind
+from retape.engine.runtime.lanes import Lane, unrecorded
 from retape.engine.runtime.loops import LoopState
 from retape.engine.runtime.watchdog import Watchdog
 from retape.model.frozen import Payload
@@ -27,8 +27,8 @@ class Gate:
         self.lock = RLock()
         self.order = order
         self.waiting: dict[Turn, None] = {}
-        self.running: set[Actor] = set()
-        self.strays: set[Actor] = set()
+        self.running: set[ThreadState] = set()
+        self.stalled: set[ThreadState] = set()
         # Each says whether something that will bring a turn is under way: a pass-through call, or a queued job.
         self.expected: dict[object, Callable[[], bool]] = {}
         # Rises whenever anything happens.
@@ -39,20 +39,20 @@ class Gate:
         # Called when nobody is running and nobody can be.
         self.on_idle: Callable[[], None] = lambda: None
         self._note_turn = note_turn
-        self._actors: dict[int, Actor] = {}
+        self._actors: dict[int, ThreadState] = {}
         self._loops: dict[Any, LoopState] = {}
         self._dispatching = False
 
     # Threads
 
-    def actor(self) -> Actor:
-        return self._actors.get(get_ident()) or Actor(get_ident(), tracked=False)
+    def actor(self) -> ThreadState:
+        return self._actors.get(get_ident()) or ThreadState(get_ident(), tracked=False)
 
-    def adopt(self, actor: Actor | None = None) -> Actor:
+    def adopt(self, actor: ThreadState | None = None) -> ThreadState:
         """Make the calling thread one of the run's. A new actor is running already."""
         with self.lock:
             if actor is None:
-                actor = Actor(None, tracked=True)
+                actor = ThreadState(None, tracked=True)
                 self.running.add(actor)
             actor.ident = get_ident()
             self._actors[actor.ident] = actor
@@ -67,15 +67,15 @@ class Gate:
         """Whether the run is one thread, with nobody who could want a turn."""
         return len(self._actors) == 1 and get_ident() in self._actors and not (self.waiting or self._loops or self.open)
 
-    def enter(self, actor: Actor) -> None:
-        if actor.tracked and actor not in self.strays:
+    def enter(self, actor: ThreadState) -> None:
+        if actor.tracked and actor not in self.stalled:
             actor.turns += 1
             self.running.add(actor)
 
-    def leave(self, actor: Actor) -> None:
+    def leave(self, actor: ThreadState) -> None:
         with self.lock:
             self.running.discard(actor)
-            self.strays.discard(actor)
+            self.stalled.discard(actor)
             self.dispatch()
 
     def wait(self, turn: Turn) -> None:
@@ -83,7 +83,7 @@ class Gate:
         actor = turn.actor = self.actor()
         with self.lock:
             self.running.discard(actor)
-            self.strays.discard(actor)
+            self.stalled.discard(actor)
             if turn.ready and self.order.live and not (self.running or self.waiting or self.open or self._dispatching):
                 # Nobody to queue behind.
                 self.force(turn)
@@ -112,15 +112,15 @@ class Gate:
             raise turn.error
 
     @contextmanager
-    def excused(self) -> Iterator[None]:
+    def short_wait(self) -> Iterator[None]:
         """In silence, wait for something that is sure to come soon, however busy the machine."""
         actor = self.actor()
-        before, actor.excused = actor.excused, True
+        before, actor.short_wait = actor.short_wait, True
         try:
-            with within():
+            with unrecorded():
                 yield
         finally:
-            actor.excused = before
+            actor.short_wait = before
 
     @contextmanager
     def outside(self, lane: Lane, *, busy: bool) -> Iterator[None]:
@@ -202,7 +202,7 @@ class Gate:
     def _grant(self, turn: Turn, marks: Payload) -> None:
         self.waiting.pop(turn, None)
         self.order.granted(turn)
-        if self.strays:
+        if self.stalled:
             marks["overlap"] = True
         if turn.record is not None:
             turn.record(marks)

@@ -31,13 +31,13 @@ class Lane:
         self.thread: int | None = None
         self.loop: object | None = None
         # The seq of the last effect that this lane started. Readings are filed under it.
-        self.anchor = -1
+        self.last_effect = -1
         # Seconds of sleep skipped since then.
         self.skipped = 0.0
         # A library's own thread, such as a telemetry exporter's.
         self.background = False
         self._counts: dict[str, int] = {}
-        self._guest: Lane | None = None
+        self._on_other_thread: Lane | None = None
 
     def count(self, what: str) -> str:
         number = self._counts[what] = self._counts.get(what, -1) + 1
@@ -49,14 +49,14 @@ class Lane:
             name = f"{crc32(self.name.encode()):08x}{name[len(self.name) :]}"
         return Lane(self.run, name, origin or self.origin)
 
-    def guest(self) -> "Lane":
+    def on_other_thread(self) -> "Lane":
         """The lane for this one's context on a thread that the run did not start."""
-        if self._guest is None:
-            self._guest = Lane(self.run, f"{self.name}/thread", self.origin)
-        return self._guest
+        if self._on_other_thread is None:
+            self._on_other_thread = Lane(self.run, f"{self.name}/thread", self.origin)
+        return self._on_other_thread
 
 
-class Silence:
+class Unrecorded:
     """Marks code that a replay does not run. What it prints belongs to the effect that started at `seq`."""
 
     def __init__(self, run: "Run | None" = None, seq: int | None = None) -> None:
@@ -66,7 +66,7 @@ class Silence:
         self.redirected: list[str] = []
 
 
-class Plumbing(Silence):
+class LibraryThread(Unrecorded):
     """Marks a library's thread that is no lane. The user's callbacks may run on it, and their effects count."""
 
     def __init__(self, lane: Lane) -> None:
@@ -75,11 +75,11 @@ class Plumbing(Silence):
 
 
 class _Thread(_local):
-    lane: Lane | Silence | None = None
+    lane: Lane | Unrecorded | None = None
 
 
-SILENT = Silence()
-current: ContextVar[Lane | Silence | None] = ContextVar("retape", default=None)
+UNRECORDED = Unrecorded()
+current: ContextVar[Lane | Unrecorded | None] = ContextVar("retape", default=None)
 this_thread = _Thread()
 # The main lane of a run that covers the whole process. It takes the effects of threads that nobody saw start.
 everywhere: list[Lane] = []
@@ -87,7 +87,7 @@ everywhere: list[Lane] = []
 guards: list[Callable[[], None]] = []
 
 
-def place() -> Lane | Silence | None:
+def place() -> Lane | Unrecorded | None:
     return current.get() or this_thread.lane
 
 
@@ -102,7 +102,7 @@ def here() -> Lane | None:
         lane.thread = get_ident()
         return lane
     own = this_thread.lane
-    return own if type(own) is Lane and own.run is lane.run else lane.guest()
+    return own if type(own) is Lane and own.run is lane.run else lane.on_other_thread()
 
 
 def acting() -> Lane | None:
@@ -110,14 +110,14 @@ def acting() -> Lane | None:
     lane = here()
     if lane is not None:
         return lane
-    if type(where := place()) is Plumbing and not where.lane.run.closed:
-        return where.lane.guest()
-    if guards and not isinstance(where, Silence):
+    if type(where := place()) is LibraryThread and not where.lane.run.closed:
+        return where.lane.on_other_thread()
+    if guards and not isinstance(where, Unrecorded):
         guards[0]()
         return None
     left = current.get()
     if left is None and this_thread.lane is None and everywhere:
-        left = everywhere[0].guest()
+        left = everywhere[0].on_other_thread()
         if not left.run.closed:
             return left
     if type(left) is Lane and left.run.offline:
@@ -128,7 +128,7 @@ def acting() -> Lane | None:
 class within:
     """Run a block in a lane, in a silence, or outside everything."""
 
-    def __init__(self, where: Lane | Silence | None = SILENT) -> None:
+    def __init__(self, where: Lane | Unrecorded | None = UNRECORDED) -> None:
         self._where = where
 
     def __enter__(self) -> None:
@@ -138,7 +138,10 @@ class within:
         current.reset(self._token)
 
 
-def context_for(where: Lane | Silence) -> Context:
+unrecorded = within
+
+
+def context_for(where: Lane | Unrecorded) -> Context:
     context = copy_context()
     context.run(current.set, where)
     return context

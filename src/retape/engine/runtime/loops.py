@@ -14,8 +14,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from retape.base import machine
-from retape.engine.core.turns import Actor, Turn
-from retape.engine.runtime.lanes import SILENT, context_for, within
+from retape.engine.core.turns import ThreadState, Turn
+from retape.engine.runtime.lanes import UNRECORDED, context_for, unrecorded
 
 if TYPE_CHECKING:
     from retape.engine.runtime.gate import Gate
@@ -31,11 +31,11 @@ class LoopState:
         # Since the last turn.
         self.ticks = 0
         self._gate = gate
-        self._actor = Actor(None, tracked=False)
+        self._actor = ThreadState(None, tracked=False)
         self._probing = False
         self._ticked = False
         self._waiting_since: tuple[int, float] | None = None
-        self._silent = context_for(SILENT)
+        self._unrecorded = context_for(UNRECORDED)
 
     def is_current(self) -> bool:
         return sys.modules["asyncio"].events._get_running_loop() is self.loop
@@ -43,13 +43,13 @@ class LoopState:
     def tick(self) -> None:
         """The run has scheduled a callback on the loop."""
         self.ticks += 1
-        self.stir()
+        self.mark_busy()
         if self._gate.waiting and self.is_current():
             with self._gate.lock:
                 if not self._gate.open and (turn := self._gate.order.overdue(self)) is not None:
                     self._gate.force(turn, {"ticks": self.ticks})
 
-    def stir(self) -> None:
+    def mark_busy(self) -> None:
         """The run is active on the loop, and has not settled until a probe says so."""
         self._ticked = True
         if not self._probing:
@@ -65,7 +65,7 @@ class LoopState:
     def expect_turn(self) -> None:
         """From another thread: find out when a loop that the run has not yet used is free."""
         if not self._probing and not self.settled:
-            self.call(self.stir)
+            self.call(self.mark_busy)
 
     def has_kept_waiting(self) -> bool:
         now = machine.monotonic()
@@ -77,7 +77,7 @@ class LoopState:
 
     def _probe_soon(self) -> None:
         self._ticked = False
-        self.loop.call_soon(self._probe, context=self._silent)
+        self.loop.call_soon(self._probe, context=self._unrecorded)
 
     def _probe(self) -> None:
         if self._ticked and not self._gate.open:
@@ -98,7 +98,7 @@ class LoopState:
         def fire() -> None:
             self.ticks = 0
             turn.fire()
-            self.stir()
+            self.mark_busy()
 
         self.settled, self._waiting_since = False, None
         self._gate.enter(self._actor)
@@ -109,5 +109,5 @@ class LoopState:
 
     def call(self, function: Callable[[], object]) -> None:
         """Run one of the engine's own functions on the loop, from any thread. A closed loop needs nothing more."""
-        with suppress(RuntimeError), within():
-            self.loop.call_soon_threadsafe(function, context=self._silent)
+        with suppress(RuntimeError), unrecorded():
+            self.loop.call_soon_threadsafe(function, context=self._unrecorded)

@@ -23,7 +23,7 @@ MISSING: Any = object()
 
 _MOST_PENDING = 10_000
 
-Shelf = tuple[str, int]
+ReadingKey = tuple[str, int]
 
 
 class Readings:
@@ -37,65 +37,67 @@ class Readings:
         self._lock = lock
         self._on_full = on_full
         self._recorded: dict[tuple[str | int, str], deque[tuple[int, Any]]] = defaultdict(deque)
-        self._pending: dict[Shelf, dict[str, list[Any]]] = {}
+        self._pending: dict[ReadingKey, dict[str, list[Any]]] = {}
         self._count = 0
         # What has been served, with the seq that it came from, for a fork or an accepted replay to keep.
-        self._served: list[tuple[int | None, Shelf, str, Any]] | None = None
+        self._served: list[tuple[int | None, ReadingKey, str, Any]] | None = None
         self._clocks: dict[str, tuple[int, float, int]] = {WALL: (int(started * 1e9), 0.0, 0)}
         self._offsets: dict[str, int] = {}
         self._draws = 0
         for event in recorded:
-            shelf = (event.lane, event.payload.get("after", -1))
+            place = (event.lane, event.payload.get("after", -1))
             for key, taken in event.payload["values"].items():
-                self._recorded[_index(shelf, key)].extend((event.seq, value) for value in taken)
+                self._recorded[_index(place, key)].extend((event.seq, value) for value in taken)
 
     def remember_served(self) -> None:
         self._served = []
 
-    def take(self, shelf: Shelf, key: str) -> Any:
+    def take(self, place: ReadingKey, key: str) -> Any:
         """The next recorded value, or MISSING."""
-        queue = self._recorded.get(_index(shelf, key))
+        queue = self._recorded.get(_index(place, key))
         if not queue:
             return MISSING
         seq, value = queue.popleft()
         if self._served is not None:
-            self._served.append((seq, shelf, key, value))
+            self._served.append((seq, place, key, value))
         return value
 
-    def keep(self, shelf: Shelf, key: str, value: Any) -> None:
+    def keep(self, place: ReadingKey, key: str, value: Any) -> None:
         """Note a value that did not come from the recording."""
         if not self.live:
             if self._served is not None:
-                self._served.append((None, shelf, key, value))
+                self._served.append((None, place, key, value))
             return
         with self._lock:
-            self._pending.setdefault(shelf, {}).setdefault(key, []).append(value)
+            self._pending.setdefault(place, {}).setdefault(key, []).append(value)
             self._count += 1
         if self._count >= _MOST_PENDING:
             self._on_full()
 
-    def read(self, shelf: Shelf, key: str, real: Callable[[], Any], make_up: Callable[[], Any] | None = None) -> Any:
+    def read(
+        self, place: ReadingKey, key: str, real: Callable[[], Any], make_up: Callable[[], Any] | None = None
+    ) -> Any:
         """A reading that is JSON data. With no `make_up`, the real value is as good as any."""
-        value = self.take(shelf, key) if self._recorded else MISSING
+        value = self.take(place, key) if self._recorded else MISSING
         if value is MISSING:
-            if self.live or make_up is None or shelf[0] == IMPORTS:
+            if self.live or make_up is None or place[0] == IMPORTS:
                 value = real()
             else:
                 value = make_up()
                 if key not in self.made_up:
                     self.made_up[key] = frames.location()
-            self.keep(shelf, key, value)
+            self.keep(place, key, value)
         return value
 
-    def clock(self, shelf: Shelf, source: str, caller: str, real: Callable[[], int]) -> int:
+    def clock(self, place: ReadingKey, source: str, caller: str, real: Callable[[], int]) -> int:
         """A clock's reading in nanoseconds."""
         key = f"{source} {caller}"
         if self.live and not self._recorded:
             now = self.peek(source, real)
-            self.keep(shelf, key, now)
+            self.keep(place, key, now)
             return now
         before = self._clocks.get(source)
-        now = self.read(shelf, key, lambda: self.peek(source, real), lambda: self._run_on(shelf, key, source, real))
+        now = self.read(place, key, lambda: self.peek(source, real), lambda: self._run_on(place, key, source, real))
         if self._clocks.get(source) is before:
             self._clocks[source] = (now, self.slept, 0)
         return int(now)
@@ -113,11 +115,11 @@ class Readings:
             self._offsets[source] = replayed - real()
         return real() + self._offsets[source]
 
-    def _run_on(self, shelf: Shelf, key: str, source: str, real: Callable[[], int]) -> int:
+    def _run_on(self, place: ReadingKey, key: str, source: str, real: Callable[[], int]) -> int:
         streak = self._clocks[source][2] if source in self._clocks else 0
         # A new reading may have taken this one's recorded value, so the wall clock first repeats it. After that
         # the steps grow to a millisecond, so that a loop that waits for the clock ends.
-        repeats = source == WALL and not streak and _index(shelf, key) in self._recorded
+        repeats = source == WALL and not streak and _index(place, key) in self._recorded
         now = self.peek(source, real) + (0 if repeats else 1000 << min(streak, 10))
         self._clocks[source] = (now, self.slept, streak + 1)
         return now
@@ -134,18 +136,22 @@ class Readings:
     def drain(self) -> Iterator[tuple[str, Payload]]:
         """The lane and payload of an event for each shelf with new readings."""
         pending, self._pending, self._count = self._pending, {}, 0
-        for (lane, anchor), taken in pending.items():
+        for (lane, last_effect), taken in pending.items():
             # Frozen values skip redaction, which would mangle entropy. What users read is not frozen.
             lists = {key: found if key.startswith("value ") else FrozenList(found) for key, found in taken.items()}
             plain = any(type(found) is list for found in lists.values())
-            yield lane, {"values": lists if plain else FrozenDict(lists)} | ({"after": anchor} if anchor >= 0 else {})
+            yield (
+                lane,
+                {"values": lists if plain else FrozenDict(lists)}
+                | ({"after": last_effect} if last_effect >= 0 else {}),
+            )
 
     def made_up_events(self) -> Iterator[tuple[str, Payload]]:
         """As `drain`, for the readings that a replay had to make up."""
         self.live = True
-        for seq, shelf, key, value in self._served or ():
+        for seq, place, key, value in self._served or ():
             if seq is None:
-                self.keep(shelf, key, value)
+                self.keep(place, key, value)
         return self.drain()
 
     def go_live(self, prefix: int, renumber: Callable[[int], int]) -> None:
@@ -156,11 +162,11 @@ class Readings:
         self._recorded = {index: queue for index, queue in kept.items() if queue}
         if not served:
             self._clocks.clear()
-        for seq, (lane, anchor), key, value in served:
+        for seq, (lane, last_effect), key, value in served:
             if seq is None or seq >= prefix:
-                self.keep((lane, renumber(anchor)), key, value)
+                self.keep((lane, renumber(last_effect)), key, value)
 
 
-def _index(shelf: Shelf, key: str) -> tuple[str | int, str]:
+def _index(place: ReadingKey, key: str) -> tuple[str | int, str]:
     # An effect's seq is enough, and lets readings follow a call that has moved to another lane.
-    return (shelf[0] if shelf[1] < 0 else shelf[1], key)
+    return (place[0] if place[1] < 0 else place[1], key)

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from retape.base import frames, machine
-from retape.engine.core.turns import Actor
+from retape.engine.core.turns import ThreadState
 from retape.engine.runtime import lanes
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ LONG = (1.0, 5.0)
 class _Watch:
     """One thread's use of the CPU since it was first seen in this turn."""
 
-    def __init__(self, actor: Actor) -> None:
+    def __init__(self, actor: ThreadState) -> None:
         self.turns = actor.turns
         self._actor = actor
         self._since = self._moved = self._sampled = machine.monotonic()
@@ -66,7 +66,7 @@ class _Watch:
             return max(0.0, now - self._since - (SHORT[1] if self._actor.ident else 2.0)), 0.0
         # A thread that wakes every few milliseconds only to poll, as a server's does, is blocked all the same.
         worked = cpu - (self._last or 0.0) > _POLLING_SHARE * max(now - self._moved, SHORT[0])
-        if worked or (self._actor.excused and now - self._since < _LONGEST_EXCUSE) or self._is_runnable():
+        if worked or (self._actor.short_wait and now - self._since < _LONGEST_EXCUSE) or self._is_runnable():
             self._last, self._moved, self._blocked = cpu, now, 0.0
         else:
             # If this sample is late, whatever held it up may have held that thread up too.
@@ -82,7 +82,7 @@ class Watchdog:
         self._gate = gate
         self._alive = False
         self._alarm: tuple[float, Callable[[], None]] | None = None
-        self._watches: dict[Actor, _Watch] = {}
+        self._watches: dict[ThreadState, _Watch] = {}
         self._quiet: tuple[int, float] | None = None
 
     def set_alarm(self, seconds: float, ring: Callable[[], None]) -> None:
@@ -100,7 +100,7 @@ class Watchdog:
                 self._alive = False
 
     def _watch(self) -> None:
-        lanes.this_thread.lane = lanes.SILENT
+        lanes.this_thread.lane = lanes.UNRECORDED
         gate, unneeded = self._gate, 0
         while True:
             machine.sleep(_PERIOD if gate.waiting or not gate.running else 4 * _PERIOD)
@@ -121,7 +121,7 @@ class Watchdog:
             finally:
                 gate.lock.release()
 
-    def _sample(self, actor: Actor) -> tuple[float, float]:
+    def _sample(self, actor: ThreadState) -> tuple[float, float]:
         watch = self._watches.get(actor)
         if watch is None or watch.turns != actor.turns:
             watch = self._watches[actor] = _Watch(actor)
@@ -129,7 +129,7 @@ class Watchdog:
 
     def _check(self) -> bool:
         gate = self._gate
-        self._watches = {a: watch for a, watch in self._watches.items() if a in gate.running or a in gate.strays}
+        self._watches = {a: watch for a, watch in self._watches.items() if a in gate.running or a in gate.stalled}
         if gate.running:
             self._quiet = None
             bounds = self.bounds()
@@ -139,12 +139,12 @@ class Watchdog:
                 blocked, computed = self._sample(actor)
                 if (blocked > bounds[0] or computed > bounds[1]) and not self._paused():
                     gate.running.discard(actor)
-                    gate.strays.add(actor)
+                    gate.stalled.add(actor)
                     gate.dispatch()
             return True
         if gate.order.live or self.on_quiet is None:
             return False
-        busy = any(self._sample(actor)[0] < SHORT[0] for actor in gate.strays)
+        busy = any(self._sample(actor)[0] < SHORT[0] for actor in gate.stalled)
         now = machine.monotonic()
         if busy or self._quiet is None or self._quiet[0] != gate.activity or self._is_expecting():
             self._quiet = (gate.activity, now)

@@ -44,7 +44,7 @@ class _Handover(Queue[Any]):
 
 def _unseen() -> AbstractContextManager[None]:
     lane = lanes.here()
-    return lanes.within() if lane is None else lane.run.gate.excused()
+    return lanes.unrecorded() if lane is None else lane.run.gate.short_wait()
 
 
 def _silently(real: Callable[..., None], *args: Any) -> None:

@@ -11,7 +11,7 @@ from zlib import crc32
 from retape.engine.core.turns import Unwind
 from retape.engine.run import Run
 from retape.engine.runtime import lanes
-from retape.engine.runtime.lanes import Lane, Silence
+from retape.engine.runtime.lanes import Lane, Unrecorded
 from retape.seams.callers import name_of
 from retape.seams.concurrency.threads import Spawn, on_this_thread
 from retape.seams.patching import patch
@@ -60,7 +60,7 @@ class _Job(Spawn):
         try:
             with suppress(Unwind):
                 self.begin()
-            with on_this_thread(lanes.SILENT if self.cancelled else self.lane):
+            with on_this_thread(lanes.UNRECORDED if self.cancelled else self.lane):
                 work()
         finally:
             self._pool.jobs.pop(self, None)
@@ -77,10 +77,10 @@ class _Job(Spawn):
         self.ended.set()
 
 
-class _Submitting(Silence):
+class _Submitting(Unrecorded):
     """Tells the work item that `submit` makes where it is to run."""
 
-    def __init__(self, where: _Job | Silence | None) -> None:
+    def __init__(self, where: _Job | Unrecorded | None) -> None:
         super().__init__()
         self.where = where
 
@@ -97,12 +97,12 @@ def _submit(real: Callable[..., Future[Any]], executor: Any, fn: Any, /, *args: 
     if where is None:
         return real(executor, fn, *args, **kwargs)
     if lane is None:
-        with lanes.within(_Submitting(where if isinstance(where, Silence) else None)):
+        with lanes.within(_Submitting(where if isinstance(where, Unrecorded) else None)):
             return real(executor, fn, *args, **kwargs)
     job = _Job(lane, name_of(fn, args), _pool(executor, lane.run))
     _keep_initializer_in_run(executor, lane)
     try:
-        with lane.run.gate.excused(), lanes.within(_Submitting(job)):
+        with lane.run.gate.short_wait(), lanes.within(_Submitting(job)):
             future = job.future = real(executor, fn, *args, **kwargs)
     except BaseException:
         job.drop()
@@ -117,7 +117,7 @@ def _keep_initializer_in_run(executor: Any, lane: Lane) -> None:
     if initializer is not None and getattr(initializer, "__module__", None) != __name__:
 
         def initialize(*args: Any) -> None:
-            with lanes.within(None if lane.run.closed else lane.guest()):
+            with lanes.within(None if lane.run.closed else lane.on_other_thread()):
                 initializer(*args)
 
         executor._initializer = initialize
@@ -144,11 +144,11 @@ def _shutdown(real: Callable[..., None], executor: Any, wait: bool = True, *, ca
         for job in jobs if cancel_futures else ():
             if job.future is not None:
                 job.future.cancel()
-        with lanes.within():
+        with lanes.unrecorded():
             real(executor, False, cancel_futures=cancel_futures)
         for job in reversed(jobs) if wait else ():
             job.ended.wait(lane)
-    with lane.run.gate.excused() if lane else nullcontext():
+    with lane.run.gate.short_wait() if lane else nullcontext():
         real(executor, wait, cancel_futures=cancel_futures)
 
 

@@ -19,7 +19,7 @@ from retape.base import frames
 from retape.engine.core.turns import Turn, is_unwinding
 from retape.engine.run import Run
 from retape.engine.runtime import awaiting, lanes
-from retape.engine.runtime.lanes import Lane, Silence
+from retape.engine.runtime.lanes import Lane, Unrecorded
 from retape.seams.callers import name_of
 from retape.seams.concurrency.threads import Spawn
 from retape.seams.patching import patch
@@ -57,9 +57,9 @@ def _stamp(name: str) -> int:
 def _create_task(real: Real, loop: Loop, coro: Coroutine[Any, Any, Any], **options: Any) -> Any:
     parent, context = lanes.here(), options.get("context")
     if parent is None or loop.is_closed():
-        if context is not None and type(silence := lanes.place()) is Silence and context.get(lanes.current) is None:
+        if context is not None and type(inside := lanes.place()) is Unrecorded and context.get(lanes.current) is None:
             options["context"] = context.copy()
-            options["context"].run(lanes.current.set, silence)
+            options["context"].run(lanes.current.set, inside)
         return real(loop, coro, **options)
     lane = parent.spawn(name_of(coro), frames.location())
     lane.loop, lane.thread = loop, get_ident() if asyncio._get_running_loop() is loop else None
@@ -161,7 +161,7 @@ def _call_soon_threadsafe(real: Real, loop: Loop, callback: Real, *args: Any, co
         return real(loop, callback, *args, context=context)
     state = lane.run.gate.loop(loop)
     if asyncio._get_running_loop() is loop:
-        state.stir()
+        state.mark_busy()
         return real(loop, callback, *args, context=context)
     handle = asyncio.Handle(callback, args, loop, context)
     turn = Turn(lane, "handoff", ready=True)
@@ -199,7 +199,7 @@ class _Timer(asyncio.TimerHandle):
     def _arm(self) -> None:
         turn = self.turn
         if self._real is None and not self.cancelled() and turn.loop is not None:
-            with lanes.within():
+            with lanes.unrecorded():
                 self._real = turn.loop.loop.call_later(
                     turn.delay, partial(turn.lane.run.gate.make_ready, turn, timed_out=True)
                 )
@@ -244,7 +244,7 @@ def _run_forever(real: Real, loop: Loop) -> None:
         real(loop)
         return
     state = lane.run.gate.loop(loop)
-    state.stir()
+    state.mark_busy()
     try:
         real(loop)
     finally:
@@ -253,7 +253,7 @@ def _run_forever(real: Real, loop: Loop) -> None:
 
 def _stop(real: Real, loop: Loop) -> None:
     if (lane := lanes.here()) is not None and not loop.is_closed():
-        lane.run.gate.loop(loop).stir()
+        lane.run.gate.loop(loop).mark_busy()
     real(loop)
 
 
@@ -261,7 +261,7 @@ async def _shutdown_default_executor(real: Real, loop: Loop, *args: Any, **kwarg
     """Live name look-ups use the executor too, so whether there is one to shut down differs between modes."""
 
     async def shut_down() -> None:
-        await awaiting.tidied()
+        await awaiting.wait_for_closing()
         await real(loop, *args, **kwargs)
 
     lane = lanes.here()

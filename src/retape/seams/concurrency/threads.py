@@ -11,9 +11,9 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from retape.base import frames
-from retape.engine.core.turns import Actor, Turn, Unwind
+from retape.engine.core.turns import ThreadState, Turn, Unwind
 from retape.engine.runtime import lanes
-from retape.engine.runtime.lanes import Lane, Silence
+from retape.engine.runtime.lanes import Lane, Unrecorded
 from retape.seams.callers import name_of
 from retape.seams.concurrency import locks
 from retape.seams.patching import patch
@@ -54,7 +54,7 @@ class Spawn:
         self.lane.background = parent.background
         self.ended = Latch()
         self.turn = Turn(self.lane, "start", ready=True)
-        self.turn.actor = self._actor = Actor(None, tracked=True)
+        self.turn.actor = self._actor = ThreadState(None, tracked=True)
 
     def begin(self) -> None:
         gate = self.lane.run.gate
@@ -69,7 +69,7 @@ class Spawn:
 
 
 @contextmanager
-def on_this_thread(where: Lane | Silence | None) -> Iterator[None]:
+def on_this_thread(where: Lane | Unrecorded | None) -> Iterator[None]:
     before, lanes.this_thread.lane = lanes.this_thread.lane, where
     try:
         with lanes.within(where):
@@ -101,10 +101,10 @@ def _start(real: Callable[[threading.Thread], None], thread: threading.Thread) -
     pooled = "ThreadPool" in type(starter.f_locals.get("self")).__name__ or type(thread).__name__ == "DummyProcess"
     if parent is None or (frames.module_of(starter).startswith(_PLUMBING) and not pooled):
         own = frames.module_of(starter).startswith(("retape", "pydevd", "debugpy"))
-        silence = where if parent is None else lanes.SILENT if own else lanes.Plumbing(parent)
-        if isinstance(silence, Silence):
-            _wrap_run(thread, lambda run: _run_in(silence, run))
-        with lanes.within():
+        inside = where if parent is None else lanes.UNRECORDED if own else lanes.LibraryThread(parent)
+        if isinstance(inside, Unrecorded):
+            _wrap_run(thread, lambda run: _run_in(inside, run))
+        with lanes.unrecorded():
             return real(thread)
     spawn = Spawn(parent, name_of(target, getattr(thread, "_args", ())))
     spawn.lane.background |= library and not pooled and not frames.is_user_module(starter.f_globals)
@@ -119,12 +119,12 @@ def _start(real: Callable[[threading.Thread], None], thread: threading.Thread) -
 
     _wrap_run(thread, as_lane)
     vars(thread)[_ENDED] = spawn.ended
-    with parent.run.gate.excused():
+    with parent.run.gate.short_wait():
         real(thread)
     return parent.run.gate.submit(spawn.turn)
 
 
-def _run_in(where: Lane | Silence, run: Callable[[], None]) -> None:
+def _run_in(where: Lane | Unrecorded, run: Callable[[], None]) -> None:
     with on_this_thread(where):
         run()
 
@@ -137,7 +137,7 @@ def _join(real: Callable[..., None], thread: threading.Thread, timeout: float | 
         with lane.run.gate.outside(lane, busy=False):
             return real(thread, timeout)
     if ended.wait(lane, None if timeout is None else max(timeout, 0)):
-        with lane.run.gate.excused():
+        with lane.run.gate.short_wait():
             real(thread)
     return None
 
@@ -179,7 +179,7 @@ def _shutdown(real: Callable[[], None]) -> None:
     lane = lanes.here()
     if lane is None:
         return real()
-    with suppress(Unwind), lane.run.gate.outside(lane, busy=False), lanes.within():
+    with suppress(Unwind), lane.run.gate.outside(lane, busy=False), lanes.unrecorded():
         real()
     # What is left is libraries' exit handlers, such as an exporter's last flush.
     lane.background = True

@@ -127,7 +127,7 @@ class _File(io.RawIOBase):
         lane, content = self._place[0], bytes(data)
         at = self._content.seek(0, os.SEEK_END) if self._appends else self._content.tell()
         details: Payload = from_bytes(content) | ({"at": at} if at and not self._appends else {})
-        self._change("write", lambda file: (file.seek(at), file.write(lane.run.restored(lane, content))), **details)
+        self._change("write", lambda file: (file.seek(at), file.write(lane.run.with_secrets(lane, content))), **details)
         return self._content.write(content)
 
     def truncate(self, size: int | None = None) -> int:
@@ -140,7 +140,7 @@ class _File(io.RawIOBase):
         if is_housekeeping("shutil"):
             raise io.UnsupportedOperation("fileno")
         if self.descriptor is None:
-            with lanes.within():
+            with lanes.unrecorded():
                 self.descriptor = os.open(os.devnull, os.O_RDWR)
             descriptors[self.descriptor] = self
         return self.descriptor
@@ -300,7 +300,7 @@ class _Names:
 
     def __next__(self) -> Any:
         lane = self._lane
-        return lane.run.readings.read((lane.name, lane.anchor), "temporary name", lambda: next(self._real))
+        return lane.run.readings.read((lane.name, lane.last_effect), "temporary name", lambda: next(self._real))
 
 
 def _install_shutil(shutil: ModuleType) -> None:

@@ -33,7 +33,7 @@ def _check(library: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     words = " ".join(texts).translate({ord(mark): " " for mark in "=@/:?;'"}).split()
     if not lane.run.passes_through(library, *words):
         remedy = f"Move its use into a function marked @retape.tool, or let it through with --pass-through {library}."
-        lane.run.escape(lane, "native", f"used the native client {library}", remedy)
+        lane.run.refuse_on_replay(lane, "native", f"used the native client {library}", remedy)
 
 
 def _guard(library: str, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

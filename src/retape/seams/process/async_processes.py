@@ -63,14 +63,14 @@ class _Pipe(asyncio.Transport):
         if data and not self._closed:
             data = self._process.child.write(bytes(data))
             if real := self._real():
-                with lanes.within():
+                with lanes.unrecorded():
                     real.write(data)
 
     def close(self) -> None:
         if not self._closed:
             self._closed = True
             if real := self._real():
-                with lanes.within():
+                with lanes.unrecorded():
                     real.close()
             self._process.lose_pipe(self._fd)
 
@@ -209,7 +209,7 @@ class _Process(asyncio.SubprocessTransport):
             for pipe in self._pipes.values():
                 pipe.close()
             if self.real is not None:
-                with lanes.within():
+                with lanes.unrecorded():
                     self.real.close()
 
 
@@ -228,7 +228,7 @@ async def _spawn(shell: bool, real: Real, loop: Any, factory: Real, *words: Any,
     process = _Process(Child(lane, command, options.get("cwd"), options.get("env")), protocol, options)
 
     async def spawn() -> Answer:
-        given, extra = lane.run.restored(lane, (words, options))
+        given, extra = lane.run.with_secrets(lane, (words, options))
         if extra.get("stdout", PIPE) is None and (relay := Relay.for_here()):
             process.relay, extra = relay, extra | {"stdout": relay.descriptor}
         try:

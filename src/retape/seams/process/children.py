@@ -35,7 +35,7 @@ def guard(setting: str) -> None:
 
     def reach() -> None:
         # The file goes when the run ends, and a pool of processes can outlast that.
-        with lanes.within():
+        with lanes.unrecorded():
             if not os.path.exists(notes):
                 return
             if (location := frames.location() or "") not in noted:
@@ -79,13 +79,13 @@ def _collect(run: Run, notes: str) -> None:
 def _guard_for_child() -> str | None:
     lane = lanes.here()
     if lane is None:
-        return _guard[0] if lanes.guards and type(lanes.place()) is not lanes.Silence else None
+        return _guard[0] if lanes.guards and type(lanes.place()) is not lanes.Unrecorded else None
     run = lane.run
     run.has_children = True
     remedy = "A replay starts it again, and does not answer its clock or entropy. To skip it, start it inside a tool."
     run.hazard(lane, "process", "started a child Python process, or forked as pexpect does", remedy)
     if guard not in run.state:
-        with lanes.within():
+        with lanes.unrecorded():
             import tempfile
 
             descriptor, run.state[guard] = tempfile.mkstemp(prefix="retape-")
@@ -117,7 +117,7 @@ def _spawn(real: Callable[..., Any], path: Any, args: Any, descriptors: Any) -> 
     setting = None if "resource_tracker" in str(args) else _guard_for_child()
     if setting is None:
         return real(path, args, descriptors)
-    with lanes.within():
+    with lanes.unrecorded():
         before = os.environ.get("PYTHONPATH")
         os.putenv(boot.GUARD_VARIABLE, setting)
         os.putenv("PYTHONPATH", boot.python_path())

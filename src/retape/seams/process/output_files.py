@@ -61,7 +61,7 @@ class OutputFiles:
         for channel, target in self._targets.items():
             data = to_bytes(payload.get("files", {}).get(channel, {}))
             if type(target).__module__ == "_io":
-                with lanes.within(), target:
+                with lanes.unrecorded(), target:
                     target.write(b"" if live else data)
             elif data:
                 target.write(data)

@@ -124,7 +124,7 @@ class _Shell:
 
         def spawn() -> Answer:
             hidden = subprocess.Popen.__new__(subprocess.Popen)
-            _spawn_relayed(real_init, hidden, lane.run.restored(lane, binary) | self._files.for_the_child())
+            _spawn_relayed(real_init, hidden, lane.run.with_secrets(lane, binary) | self._files.for_the_child())
             self.hidden = hidden
             return Answer("open", {"pid": hidden.pid})
 
@@ -220,7 +220,7 @@ def _init(real: Real, popen: Any, *args: Any, **kwargs: Any) -> None:
     options = dict(inspect.signature(real).bind(popen, *args, **kwargs).arguments)
     del options["self"]
     if lane is None:
-        with lanes.within(lanes.SILENT if lanes.here() else lanes.place()):
+        with lanes.within(lanes.UNRECORDED if lanes.here() else lanes.place()):
             _spawn_relayed(real, popen, options)
     elif passes_through(lane, options["args"]):
         lane.run.pass_through(lane, partial(real, popen, **options))
@@ -236,7 +236,7 @@ def _method(name: str, real: Real, popen: Any, *args: Any, **kwargs: Any) -> Any
     lane = lanes.here()
     if lane is not None and _SHELL in state:
         return lane.run.pass_through(lane, partial(real, popen, *args, **kwargs))
-    with lanes.within(lanes.SILENT if lane else lanes.place()):
+    with lanes.within(lanes.UNRECORDED if lane else lanes.place()):
         result = real(popen, *args, **kwargs)
     if _RELAY in state and popen.returncode is not None:
         state[_RELAY].drain()

@@ -6,13 +6,13 @@ from _thread import allocate_lock, start_new_thread
 from contextlib import suppress
 
 from retape.engine.runtime import lanes
-from retape.engine.runtime.lanes import Silence
+from retape.engine.runtime.lanes import Unrecorded
 
 
 class Relay:
     """Give `descriptor` to the child as its standard output, then call `start`, whether or not it was spawned."""
 
-    def __init__(self, owner: Silence) -> None:
+    def __init__(self, owner: Unrecorded) -> None:
         self._owner = owner
         self._lock = allocate_lock()
         self._source: int | None
@@ -22,7 +22,7 @@ class Relay:
     def for_here(cls) -> "Relay | None":
         """A relay for a child that is started inside an effect that is being recorded."""
         owner = lanes.place()
-        if isinstance(owner, Silence) and owner.run is not None and not owner.run.closed:
+        if isinstance(owner, Unrecorded) and owner.run is not None and not owner.run.closed:
             return cls(owner)
         return None
 
@@ -31,7 +31,7 @@ class Relay:
         start_new_thread(self._run, ())
 
     def _run(self) -> None:
-        lanes.this_thread.lane = lanes.SILENT
+        lanes.this_thread.lane = lanes.UNRECORDED
         while (source := self._source) is not None:
             waiting = select.poll()
             waiting.register(source)

@@ -65,7 +65,7 @@ class Child:
         }
         if cwd is not None:
             payload["cwd"] = _word(cwd)
-        with lanes.within():
+        with lanes.unrecorded():
             given = {_word(name): _word(value) for name, value in (env or {}).items()}
             added = {k: v for k, v in sorted(given.items()) if os.environ.get(k) != v and not is_machine_variable(k)}
         redactor.learn_environment(added)
@@ -88,13 +88,13 @@ class Child:
         message = decode(data) if data.startswith(b"{") and data.endswith(b"}\n") and len(data) < 2**22 else None
         self.effect.send(from_bytes(data) if message is None or data.count(b"[") > 150 else {"body": message})
         self._mcp.sent(self._sent.feed(data))
-        restored: bytes = self.lane.run.restored(self.lane, data) if self.effect.live else data
+        restored: bytes = self.lane.run.with_secrets(self.lane, data) if self.effect.live else data
         return restored
 
     def signal(self, number: int, really: Callable[[], object]) -> None:
         self.effect.send({"signal": int(number)})
         if self.effect.live:
-            with lanes.within():
+            with lanes.unrecorded():
                 really()
 
     def output(self, channel: str, answer: Answer) -> bytes:

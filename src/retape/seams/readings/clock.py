@@ -27,7 +27,7 @@ real_monotonic_ns = time.monotonic_ns
 def read(source: str, real: Callable[[], int]) -> int | None:
     """A reading in nanoseconds, or None if it is not the run's."""
     at = site()
-    return None if at is None else at.lane.run.readings.clock(at.shelf, source, at.caller, real)
+    return None if at is None else at.lane.run.readings.clock(at.place, source, at.caller, real)
 
 
 class _Traveller:

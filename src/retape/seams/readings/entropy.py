@@ -31,7 +31,7 @@ def _urandom(real: Callable[..., bytes], size: int, *flags: int) -> bytes:
         return real(size, *flags)
     readings, key = at.lane.run.readings, f"entropy:{size} {at.caller}"
     return bytes.fromhex(
-        readings.read(at.shelf, key, lambda: real(size, *flags).hex(), lambda: readings.seeded(size).hex())
+        readings.read(at.place, key, lambda: real(size, *flags).hex(), lambda: readings.seeded(size).hex())
     )
 
 
@@ -49,7 +49,7 @@ def _draw(real: Callable[..., Any], generator: Any, *bits: int) -> Any:
         return hex(number) if bits else number / (1 << 53)
 
     key = f"random{seed}{f':{size}' if bits else ''} {at.caller}"
-    value = readings.read(at.shelf, key, lambda: hex(drawn) if bits else drawn, None if seed else make_up)
+    value = readings.read(at.place, key, lambda: hex(drawn) if bits else drawn, None if seed else make_up)
     return int(value, 16) if bits else value
 
 
@@ -71,7 +71,7 @@ def _make_id(name: str, real: Callable[..., Any], *args: Any, **kwargs: Any) -> 
     at = site()
     if at is None:
         return real(*args, **kwargs)
-    with lanes.within():
+    with lanes.unrecorded():
         made = real(*args, **kwargs)
     readings = at.lane.run.readings
 
@@ -79,7 +79,7 @@ def _make_id(name: str, real: Callable[..., Any], *args: Any, **kwargs: Any) -> 
         digits = readings.seeded(16).hex()
         return f"{digits[:12]}{name[-1]}{digits[13:16]}8{digits[17:]}"
 
-    return type(made)(readings.read(at.shelf, f"{name} {at.caller}", lambda: made.hex, make_up))
+    return type(made)(readings.read(at.place, f"{name} {at.caller}", lambda: made.hex, make_up))
 
 
 def _install_ids(names: tuple[str, ...], module: ModuleType) -> None:
@@ -92,7 +92,7 @@ def _cpu_count(real: Callable[[], int | None]) -> Any:
     at = site()
     if at is None or not at.caller.startswith("concurrent.futures.thread"):
         return real()
-    return at.lane.run.readings.read(at.shelf, f"cpus {at.caller}", real)
+    return at.lane.run.readings.read(at.place, f"cpus {at.caller}", real)
 
 
 def install() -> None:

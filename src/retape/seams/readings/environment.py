@@ -49,7 +49,7 @@ class _Variables:
     def __init__(self, run: Run) -> None:
         # How often each was found unset before it was set, as a `.env` loader finds it.
         self.misses: Counter[str] = Counter()
-        events = run.replayer.script.kept[effects.ENVIRONMENT] if run.replayer else []
+        events = run.replayer.index.kept[effects.ENVIRONMENT] if run.replayer else []
         self.recorded = {event.payload["name"]: event.payload for event in events}
         # Those that the program set for itself.
         self.own: set[str] = set()
@@ -59,7 +59,7 @@ class _Variables:
         recorded = self.recorded.get(name)
         if recorded is not None and name not in self.supplied and self.misses[name] >= recorded.get("misses", 0):
             self.supplied[name] = recorded["value"]
-            with lanes.within():
+            with lanes.unrecorded():
                 os.environ.setdefault(name, recorded["value"])
 
 

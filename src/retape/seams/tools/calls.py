@@ -72,7 +72,7 @@ class _Call:
             self.effect.summary = lambda: {"name": tool.name}
 
     def _describe(self) -> Payload:
-        with lanes.within():
+        with lanes.unrecorded():
             named = self._tool.named(*self._given)
             return {name: values.describe(value, frames.is_user_code) for name, value in named.items()}
 
@@ -81,7 +81,7 @@ class _Call:
             return self.real
         args, kwargs = self._given
         if self.effect is not None:
-            args, kwargs = self.effect.run.restored(self.effect.lane, self._given)
+            args, kwargs = self.effect.run.with_secrets(self.effect.lane, self._given)
             stdio.watch_redirection()
         return self._tool.function(*args, **kwargs)
 
@@ -92,7 +92,7 @@ class _Call:
         self.effect.run.lost(self.effect.lane, [f"{self._tool.name}: {problem}" for problem in lost])
         if step == END:
             self._name_what_a_replay_would_miss(self.effect)
-        payload, redirected = {"value": data}, self.effect.silence.redirected
+        payload, redirected = {"value": data}, self.effect.inside.redirected
         if redirected:
             payload["printed"] = printable("".join(redirected))
             redirected.clear()
@@ -126,19 +126,19 @@ class _Call:
         if self.effect is not None and value is not None:
             self.effect.send({method: values.describe(value, frames.is_user_code)})
 
-    def close(self) -> lanes.Silence | None:
+    def close(self) -> lanes.Unrecorded | None:
         """End the effect if the program has not read it to its end. Returns where to close the real generator."""
         if self.effect is None:
-            return None if self.lane is None else lanes.SILENT
+            return None if self.lane is None else lanes.UNRECORDED
         self.effect.close("it closed the generator")
-        return self.effect.silence
+        return self.effect.inside
 
 
 def _value(answer: Answer) -> Any:
     if answer.value:
         return answer.value[0]
     if "printed" in answer.payload:
-        with lanes.within():
+        with lanes.unrecorded():
             sys.stdout.write(answer.payload["printed"])
     return values.load(answer.payload.get("value"))
 
@@ -220,7 +220,7 @@ class _AsyncSteps:
 
         where, real = self._call.close(), self._call.real
         if real is not None and where is not None and awaiting.is_asyncio():
-            awaiting.tidy(real.aclose, where)
+            awaiting.close_later(real.aclose, where)
         elif real is not None:
             await real.aclose()
 

@@ -54,8 +54,8 @@ def value(name: str, read: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs)
     lane = lanes.acting()
     if lane is None:
         return read(*args, **kwargs)
-    run, shelf, key = lane.run, (lane.name, -1), f"value {name}"
-    recorded = run.readings.take(shelf, key)
+    run, place, key = lane.run, (lane.name, -1), f"value {name}"
+    recorded = run.readings.take(place, key)
     if recorded is MISSING and run.replaying and run.replayer is not None:
         with run.gate.lock:
             run.replayer.lacks_value(lane, name)
@@ -69,12 +69,12 @@ def value(name: str, read: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs)
             raise loaded
         return loaded
     try:
-        with lanes.within():
+        with lanes.unrecorded():
             result = read(*args, **kwargs)
     except Exception as error:
-        run.readings.keep(shelf, key, {"error": values.dump(error, deep_errors=False)[0]})
+        run.readings.keep(place, key, {"error": values.dump(error, deep_errors=False)[0]})
         raise
     data, lost = values.dump(result, name)
     run.lost(lane, lost)
-    run.readings.keep(shelf, key, {"value": data})
+    run.readings.keep(place, key, {"value": data})
     return result

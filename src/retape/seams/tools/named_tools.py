@@ -52,7 +52,7 @@ def _definitions(node: ast.AST, prefix: str = "") -> Iterator[tuple[str, ast.Fun
 
 
 def _compile(modules: Iterable[str], path: str) -> CodeType:
-    with lanes.within(), open(path, "rb") as file:
+    with lanes.unrecorded(), open(path, "rb") as file:
         tree = ast.parse(file.read(), path)
     specs = {name: f"{module}:{name}" for module in modules for name in _wanted[module]}
     for name, definition in list(_definitions(tree)):

@@ -9,5 +9,5 @@ def escapes(lane: Lane, url: str, headers: Headers) -> bool:
     if not header(headers, "upgrade") or header(headers, "upgrade") == "h2c":
         return False
     remedy = "Move the conversation into a function marked @retape.tool, or name the host with --pass-through."
-    lane.run.escape(lane, "socket", f"opened a WebSocket to {url.partition('?')[0]}", remedy)
+    lane.run.refuse_on_replay(lane, "socket", f"opened a WebSocket to {url.partition('?')[0]}", remedy)
     return True

@@ -68,7 +68,7 @@ class _Live:
 
     def close(self) -> None:
         if self._connection is not None:
-            with lanes.within():
+            with lanes.unrecorded():
                 self._connection.close()
 
 
@@ -123,7 +123,7 @@ class _Transport(asyncio.Transport):
 
         async def fetch() -> Head:
             return await self._live.open(
-                call.outgoing() or sent, lane.run.restored(lane, first.target.decode()), self._decompress
+                call.outgoing() or sent, lane.run.with_secrets(lane, first.target.decode()), self._decompress
             )
 
         self._await(call.pull_head(fetch))
@@ -217,9 +217,9 @@ def _close(real: Real, connector: Any, *args: Any, **kwargs: Any) -> Any:
     """A replay has no connections to wait for, so a recording does not wait for its own."""
     if lanes.here() is None:
         return real(connector, *args, **kwargs)
-    with lanes.within():
+    with lanes.unrecorded():
         if closing := real(connector, *args, **kwargs):
-            awaiting.tidy(lambda: asyncio.gather(*closing, return_exceptions=True))
+            awaiting.close_later(lambda: asyncio.gather(*closing, return_exceptions=True))
     return []
 
 

@@ -69,7 +69,7 @@ class _SyncBody(_Body):
     def close(self) -> None:
         self._call.close()
         if self._real is not None:
-            with lanes.within():
+            with lanes.unrecorded():
                 self._real.close()
 
 
@@ -105,7 +105,7 @@ async def _close_unseen(close: Callable[[], Any]) -> None:
     from retape.engine.runtime import awaiting
 
     if awaiting.is_asyncio() and lanes.here() is not None:
-        awaiting.tidy(close)
+        awaiting.close_later(close)
     else:
         await close()
 

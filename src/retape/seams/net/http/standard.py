@@ -65,7 +65,7 @@ class _Wire(io.RawIOBase):
         if not self.closed:
             super().close()
             self._call.close()
-            with lanes.within():
+            with lanes.unrecorded():
                 self._close()
 
     def makefile(self, *_: Any) -> io.BufferedReader:

@@ -13,7 +13,7 @@ def channel_of(event: Event) -> str:
     return str(event.payload.get("channel", ""))
 
 
-class Take:
+class RecordedEffect:
     """One recorded effect."""
 
     def __init__(self, start: Event) -> None:
@@ -91,10 +91,10 @@ class Take:
         return answers, outgoing
 
 
-class Script:
+class SessionIndex:
     def __init__(self, events: Sequence[Event]) -> None:
         self.events = events
-        self.takes: dict[int, Take] = {}
+        self.by_start: dict[int, RecordedEffect] = {}
         # The events whose order a replay keeps.
         self.steps: list[Event] = []
         self.kept: dict[str, list[Event]] = defaultdict(list)
@@ -111,15 +111,15 @@ class Script:
 
     def _add_effect(self, event: Event) -> None:
         if event.caused_by is None:
-            self.takes[event.seq] = Take(event)
-        elif event.caused_by in self.takes:
-            self.takes[event.caused_by].add(event)
+            self.by_start[event.seq] = RecordedEffect(event)
+        elif event.caused_by in self.by_start:
+            self.by_start[event.caused_by].add(event)
         else:
             raise Damaged(f"event {event.seq} belongs to an effect that the session does not hold")
         if effects.step_of(event) != "closed":
             self.steps.append(event)
 
-    def take_of(self, event: Event) -> Take | None:
+    def effect_of(self, event: Event) -> RecordedEffect | None:
         if not effects.is_effect(event):
             return None
-        return self.takes[event.seq if event.caused_by is None else event.caused_by]
+        return self.by_start[event.seq if event.caused_by is None else event.caused_by]
