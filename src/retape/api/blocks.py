@@ -8,10 +8,9 @@ from contextlib import ExitStack, suppress
 from typing import Any, Literal, Self
 
 from retape.base.settings import Settings, read_settings
-from retape.engine import opening
-from retape.engine.core.turns import Unwind, is_unwinding
-from retape.engine.run import Run
-from retape.engine.runtime import lanes
+from retape.engine import opening, port
+from retape.engine.port import Port, Unwind, is_unwinding
+from retape.engine.run import Recording, Run
 from retape.engine.runtime.outcome import ReplayDiverged, describe_hazards
 from retape.model.errors import InvalidInput, RetapeWarning
 from retape.model.manifest import Manifest, Session
@@ -25,13 +24,13 @@ _MOVED = "Calls made there were live and outside the session. Do not yield from 
 
 
 def _warn(message: str) -> None:
-    with lanes.unrecorded():
+    with port.unrecorded():
         warnings.warn(message, RetapeWarning, stacklevel=3)
 
 
 def open_store(path: str | os.PathLike[str] | None = None) -> Store:
     """Open a store, making it if need be. `":memory:"` is one that lasts until it is closed."""
-    with lanes.unrecorded():
+    with port.unrecorded():
         settings = read_settings()
         return opening.open_store(settings.store_path(path), settings)
 
@@ -41,7 +40,10 @@ class Block:
 
     manifest: Manifest
 
-    def __init__(self, settings: Settings, store: StoreLike, make: Callable[["Block"], Run]) -> None:
+    def __init__(
+        self, settings: Settings, store: StoreLike, make: Callable[["Block"], Run], *, is_replay: bool = False
+    ) -> None:
+        self._is_replay = is_replay
         self._settings = settings
         self._given = store
         self._make = make
@@ -77,28 +79,31 @@ class Block:
     def __enter__(self) -> Self:
         if self._exits is not None:
             raise InvalidInput("this block is open already. Call retape.record or retape.replay again for another.")
-        outer = lanes.here()
-        with ExitStack() as self._exits, lanes.unrecorded():
+        outer = port.here()
+        with ExitStack() as self._exits, port.unrecorded():
             self._exits.callback(self._forget)
             self._run = run = self._make(self)
-            self._exits.callback(attach(run))
+            self._main = main = Port.main(run)
+            self._exits.callback(attach(main))
+            run.begin(main)
             self._exits = self._exits.pop_all()
-        if outer is not None and (run.fork or not run.replaying):
-            outer.run.hazard(outer, "process", "opened a recording of its own", "A replay refuses this. Use only one.")
-            if outer.run.replaying:
+        if outer is not None and not self._is_replay:
+            outer.hazard("process", "opened a recording of its own", "A replay refuses this. Use only one.")
+            if outer.replaying:
                 run.finish()
                 self._exits.close()
-                outer.run.refuse_on_replay(outer, "process", "opened a recording of its own", "Use only one of them.")
-        self._outer = lanes.current.get()
-        lanes.current.set(run.main)
+                outer.refuse_on_replay("process", "opened a recording of its own", "Use only one of them.")
+        self._outer = port.current.get()
+        port.current.set(main)
         loop = sys.modules["asyncio"]._get_running_loop() if "asyncio" in sys.modules else None
         if loop is not None:
             from retape.seams.concurrency import tasks
 
             self._task = sys.modules["asyncio"].current_task()
-            run.gate.loop(loop).mark_busy()
+            main.waits.loop(loop).mark_busy()
             if self._task is not None:
-                tasks.watch(run, self._task)
+                self._tasks = main.local(tasks.Tasks)
+                self._tasks.watched.add(self._task)
         return self
 
     def _forget(self) -> None:
@@ -107,27 +112,27 @@ class Block:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         assert self._exits is not None
         run = self._run
-        moved = lanes.current.get() is not run.main
-        lanes.current.set(self._outer)
+        moved = port.current.get() is not self._main
+        port.current.set(self._outer)
         if run.closed:
             # A forked child, leaving its parent's block.
             return False
-        with lanes.unrecorded(), self._exits:
+        with port.unrecorded(), self._exits:
             if moved:
                 with suppress(Unwind, ConnectionError):
-                    run.refuse_on_replay(
-                        run.main, "process", "left the block in another task or thread than it entered it in", _MOVED
+                    self._main.refuse_on_replay(
+                        "process", "left the block in another task or thread than it entered it in", _MOVED
                     )
             failed_first = error is not None and not run.stopped
             outcome = run.finish(error, compare_ending=False)
-            if run.replayer is not None and run.replayer.mode == "accept" and error is None:
+            if error is None and run.accepts:
                 from retape.engine.replay.accepting import save_accepted
 
                 save_accepted(run, outcome, self._bundle or self._store)
             self.manifest = outcome.recorded or self.manifest
-            if self._store is not None and run.fork is None:
+            if self._store is not None and self._is_replay:
                 opening.log_replay(self._store, outcome)
-        if self._task is not None and run.state.get((sys.modules["asyncio"].CancelledError, self._task)):
+        if self._task is not None and self._task in self._tasks.cancelled:
             self._task.uncancel()
         if outcome.recorded is not None and outcome.recorded.hazards:
             _warn(describe_hazards(outcome.recorded.hazards))
@@ -167,7 +172,7 @@ def record(
         # Opened first, so that its password is known when the manifest is redacted.
         opened = block._open_store(create=True)
         block.manifest = opening.new_manifest(settings, id=id, name=name, notes=notes, agent=agent, files=files)
-        return opening.recording(opened, block.manifest, settings, _warn)
+        return Recording(block.manifest, settings, _warn, opened.create(block.manifest))
 
     return Block(settings, store, make)
 
@@ -185,11 +190,13 @@ def replay(
 
     With `accept`, changed requests are taken for the recorded ones, and the session is saved again, marked as edited.
     """
+    from retape.engine.replay.run import Replay
+
     if lenient and accept:
         raise InvalidInput("choose lenient or accept, not both")
     settings = read_settings().with_(ignore=ignore, pass_through=pass_through)
     mode: Any = "accept" if accept else "lenient" if lenient else "strict"
-    return Block(settings, store, lambda block: opening.replaying(block._load(session), settings, _warn, mode))
+    return Block(settings, store, lambda block: Replay(block._load(session), settings, _warn, mode), is_replay=True)
 
 
 def fork(
@@ -206,7 +213,8 @@ def fork(
 
     `result`, which is JSON data, replaces the answer of the effect at `at`.
     """
-    from retape.engine.replay.fork import Plan
+    from retape.engine.replay.fork import Fork
+    from retape.engine.replay.plan import Plan
 
     settings = read_settings()
 
@@ -214,6 +222,6 @@ def fork(
         parent = block._load(session)
         block.manifest = opening.new_manifest(settings, id=id, name=name)
         plan = Plan(at, result, keep_tools)
-        return opening.forking(block._open_store(create=True), parent, block.manifest, plan, settings, _warn)
+        return Fork(parent, settings, _warn, plan, block._open_store(create=True), block.manifest)
 
     return Block(settings, store, make)

@@ -3,15 +3,38 @@
 import warnings
 from _thread import RLock
 from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
 from typing import Any
 
 from retape.base import machine
-from retape.engine.runtime import lanes
+from retape.engine import port
+from retape.engine.record.journal import Entry
+from retape.engine.run import run_of
 from retape.model import effects
 from retape.model.errors import InvalidInput
 from retape.model.event import CATEGORIES, MAIN_LANE, Category, Event, category_of
 
 Sink = Callable[[Event], object]
+
+
+class _Recorded(port.Local):
+    """Adds the events of any recorder to a run's session. They are renumbered, and so are their causes."""
+
+    def __init__(self, main: port.Port) -> None:
+        self._run = run_of(main)
+        self._seqs: dict[tuple[int, int | None], int] = {}
+
+    def add(self, recorder: object, event: Event) -> None:
+        commits = self._run.commits
+        with self._run.gate.lock:
+            if commits.writing:
+                self._seqs[id(recorder), event.seq] = commits.journal.next_seq
+                cause = self._seqs.get((id(recorder), event.caused_by))
+                # The copy is not frozen, since what is frozen counts as redacted.
+                entry = Entry(event.type, event.category, event.lane, deepcopy(event.payload), cause)
+                entry.correlation, entry.duration = event.correlation_id, event.duration
+                commits.add(entry)
+                commits.commit()
 
 
 class Recorder:
@@ -69,7 +92,7 @@ class Recorder:
             raise InvalidInput(
                 f"the types {', '.join(sorted(effects.BOOKKEEPING))} and ids like {effects.PREFIX}7 are retape's own"
             )
-        lane = lanes.here()
+        lane = port.here()
         with self._lock:
             event = Event(
                 seq=self._seq,
@@ -86,9 +109,8 @@ class Recorder:
             if not self.enabled or event.category not in self._categories:
                 return event
             self._events.append(event)
-        run = getattr(lanes.place(), "run", None)
-        if run is not None:
-            run.note_custom(event, id(self))
+        if (owner := port.owner()) is not None:
+            owner.local(_Recorded).add(self, event)
         for sink in self._sinks:
             try:
                 sink(event)

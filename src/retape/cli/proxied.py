@@ -10,8 +10,10 @@ from contextlib import contextmanager
 from retape.base.settings import Settings
 from retape.cli.terminal import say
 from retape.engine import opening
+from retape.engine.port import Port
 from retape.engine.protocols.http import passes_through
-from retape.engine.run import Run
+from retape.engine.replay.run import Replay
+from retape.engine.run import Recording, Run
 from retape.engine.runtime.outcome import Mode
 from retape.launch import process
 from retape.launch.launcher import Ended
@@ -35,7 +37,7 @@ def warn(message: str) -> None:
 def recording(settings: Settings, store: Store, manifest: Manifest, port: int = 0) -> Iterator[tuple[Run, Proxy]]:
     """A proxy that records into a new session. The caller finishes the run."""
     upstreams = proxy_routes.configured(os.environ, settings.upstreams)
-    run = opening.recording(store, manifest, settings, warn)
+    run = Recording(manifest, settings, warn, store.create(manifest))
     upstreams = _captured(run, upstreams)
     proxy_routes.note(run, upstreams, os.environ)
     try:
@@ -63,7 +65,7 @@ def record(settings: Settings, store_path: str, manifest: Manifest, program: Seq
 
 
 def replay(settings: Settings, session: Session, mode: Mode, program: Sequence[str]) -> Ended:
-    run = opening.replaying(http_only(session), settings, warn, mode)
+    run = Replay(http_only(session), settings, warn, mode)
     upstreams = _captured(run, proxy_routes.recorded(session.events))
     keys = proxy_routes.placeholder_keys(session.events, upstreams)
 
@@ -88,7 +90,7 @@ def replay(settings: Settings, session: Session, mode: Mode, program: Sequence[s
 
 def _captured(run: Run, upstreams: Sequence[Upstream]) -> list[Upstream]:
     """A host that is passed through keeps its own address, and the proxy never sees its calls."""
-    return [upstream for upstream in upstreams if not passes_through(run.main, upstream.url)]
+    return [upstream for upstream in upstreams if not passes_through(Port.main(run), upstream.url)]
 
 
 def _environment(proxy: Proxy, keys: Mapping[str, str]) -> dict[str, str]:

@@ -1,1 +1,1 @@
-"""The engine: it alone matches requests and decides order. Seams, servers and workflows are its clients."""
+"""Records, replays and forks a run. docs/architecture.md describes its layers and defines its terms."""

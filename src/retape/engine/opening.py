@@ -1,26 +1,20 @@
-"""Finds stores and sessions, and makes the run for a recording, a replay or a fork."""
+"""Opens stores, and makes the manifest of a new session."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
 
 from retape.base import machine
 from retape.base.settings import Settings
-from retape.engine.runtime.outcome import Mode, Outcome
+from retape.engine.runtime.lanes import unrecorded
+from retape.engine.runtime.outcome import Outcome
 from retape.model import store_passwords
 from retape.model.errors import InvalidInput, StoreError
 from retape.model.frozen import encode, printable
-from retape.model.manifest import Capture, Manifest, Session
+from retape.model.manifest import Capture, Manifest
 from retape.model.redaction import Redactor
 from retape.store.location import is_url
 from retape.store.store import Store, new_id
-
-if TYPE_CHECKING:
-    from retape.engine.replay.fork import Plan
-    from retape.engine.run import Run
-
-Warn = Callable[[str], None]
 
 
 def open_store(location: str, settings: Settings, *, create: bool = True) -> Store:
@@ -30,8 +24,6 @@ def open_store(location: str, settings: Settings, *, create: bool = True) -> Sto
     scheme, found, _ = location.strip().partition("://")
     if found and scheme.isalnum() and scheme not in ("postgresql", "postgres"):
         raise InvalidInput(f"a store is the path of a SQLite file or a postgresql:// URL, not a {scheme}:// URL")
-    from retape.engine.runtime.lanes import unrecorded
-
     with unrecorded():
         store_passwords.remember(location, os.environ.get("PGPASSWORD", ""))
         try:
@@ -80,42 +72,6 @@ def new_manifest(
         capture=capture,
         redaction=settings.redaction,
     )
-
-
-def _run(*arguments: Any) -> "Run":
-    # Imported late: the command finds stores and sessions too, and leaves running to the program's process.
-    from retape.engine.run import Run
-
-    return Run(*arguments)
-
-
-def recording(store: Store, manifest: Manifest, settings: Settings, warn: Warn) -> "Run":
-    run = _run(manifest, settings, warn)
-    run.record_into(store.create(manifest))
-    return run
-
-
-def replaying(session: Session, settings: Settings, warn: Warn, mode: Mode = "strict") -> "Run":
-    run = _run(session.manifest, settings, warn, session, mode)
-    if mode == "accept":
-        run.readings.remember_served()
-    return run
-
-
-def forking(store: Store, session: Session, manifest: Manifest, plan: "Plan", settings: Settings, warn: Warn) -> "Run":
-    """`manifest` is the new session's. It is captured and redacted as its parent was."""
-    from retape.engine.replay.fork import Fork
-
-    parent = session.manifest
-    run = _run(parent, settings, warn, session)
-    Fork(
-        run,
-        session,
-        plan,
-        store,
-        manifest.with_(capture=parent.capture, redaction=parent.redaction, agent=parent.agent),
-    )
-    return run
 
 
 def log_replay(store: Store, outcome: Outcome) -> None:

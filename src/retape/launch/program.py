@@ -8,20 +8,23 @@ import sys
 from _thread import start_new_thread
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn
 
 import msgspec
 
 from retape.base import boot, frames, machine
 from retape.engine import opening
-from retape.engine.core.turns import is_unwinding
-from retape.engine.run import Run
+from retape.engine.port import Port, is_unwinding
+from retape.engine.run import Recording, Run
 from retape.engine.runtime import lanes
+from retape.engine.runtime.outcome import Mode
 from retape.launch import job as jobs
 from retape.launch.folder import Folder
 from retape.launch.job import Job, Result
 from retape.model.errors import RetapeError
 from retape.model.excerpt import inert
+from retape.model.manifest import Session
 from retape.seams import patching
 from retape.seams.install import attach, install
 from retape.seams.process import children
@@ -75,6 +78,20 @@ def _own_package() -> str | None:
     return None
 
 
+def _replay(job: Job, session: Session, mode: Mode) -> Run:
+    from retape.engine.replay import breakpoints
+    from retape.engine.replay.run import Replay
+    from retape.seams import debugger
+
+    run = Replay(session, job.settings, _warn, mode)
+    stop = partial(debugger.stop, Port.main(run))
+    if job.break_at is not None:
+        breakpoints.break_at(run, job.break_at, stop)
+    if job.break_on_divergence:
+        breakpoints.break_on_divergence(run, stop)
+    return run
+
+
 class _Program:
     def __init__(self, folder: Folder, job: Job) -> None:
         self._folder = folder
@@ -84,16 +101,13 @@ class _Program:
             frames.own_packages.add(package)
         try:
             self._run = run = self._open(job)
-            attach(run)
+            attach(main := Port.main(run))
+            run.begin(main)
         except RetapeError as error:
             _refuse(folder, str(error))
-        if job.break_at is not None or job.break_on_divergence:
-            from retape.seams.debugger import set_breakpoints
-
-            set_breakpoints(run, job.break_at, on_divergence=job.break_on_divergence)
-        lanes.everywhere.append(run.main)
-        lanes.this_thread.lane = run.main
-        lanes.current.set(run.main)
+        lanes.everywhere.append(main)
+        lanes.this_thread.lane = main
+        lanes.current.set(main)
         run.on_stop.append(lambda: start_new_thread(self._exit_soon, ()))
         atexit.register(self._finish)
         patching.patch(os, "_exit")(self._exit)
@@ -105,7 +119,7 @@ class _Program:
         manifest = job.manifest and job.manifest.with_(environment=machine.environment())
         if job.action == "record":
             assert self._store is not None and manifest is not None
-            return opening.recording(self._store, manifest, job.settings, _warn)
+            return Recording(manifest, job.settings, _warn, self._store.create(manifest))
         if job.bundle is not None:
             from retape.store.bundle import read_bundle
 
@@ -114,12 +128,13 @@ class _Program:
             assert self._store is not None
             session = self._store.load(job.session)
         if job.action != "fork":
-            return opening.replaying(session, job.settings, _warn, job.action)
-        from retape.engine.replay.fork import Plan
+            return _replay(job, session, job.action)
+        from retape.engine.replay.fork import Fork
+        from retape.engine.replay.plan import Plan
 
         assert self._store is not None and manifest is not None
         plan = Plan(job.at, ... if job.result is None else msgspec.json.decode(job.result), job.keep_tools)
-        return opening.forking(self._store, session, manifest, plan, job.settings, _warn)
+        return Fork(session, job.settings, _warn, plan, self._store, manifest)
 
     def _report(self, real: Callable[..., None], kind: type, error: BaseException, traceback: Any) -> None:
         if is_unwinding(error) or (self._run.stopped and kind.__name__ == "CancelledError"):
@@ -141,7 +156,7 @@ class _Program:
                 signal.signal(signal.SIGINT, signal.SIG_IGN)
             outcome = run.finish(getattr(sys, "last_value", None) if self._crashed() else None)
             error = None
-            if self._job.action == "accept":
+            if run.accepts:
                 from retape.engine.replay.accepting import save_accepted
 
                 try:

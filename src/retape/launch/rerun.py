@@ -8,7 +8,7 @@ from typing import cast
 import msgspec
 
 from retape.engine import opening
-from retape.engine.runtime.outcome import ENDED_DIFFERENTLY, Mode, Outcome, divergence
+from retape.engine.runtime.outcome import ENDED_DIFFERENTLY, Mode, Outcome, child_divergence, divergence
 from retape.launch.job import Job
 from retape.launch.launcher import Ended, launch
 from retape.launch.process import exit_code
@@ -101,10 +101,7 @@ def _judge(manifest: Manifest, ended: Ended) -> Outcome:
             outcome.divergences.append(divergence("event_missing", [], detail=detail))
         else:
             outcome.notices.append(f"The session was interrupted, and the program died again with status {code}.")
-    if ended.notes:
-        from retape.seams.process.children import refusal_at
-
-        outcome.divergences += map(refusal_at, ended.notes)
+    outcome.divergences += map(child_divergence, ended.notes)
     if outcome.ok and manifest.state == "complete" and manifest.exit_code not in (None, code):
         difference = Difference("exit_code", manifest.exit_code, code)
         outcome.divergences.append(

@@ -14,7 +14,9 @@ import pytest
 
 from retape.api import blocks
 from retape.base import frames
-from retape.engine.run import Run
+from retape.engine.port import Port
+from retape.engine.replay.run import Replay
+from retape.engine.run import Run, run_of
 from retape.engine.runtime import lanes
 from retape.engine.runtime.lanes import Lane
 from retape.engine.runtime.outcome import ReplayDiverged
@@ -52,11 +54,11 @@ class SessionSoFar:
     @property
     def events(self) -> Sequence[Event]:
         """While recording, the events so far. On replay, the bundle's."""
-        if self._run.replayer is not None:
-            return self._run.replayer.index.events
+        if isinstance(self._run, Replay):
+            return self._run.index.events
         assert self._store is not None
         with lanes.unrecorded():
-            self._run.commit()
+            self._run.commits.commit()
             return list(self._store.events(self.manifest.id))
 
 
@@ -77,7 +79,8 @@ class Case:
             _fail(f"{error}\nTo record it again: {self._command('record')}")
         lane = lanes.here()
         assert lane is not None
-        self._run = lane.run
+        self._run = run_of(lane)
+        self._main = Port.main(self._run)
         self.session = SessionSoFar(self._block, self._run, self._store)
         # pytest's own work stays outside.
         lanes.current.set(outer)
@@ -131,7 +134,7 @@ class Case:
     def inside(self) -> Iterator[None]:
         __tracebackhide__ = True
         try:
-            with self._on_this_thread(self._run.main):
+            with self._on_this_thread(self._main):
                 yield
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) or self._run.closed or not self._run.stopped:
@@ -147,7 +150,7 @@ class Case:
             __tracebackhide__ = True
             self._task = task = asyncio.current_task() if asyncio._get_running_loop() else None
             try:
-                with lanes.within(self._run.main):
+                with lanes.within(self._main):
                     return await test(*args, **kwargs)
             except BaseException as error:
                 if isinstance(error, KeyboardInterrupt) or not self._run.stopped:
@@ -161,18 +164,18 @@ class Case:
 
     def _spare_anyio(self) -> None:
         """A divergence cancels the run's tasks. anyio's own serve later tests too, so only the test is cancelled."""
-        watched = self._run.state.get(tasks.Task, set())
+        watched = self._main.local(tasks.Tasks).watched
         for task in list(watched):
-            if task.get_coro().__qualname__.startswith("TestRunner."):
+            if getattr(task.get_coro(), "__qualname__", "").startswith("TestRunner."):
                 watched.discard(task)
         if self._task is not None:
-            self._run.gate.loop(self._task.get_loop()).call(lambda: self._task and self._task.cancel())
+            self._main.waits.loop(self._task.get_loop()).call(lambda: self._task and self._task.cancel())
 
     # Phases
 
     def begin_call(self, variables: Iterable[str]) -> None:
         # capsys has put its own stream in place by now.
-        stdio.attach(self._run)
+        stdio.attach(self._main)
         for name in sorted(variables):
             os.environ.get(name)
 
@@ -180,10 +183,10 @@ class Case:
         """Fail now, and not in teardown, if the test has left out a call."""
         __tracebackhide__ = True
         run = self._run
-        if run.replayer is None:
-            run.note(run.main, _TEARDOWN, "system", {})
+        if not isinstance(run, Replay):
+            self._main.note(_TEARDOWN, "system", {})
             return
-        index = run.replayer.index
+        index = run.index
         end = next((event.seq for event in reversed(index.events) if event.type == _TEARDOWN), len(index.events))
         if run.replayer.divergences or any(
             recorded.taken_by is None and not recorded.background and seq < end
@@ -222,7 +225,7 @@ class Case:
     def _reenter(self) -> None:
         """A block has to be left from inside it. Leaving also clears any lane that an async fixture let out."""
         if not self._run.closed:
-            lanes.current.set(self._run.main)
+            lanes.current.set(self._main)
 
     def _close(self) -> None:
         __tracebackhide__ = True

@@ -1,5 +1,5 @@
-"""Seams: the patches that turn libraries' calls into effects, readings and turns.
+"""Seams: the patches that turn libraries' calls into effects, readings and turns. They use the engine's port.
 
-Importing patches nothing. The first run installs every seam, once and for good, and each call then goes by the
-context that it is made in: outside a run, and inside an effect, it goes straight through.
+Importing them patches nothing. The first run installs every seam, once and for good. After that, a patched call looks
+up the calling lane: outside a run, and inside an effect, there is none, and the call goes straight through.
 """

@@ -1,17 +1,17 @@
-"""Who is taking a reading, and whether it is one to record."""
+"""Finds out which code is calling a seam, and so whether to record its reading."""
 
 import sys
+from collections.abc import Callable
 from functools import cache
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from retape.base import frames
-from retape.engine.runtime import lanes
-from retape.engine.runtime.lanes import Lane
-from retape.engine.runtime.readings import IMPORTS, ReadingKey
+from retape.engine import port
+from retape.engine.port import Port
 
 # These only pass a reading on to whoever called them.
-_PLUMBING = frozenset({"random", "secrets", "uuid", "datetime", "_pydatetime", "os", "uuid_utils.compat"})
+_PASS_ON = frozenset({"random", "secrets", "uuid", "datetime", "_pydatetime", "os", "uuid_utils.compat"})
 # What these read never reaches the program's decisions, or has to stay real for them to work.
 _LEFT_ALONE = frozenset(
     {"logging", "tempfile", "selectors", "socket", "ssl", "subprocess", "multiprocessing", "importlib", "zipimport"}
@@ -21,30 +21,33 @@ _LEFT_ALONE = frozenset(
 
 
 class Site(NamedTuple):
-    lane: Lane
-    place: ReadingKey
+    lane: Port
     caller: str
+    on_import: bool = False
+
+    def read(self, source: str, real: Callable[[], Any], make_up: Callable[[], Any] | None = None) -> Any:
+        return self.lane.read(f"{source} {self.caller}", real, make_up, on_import=self.on_import)
 
 
 def site() -> Site | None:
-    """Where a seam's caller stands, or None if its reading is to be left alone."""
-    lane = lanes.here()
+    """The lane and the function that are taking a reading, or None if the reading is not to be recorded."""
+    lane = port.here()
     if lane is None:
         return None
     frame: FrameType | None = sys._getframe(1)
     module = ""
-    while frame is not None and ((module := frames.module_of(frame)) in _PLUMBING or module.startswith("retape.seams")):
+    while frame is not None and ((module := frames.module_of(frame)) in _PASS_ON or module.startswith("retape.seams")):
         frame = frame.f_back
     if frame is None:
-        return Site(lane, (lane.name, lane.last_effect), "")
+        return Site(lane, "")
     if module in _LEFT_ALONE or module.partition(".")[0] in _LEFT_ALONE:
         return None
     caller = f"{module}:{_plain(frame.f_code.co_qualname)}"
     if (library := frames.importing(frame)) is not None:
         if library.partition(".")[0] in sys.stdlib_module_names:
             return None
-        return Site(lane, (IMPORTS, -1), f"{caller} importing {library}")
-    return Site(lane, (lane.name, lane.last_effect), caller)
+        return Site(lane, f"{caller} importing {library}", on_import=True)
+    return Site(lane, caller)
 
 
 def is_housekeeping(*modules: str) -> bool:
@@ -70,7 +73,7 @@ def called_by_user(*, through_standard_library: bool = False) -> bool:
 
 
 def name_of(function: object, arguments: tuple[object, ...] = ()) -> str:
-    """What to call the lane that runs this, seen through partials and `Context.run`."""
+    """A name for the lane that runs this function. Partials and `Context.run` are unwrapped."""
     while hasattr(function, "func") and hasattr(function, "keywords"):
         function, arguments = function.func, (*getattr(function, "args", ()), *arguments)
     name = getattr(function, "__qualname__", None) or type(function).__qualname__
@@ -81,6 +84,6 @@ def name_of(function: object, arguments: tuple[object, ...] = ()) -> str:
 
 @cache
 def _plain(qualname: str) -> str:
-    """The same on every Python, though from 3.12 a comprehension is no function of its own."""
+    """Leaves out comprehensions, which are functions of their own only before Python 3.12."""
     hidden = ("<locals>", "<listcomp>", "<dictcomp>", "<setcomp>")
     return ".".join(part for part in qualname.split(".") if part not in hidden) or "<module>"

@@ -1,4 +1,4 @@
-"""Debuggers. While one waits at its prompt the whole run stands still, and what is typed there is no part of it."""
+"""Debuggers. While one waits at its prompt the whole run is paused, and what is typed there is not recorded."""
 
 import os
 import sys
@@ -8,17 +8,14 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from retape.base import frames
-from retape.engine.run import Run
-from retape.engine.runtime import lanes
-from retape.engine.runtime.outcome import Divergence, Outcome
-from retape.model import effects
-from retape.model.event import Event
+from retape.engine import port
+from retape.engine.port import Port
 from retape.seams.patching import patch
 
 
 def _interact(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    lane = lanes.here()
-    with lane.run.gate.lock if lane else nullcontext(), lanes.unrecorded():
+    lane = port.here()
+    with lane.waits.paused() if lane else nullcontext(), port.unrecorded():
         return real(*args, **kwargs)
 
 
@@ -26,39 +23,12 @@ def install(pdb: ModuleType) -> None:
     patch(pdb.Pdb, "interaction")(_interact)
 
 
-def set_breakpoints(run: Run, seq: int | None, *, on_divergence: bool) -> None:
-    replayer = run.replayer
-    assert replayer is not None
-    if seq is not None:
-        # Readings and the like happen between calls, so the stop is at the call that comes next.
-        target = next((step for step in replayer.index.steps if step.seq >= seq and effects.is_effect(step)), None)
-
-        def reached(event: Event) -> None:
-            if event is target:
-                run.on_event = None
-                _stop(run, f"Stopped at event {event.seq} ({event.type}).")
-
-        def check() -> None:
-            if run.on_event is not None:
-                run.warn(f"The replay came to no call at or after event {seq}, so it did not stop.")
-
-        run.on_event = reached
-        run.on_finish.append(check)
-
-    def diverged(found: Divergence) -> bool:
-        if frames.user_frame() is not None or lanes.here() is not None:
-            _stop(run, Outcome(divergences=[found]).report())
-        return False
-
-    if on_divergence:
-        replayer.on_divergence = diverged
-
-
-def _stop(run: Run, why: str) -> None:
+def stop(lane: Port, why: str) -> None:
+    """Stop in the debugger, in the user's innermost frame."""
     frame = frames.user_frame() or sys._getframe(1)
-    with run.gate.lock, lanes.unrecorded():
+    with lane.waits.paused(), port.unrecorded():
         sys.stdout.flush()
-        run.warn(why)
+        lane.warn(why)
         if (
             os.environ.get("PYTHONBREAKPOINT", "") in ("", "pdb.set_trace")
             and sys.breakpointhook is sys.__breakpointhook__
@@ -69,7 +39,7 @@ def _stop(run: Run, why: str) -> None:
 
 
 def _stop_in_pdb(frame: FrameType) -> None:
-    """At once. `set_trace` would stop at the next line to run, which is deep inside a library."""
+    """Stops at once, whereas `set_trace` would stop at the next line to run, which is deep inside a library."""
     import pdb
 
     debugger: Any = pdb.Pdb()

@@ -1,13 +1,16 @@
-"""The list of seams, and what ties a run to the process for as long as it is open."""
+"""Lists the seams, installs them, and connects a new run to them."""
 
-from _thread import RLock, get_ident
+import sys
+from _thread import RLock
 from collections.abc import Callable
+from typing import Any
 
-from retape.engine.run import Run
-from retape.engine.runtime import lanes
-from retape.seams import audit, patching, stdio
+from retape.engine import port
+from retape.engine.port import Port
+from retape.seams import patching, stdio
 from retape.seams.concurrency import threads
-from retape.seams.net import native
+from retape.seams.files import watch
+from retape.seams.net import guard, native
 from retape.seams.process import children
 from retape.seams.readings import clock, entropy, environment
 
@@ -25,42 +28,48 @@ ON_IMPORT = {
     "urllib.request": "net.http.urllib",
     "aiohttp": "net.http.aiohttp",
 }
+# By the name of one of Python's audit events.
+_AUDITED = guard.HANDLERS | watch.HANDLERS
 
 _lock = RLock()
 _installed = False
 
 
+def _audit(event: str, args: Any) -> None:
+    if event in _AUDITED:
+        _AUDITED[event](event, args)
+
+
 def install() -> None:
     global _installed
-    with _lock, lanes.unrecorded():
+    with _lock, port.unrecorded():
         if _installed:
             return
         _installed = True
-        for seam in (clock, entropy, threads, environment, stdio, audit, children, native):
+        for seam in (clock, entropy, threads, environment, stdio, children, native):
             seam.install()
+        sys.addaudithook(_audit)
         for library, name in ON_IMPORT.items():
             patching.seam_for(library, name)
         patching.rebind()
 
 
-def attach(run: Run) -> Callable[[], None]:
-    """Make the calling code the run's main lane. Returns what undoes the run's changes to the process."""
+def attach(main: Port) -> Callable[[], None]:
+    """Prepare the process for a run. Returns a function that undoes that."""
     install()
-    with _lock, lanes.unrecorded():
-        if run.capture.files:
+    capture = main.manifest.capture
+    with _lock, port.unrecorded():
+        if capture.files:
             from retape.seams.files import data_files
 
             data_files.install()
-        if specs := [spec for spec in (*run.capture.tools, *run.pass_through_names) if ":" in spec]:
+        if specs := [
+            spec for spec in (*capture.tools, *capture.pass_through, *main.settings.pass_through) if ":" in spec
+        ]:
             from retape.seams.tools import named_tools
 
-            named_tools.install(run, specs)
+            named_tools.install(main, specs)
         patching.rebind()
-        stdio.attach(run)
-        children.attach(run)
-        undo = environment.attach(run)
-    run.main.thread = get_ident()
-    run.gate.adopt()
-    if run.replayer is not None:
-        run.replayer.watch_for_end()
-    return undo
+        stdio.attach(main)
+        children.attach(main)
+        return environment.attach(main)

@@ -1,4 +1,4 @@
-"""How a seam gets in: when its library is imported, and wherever its functions were already bound."""
+"""Replaces libraries' functions: when the library is imported, and in modules that had already imported them."""
 
 import sys
 from collections.abc import Callable, Container
@@ -8,7 +8,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, TypeVar
 
-from retape.engine.runtime.lanes import Lane, current, this_thread
+from retape.engine.port import Port, current, this_thread
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -48,7 +48,7 @@ def patch(owner: Any, name: str, *, in_lanes: bool = False) -> Callable[[F], F]:
             return seam
 
         def patched(*args: Any, **kwargs: Any) -> Any:
-            if in_lanes and type(current.get() or this_thread.lane) is not Lane:
+            if in_lanes and type(current.get() or this_thread.lane) is not Port:
                 return real(*args, **kwargs)
             return seam(real, *args, **kwargs)
 

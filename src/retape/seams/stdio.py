@@ -1,4 +1,4 @@
-"""Standard input, whose reads are effects, and standard output, which is noted on its way out."""
+"""Standard input, whose reads are effects, and standard output, which is recorded as it is written."""
 
 import builtins
 import io
@@ -9,10 +9,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from retape.engine.effect import END, Answer
-from retape.engine.run import Run
-from retape.engine.runtime import lanes
-from retape.engine.runtime.lanes import Lane, Unrecorded
+from retape.engine import port
+from retape.engine.port import END, Answer, Port, Unrecorded
 from retape.model import effects, values
 from retape.model.patterns import deferred
 from retape.model.redaction import placeholder
@@ -24,17 +22,17 @@ Real = Callable[..., Any]
 _ASKS_FOR_A_SECRET = deferred(r"(?i)(?:api[ _-]?key|password|passphrase|access token)\W{0,4}$")
 
 
-def _read(lane: Lane, name: str, read: Callable[[], Any], *, secret: bool = False) -> Any:
+def _read(lane: Port, name: str, read: Callable[[], Any], *, secret: bool = False) -> Any:
     def fetch() -> Answer:
         # Not this effect's output: a prompt is the program's own, and an echo is the terminal's.
-        with lanes.unrecorded():
+        with port.unrecorded():
             value = read()
-        if secret and lane.run.redactor.enabled:
-            lane.run.redactor.learn("password", value)
-        kept = placeholder("password") if secret and lane.run.redactor.enabled else value
+        if secret and lane.redactor.enabled:
+            lane.redactor.learn("password", value)
+        kept = placeholder("password") if secret and lane.redactor.enabled else value
         return Answer(END, {"value": values.dump(kept)[0]}, value=[value])
 
-    answer = lane.run.start(lane, effects.INPUT, {"name": name}, (Answer(END, {"value": ""}),)).receive(fetch)
+    answer = lane.start(effects.INPUT, {"name": name}, (Answer(END, {"value": ""}),)).receive(fetch)
     return answer.value[0] if answer.value else values.load(answer.payload["value"])
 
 
@@ -55,7 +53,7 @@ class _Input:
         return partial(self._call, name) if name in ("read", "read1", "readline", "readlines") else found
 
     def _call(self, name: str, *args: Any) -> Any:
-        lane, read = lanes.acting(), partial(getattr(self._real, name), *args)
+        lane, read = port.acting(), partial(getattr(self._real, name), *args)
         return read() if lane is None else _read(lane, name, read)
 
     def readinto(self, buffer: Any) -> int:
@@ -67,11 +65,7 @@ class _Input:
 
     def isatty(self) -> Any:
         at = site()
-        return (
-            self._real.isatty()
-            if at is None
-            else at.lane.run.readings.read(at.place, f"isatty {at.caller}", self._real.isatty)
-        )
+        return self._real.isatty() if at is None else at.read("isatty", self._real.isatty)
 
     def __iter__(self) -> "_Input":
         return self
@@ -89,15 +83,15 @@ class _Input:
 
 
 def _input(real: Real, prompt: object = "") -> Any:
-    lane = lanes.acting()
+    lane = port.acting()
     # A program that has put something else in place of sys.stdin is reading its own data.
     if lane is None or type(sys.stdin) is not _Input:
         return real(prompt)
     text, asked = str(prompt), []
     # On a terminal, readline has to draw the prompt itself to redraw the line.
-    editing = not lane.run.replaying and vars(sys.stdin)["_real"].isatty() and sys.stdout.isatty()
+    editing = not lane.replaying and vars(sys.stdin)["_real"].isatty() and sys.stdout.isatty()
     if editing:
-        lane.run.printing(text.encode(errors="replace"))
+        lane.printed(text.encode(errors="replace"))
     else:
         print(text, end="", flush=True)
 
@@ -108,31 +102,28 @@ def _input(real: Real, prompt: object = "") -> Any:
     secret = _ASKS_FOR_A_SECRET.search(text) is not None
     line = _read(lane, "input", ask, secret=secret)
     if not asked and sys.stdout.isatty():
-        with lanes.unrecorded():
+        with port.unrecorded():
             print(line)
     return line
 
 
 def _getpass(real: Real, *args: Any, **kwargs: Any) -> Any:
-    lane = lanes.acting()
+    lane = port.acting()
     return (
         real(*args, **kwargs) if lane is None else _read(lane, "getpass", partial(real, *args, **kwargs), secret=True)
     )
 
 
 def _write(real: Real, data: Any) -> Any:
-    where = lanes.place()
-    if where is not None and where.run is not None and not where.run.closed and data:
+    where, lane = port.place(), port.owner()
+    if lane is not None and data:
         content = data.encode(errors="replace") if isinstance(data, str) else bytes(data)
-        if not isinstance(where, Unrecorded):
-            where.run.printing(content)
-        elif where.seq is not None:
-            where.run.printed_inside(where.seq, content)
+        lane.printed(content, where.seq if isinstance(where, Unrecorded) else None)
     return real(data)
 
 
 def _write_redirected(real: Real, text: Any) -> Any:
-    where = lanes.place()
+    where = port.place()
     if isinstance(where, Unrecorded) and where.seq is not None and isinstance(text, str):
         where.redirected.append(text)
     return real(text)
@@ -151,11 +142,9 @@ def watch_redirection() -> None:
 
 
 def reads_descriptor(descriptor: object) -> None:
-    """Standard input, read past `sys.stdin`."""
-    if descriptor == 0 and (lane := lanes.here()) is not None:
-        lane.run.refuse_on_replay(
-            lane, "file", "read standard input by its descriptor", "Use sys.stdin, or read it in a tool."
-        )
+    """Refuse a read of standard input that does not go through `sys.stdin`."""
+    if descriptor == 0 and (lane := port.here()) is not None:
+        lane.refuse_on_replay("file", "read standard input by its descriptor", "Use sys.stdin, or read it in a tool.")
 
 
 def _os_read(real: Real, descriptor: int, size: int) -> Any:
@@ -163,7 +152,7 @@ def _os_read(real: Real, descriptor: int, size: int) -> Any:
     return real(descriptor, size)
 
 
-def attach(run: Run) -> None:
+def attach(main: Port) -> None:
     """Streams are swapped by test runners and notebooks, so each run hooks the ones that it finds."""
     if sys.stdin is not None and type(sys.stdin) is not _Input:
         sys.stdin = _Input(sys.stdin)
@@ -188,7 +177,7 @@ def attach(run: Run) -> None:
             if stdout.line_buffering:
                 target.flush()
 
-    run.print = echo
+    main.print_with(echo)
 
 
 def install() -> None:

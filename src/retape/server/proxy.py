@@ -18,8 +18,9 @@ from starlette.requests import Request as Incoming
 from starlette.responses import JSONResponse
 from starlette.types import Message, Receive, Scope, Send
 
-from retape.engine.core.turns import Unwind
+from retape.engine.port import Unwind
 from retape.engine.protocols.http import Request
+from retape.engine.replay.run import Replay
 from retape.engine.run import Run
 from retape.engine.runtime.outcome import Outcome
 from retape.model.compare import without_ports
@@ -180,5 +181,5 @@ async def _body(incoming: Incoming) -> bytes:
 
 
 def _why_stopped(run: Run) -> str:
-    divergences = run.replayer.divergences if run.replayer else []
+    divergences = run.replayer.divergences if isinstance(run, Replay) else []
     return Outcome(divergences=divergences[-1:]).report() or "the session was cut short, and ends here"

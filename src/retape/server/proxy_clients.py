@@ -14,7 +14,7 @@ from typing import NamedTuple
 import msgspec
 
 from retape.base.settings import Settings
-from retape.engine import opening
+from retape.engine.replay.run import Replay
 from retape.engine.run import Run
 from retape.engine.runtime.outcome import Mode, Outcome
 from retape.model.manifest import Session
@@ -49,7 +49,7 @@ class _Cursor(NamedTuple):
 
 class Cursors:
     def __init__(self, session: Session, settings: Settings, warn: Callable[[str], None], mode: Mode) -> None:
-        self._open = partial(opening.replaying, session, settings, warn, mode)
+        self._open = partial(Replay, session, settings, warn, mode)
         self._cursors: list[_Cursor] = []
         self._count = 0
         self._lock = threading.Lock()

@@ -12,11 +12,11 @@ import httpx2
 from starlette.types import Receive, Send
 
 from retape.base import machine
-from retape.engine.core.turns import Unwind
-from retape.engine.effect import Answer
+from retape.engine.port import Answer, Port, Unwind
+from retape.engine.port.aio import PendingAnswer
 from retape.engine.protocols.http import Head, HttpCall, Request
+from retape.engine.replay.run import Replay
 from retape.engine.run import Run
-from retape.engine.runtime.awaiting import PendingAnswer
 from retape.model import effects
 from retape.wire.request import Headers, header
 
@@ -50,7 +50,7 @@ class Relay:
         self._run = run
         self._request = request
         self._client = client
-        self._call = HttpCall(run.main, request)
+        self._call = HttpCall(Port.main(run), request)
         self._real: httpx2.Response | None = None
         self._chunks: AsyncIterator[bytes] | None = None
         self._answered = 0
@@ -97,7 +97,7 @@ class Relay:
         answer = None if call.effect.ended else await self._next(lambda: call.pull_data(self._fetch))
         return None if answer is None else call.data(answer)
 
-    async def _next(self, pull: Callable[[], "asyncio.Future[Answer]"]) -> Answer | None:
+    async def _next(self, pull: Callable[[], PendingAnswer]) -> Answer | None:
         """None where the recorded client stopped."""
         if self._answered == self._gave_up_at:
             await self._stop_as_recorded(pull)
@@ -108,7 +108,7 @@ class Relay:
         try:
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            if isinstance(pending, PendingAnswer) and not pending.done():
+            if not pending.done():
                 pending.abandon()
         if not pending.done():
             raise HungUp
@@ -116,11 +116,11 @@ class Relay:
             raise ConnectionError("the recorded call was cancelled")
         return pending.result()
 
-    async def _stop_as_recorded(self, pull: Callable[[], "asyncio.Future[Answer]"]) -> None:
+    async def _stop_as_recorded(self, pull: Callable[[], PendingAnswer]) -> None:
         """A client's timeout is its own, so the proxy keeps it waiting until that fires again."""
         run, recorded = self._run, self._call.effect.recorded
-        assert recorded is not None and run.replayer is not None
-        ending = next(event for event in reversed(run.replayer.index.events) if event.caused_by == recorded.start.seq)
+        assert recorded is not None and isinstance(run, Replay)
+        ending = next(event for event in reversed(run.index.events) if event.caused_by == recorded.start.seq)
         # SDKs hang up at a stream's last event, without waiting to be told that it was the last.
         whole = self._call.complete or "stop_reason" in ending.payload
         if self._cancelled:
@@ -134,11 +134,8 @@ class Relay:
         while not self._gone.done() and not run.stopped and machine.monotonic() < deadline:
             await asyncio.wait([self._gone], timeout=0.1)
         if not self._gone.done():
-            with run.gate.lock:
-                detail = (
-                    f"the program waits for more of an answer that it gave up on before (event {recorded.start.seq})"
-                )
-                run.replayer.refuse(run.main, "event_unexpected", detail)
+            detail = f"the program waits for more of an answer that it gave up on before (event {ending.caused_by})"
+            run.refuse(Port.main(run), "event_unexpected", detail)
             raise Unwind
 
     async def _open(self) -> Head:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
+from retape.engine.port import Port
 from retape.engine.run import Run
 from retape.model import effects
 from retape.model.errors import InvalidInput
@@ -110,11 +111,11 @@ def configured(environ: Mapping[str, str], named: Iterable[str]) -> list[Upstrea
 def note(run: Run, upstreams: Sequence[Upstream], environ: Mapping[str, str]) -> None:
     """Keep the upstreams in a new session, with the names of the keys that were set for them."""
     for variable, url in upstreams:
-        run.note(run.main, effects.ENVIRONMENT, "system", {"name": variable, "value": url, "upstream": True})
+        Port.main(run).note(effects.ENVIRONMENT, "system", {"name": variable, "value": url, "upstream": True})
     makers = ("GEMINI_", *(f"{upstream.variable.partition('_')[0]}_" for upstream in upstreams))
     for name in _secret(name for name in sorted(environ) if name.startswith(makers) and environ[name]):
-        run.note(run.main, effects.ENVIRONMENT, "system", {"name": name, "value": placeholder(name)})
-    run.commit()
+        Port.main(run).note(effects.ENVIRONMENT, "system", {"name": name, "value": placeholder(name)})
+    run.commits.commit()
 
 
 def _secret(names: Iterable[str]) -> Iterator[str]:

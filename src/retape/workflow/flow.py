@@ -7,6 +7,8 @@ from typing import Any, Generic, Self, TypeVar, overload
 
 from retape.base.settings import read_settings
 from retape.engine import opening
+from retape.engine.replay.run import Replay
+from retape.engine.run import run_of
 from retape.engine.runtime import lanes
 from retape.model.errors import InvalidInput
 from retape.store.store import Store, new_id
@@ -164,7 +166,7 @@ class Workflow(Generic[S]):
         execution = Execution(definition, text, waiter, cancel, history)
         plan = Plan(self.name, session_id or new_id(), store, bool(definition.agents), history)
         outer = lanes.here()
-        unwritten = record and outer is not None and outer.run.replaying
+        unwritten = record and outer is not None and outer.status.replaying
         with logging_to(plan) as (log, replays), closing(waiter):
             await execution.run(log, replays=replays)
             log.cancelled = execution.cancelled
@@ -182,7 +184,7 @@ class Workflow(Generic[S]):
         """
         store, definition = self._the_store("load a session"), definition_of(self)
         lane = lanes.here()
-        if lane is not None and lane.run.replayer is not None and session in self._unwritten:
+        if lane is not None and isinstance(run_of(lane), Replay) and session in self._unwritten:
             return self._unwritten[session]
         with lanes.unrecorded():
             manifest = store.manifest(session)

@@ -15,8 +15,9 @@ from retape.base import machine
 from retape.base.settings import read_settings
 from retape.engine import opening
 from retape.engine.declared import Series
+from retape.engine.port import Port
+from retape.engine.run import run_of
 from retape.engine.runtime import lanes
-from retape.engine.runtime.lanes import Lane
 from retape.model.errors import RetapeError, StoreError
 from retape.model.event import Event
 from retape.model.manifest import Manifest, State
@@ -106,10 +107,10 @@ class StoreLog(Log):
 class EngineLog(Log):
     """Part of an open run. `copy` also gets every record. If the run is the workflow's `own`, its failure is too."""
 
-    def __init__(self, lane: Lane, name: str, session_id: str, *, own: bool, copy: StoreLog | None = None) -> None:
+    def __init__(self, lane: Port, name: str, session_id: str, *, own: bool, copy: StoreLog | None = None) -> None:
         self._series = Series(lane, series_prefix(name), session_id)
         super().__init__(self._series.name)
-        self._run = lane.run
+        self._run = run_of(lane)
         self._own = own
         self._copy = copy
 
@@ -127,5 +128,5 @@ class EngineLog(Log):
         return time
 
     def check_store(self) -> None:
-        if self._run.journal is not None and self._run.journal.failure is not None:
-            raise StoreError(f"the run has stopped, since it cannot be recorded: {self._run.journal.failure}")
+        if not self._run.replaying and self._run.commits.journal.failure is not None:
+            raise StoreError(f"the run has stopped, since it cannot be recorded: {self._run.commits.journal.failure}")

@@ -12,8 +12,8 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 import retape
-from retape.engine.runtime import lanes
-from retape.engine.runtime.lanes import Lane
+from retape.engine import port
+from retape.engine.port import Port
 from retape.model.errors import InvalidInput
 from retape.store.store import Store
 from retape.workflow.history import History
@@ -32,7 +32,7 @@ class Plan(NamedTuple):
 @contextmanager
 def logging_to(plan: Plan) -> Iterator[tuple[Log, bool]]:
     """The log, and whether the engine is replaying the plan's history."""
-    outer = lanes.here()
+    outer = port.here()
     if outer is not None:
         with _inside(outer, plan) as log:
             yield log, False
@@ -62,10 +62,10 @@ def _store_log(store: Store, plan: Plan) -> StoreLog:
 
 
 @contextmanager
-def _inside(lane: Lane, plan: Plan) -> Iterator[Log]:
+def _inside(lane: Port, plan: Plan) -> Iterator[Log]:
     with ExitStack() as exits:
         copy = None
-        if plan.store is not None and not lane.run.replaying:
+        if plan.store is not None and not lane.replaying:
             copy = _store_log(plan.store, plan)
             exits.enter_context(copy.sealing())
         log = EngineLog(lane, plan.name, plan.session_id, own=False, copy=copy)
@@ -84,7 +84,7 @@ def _own_run(store: Store, plan: Plan) -> Iterator[Log]:
     cancellation: BaseException | None = None
     try:
         with block:
-            lane = lanes.here()
+            lane = port.here()
             assert lane is not None
             log = EngineLog(lane, plan.name, plan.session_id, own=True)
             log.session_id = plan.session_id

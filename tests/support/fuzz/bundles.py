@@ -10,7 +10,7 @@ import msgspec
 import retape
 from retape.base.settings import Settings
 from retape.cli.app import group
-from retape.engine.run import Run
+from retape.engine.replay.run import Replay
 from retape.model.frozen import encode
 from retape.model.hashes import Totals
 from retape.store.bundle import read_bundle, write_bundle
@@ -68,7 +68,7 @@ def _changed_session(chance):
             command(*arguments, PATH)
     with retape.open_store(":memory:") as store:
         store.verify(store.add(*session).id)
-    Run(session.manifest, Settings(), print, session)
+    Replay(session, Settings(), print)
 
 
 def attempt(chance):

@@ -11,7 +11,7 @@ from retape.cli.commands.replay import job_for, program_for
 from retape.cli.options import Source, WithCommand, examples, name_option, session_or_latest, store_for, store_option
 from retape.cli.terminal import say
 from retape.engine import opening
-from retape.engine.replay.fork import Plan, check_plan
+from retape.engine.replay.plan import Plan, check_plan
 from retape.engine.runtime.outcome import Outcome
 from retape.launch.launcher import launch
 from retape.launch.process import exit_code

@@ -18,7 +18,7 @@ from retape.cli.options import (
 )
 from retape.cli.terminal import counted, say
 from retape.engine import opening
-from retape.engine.runtime.outcome import describe_hazards
+from retape.engine.runtime.outcome import child_hazard, describe_hazards
 from retape.launch.job import Job
 from retape.launch.launcher import Ended, launch
 from retape.launch.process import exit_code, recording_seed
@@ -112,9 +112,7 @@ def conclude(path: str, settings: Settings, manifest: Manifest, ended: Ended) ->
     with suppress(StoreError, Absent), store_for(path, settings) as store:
         hazards = store.manifest(manifest.id).hazards
         if ended.notes:
-            from retape.seams.process.children import hazard_at
-
-            hazards += tuple(map(hazard_at, ended.notes))
+            hazards += tuple(map(child_hazard, ended.notes))
         manifest = store.amend(manifest.id, exit_code=exit_code(ended.status), hazards=hazards)
     announce(manifest)
 

@@ -58,7 +58,7 @@ class Matcher:
         return self._comparer.differences(effects.compared(recorded.start.payload), call.compared)
 
     def identical(self, call: Call) -> list[RecordedEffect]:
-        """Every take with this request, used or not."""
+        """Every recorded effect with this request, used or not."""
         if self._by_digest is None:
             self._by_digest = defaultdict(list)
             for recorded in self._index.by_start.values():
@@ -67,9 +67,9 @@ class Matcher:
         return exact or [recorded for recorded in self._index.by_start.values() if self.same(recorded, call)]
 
     def find(self, call: Call, due: RecordedEffect | None) -> RecordedEffect | None:
-        """The lane's next take if it is this call; else an identical one of another lane, if there is no doubt which.
+        """The lane's next effect if it is this call, or else an identical one of another lane, if that is unambiguous.
 
-        `due` is the take whose start the replay is waiting for.
+        `due` is the effect whose start the replay is waiting for.
         """
         expected = self.expected(call.lane)
         if expected is not None and self.same(expected, call):
@@ -83,7 +83,7 @@ class Matcher:
         return due if due in others else None
 
     def closest(self, call: Call, candidates: Iterable[RecordedEffect]) -> RecordedEffect | None:
-        """The take that differs least from the call, among the first few that are alike."""
+        """The effect that differs least from the call, among the first few that are alike."""
         best, fewest = None, 0
         for number, recorded in enumerate(recorded for recorded in candidates if self.alike(recorded, call)):
             count = sum(1 for _ in zip(range(20), self.differences(recorded, call), strict=False))

@@ -1,192 +1,47 @@
-"""The order of a replay: that of the session.
+"""What the scheduler asks of an order, and the order of a live run: first ready, first granted."""
 
-A cursor moves over the recorded steps. At an answer or a turn, it waits for the lane that it belongs to; at a start
-or a send, for the program to make it. So an answer never overtakes what was recorded before it.
+from typing import Protocol
 
-Turns are hints: code may gain or lose a sleep, a thread or a lock and still make the same calls. When everything
-has gone quiet and the next step cannot happen, `loosen` tries such explanations, the mildest first.
-"""
-
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable
-
-from retape.engine.core.session_index import SessionIndex, channel_of
-from retape.engine.core.turns import Turn
-from retape.engine.runtime.loops import LoopState
-from retape.model import effects, values
-from retape.model.event import Event
-
-# Sleeps that the recording lacks are ended this many times before a recorded turn is given up for lost.
-_SLEEPS_BEFORE_SKIPPING = 20
+from retape.engine.core.turns import LoopState, Turn
 
 
-def is_answer(event: Event) -> bool:
-    return event.caused_by is not None and effects.step_of(event) not in effects.OUTGOING
-
-
-class RecordedOrder:
-    live = False
-
-    def __init__(self, index: SessionIndex, on_step: Callable[[Event], None]) -> None:
-        self.done: set[int] = set()
-        self.skipped = 0
-        self.reordered: int | None = None
-        self._index = index
-        self._on_step = on_step
-        self._cursor = 0
-        self._answers: dict[Hashable, deque[Turn]] = defaultdict(deque)
-        self._others: dict[str, list[Turn]] = {}
-        self._unrecorded: dict[Turn, None] = {}
-        self._turns_left = Counter((s.lane, s.payload.get("kind")) for s in index.steps if s.type == effects.TURN)
-        self._by_lane: dict[str, deque[Event]] = defaultdict(deque)
-        for step in index.steps:
-            self._by_lane[step.lane].append(step)
-        self._extra_sleeps = (-1, 0)
-
-    @property
-    def head(self) -> Event | None:
-        steps = self._index.steps
-        while self._cursor < len(steps) and steps[self._cursor].seq in self.done:
-            self._cursor += 1
-        return steps[self._cursor] if self._cursor < len(steps) else None
-
-    def gap(self) -> float:
-        """How long the recording took to get from the last step to the head."""
-        head, events = self.head, self._index.events
-        if not events:
-            return 0.0
-        before = self._index.steps[self._cursor - 1] if self._cursor else events[0]
-        return max(0.0, (head or events[-1]).timestamp - before.timestamp)
-
-    def finish(self, events: Iterable[Event]) -> None:
-        for event in events:
-            if event.type == effects.TURN and event.seq not in self.done:
-                self._turns_left[event.lane, event.payload.get("kind")] -= 1
-            self.done.add(event.seq)
+class Order(Protocol):
+    # Whether timeouts and answers come from the real world.
+    live: bool
 
     def add(self, turn: Turn) -> None:
-        if turn.key is not None:
-            if turn not in self._answers[turn.key]:
-                self._answers[turn.key].append(turn)
-            return
-        if turn.kind != "effect" and turn not in (others := self._others.setdefault(turn.lane.name, [])):
-            others.append(turn)
-        if turn.ready and not self._turns_left[turn.lane.name, turn.kind]:
-            self._unrecorded[turn] = None
+        """Called when a turn begins to wait, and again when it becomes ready."""
 
-    def remove(self, turn: Turn) -> None:
-        self._unrecorded.pop(turn, None)
-        turns = self._answers.get(turn.key) if turn.key is not None else self._others.get(turn.lane.name)
-        if turns and turn in turns:
-            turns.remove(turn)
-            if not turns:
-                self._answers.pop(turn.key) if turn.key is not None else self._others.pop(turn.lane.name)
+    def remove(self, turn: Turn) -> None: ...
 
     def next(self) -> Turn | None:
-        turn = self.for_head()
-        if turn is not None and turn.available:
-            return self._answered(turn, self.head)
-        return next((turn for turn in self._unrecorded if turn.available), None)
+        """The turn to grant, now that no thread is running."""
 
-    def overdue(self, loop: LoopState) -> Turn | None:
-        turn, head = self.for_head(), self.head
-        if head is not None and turn is not None and turn.loop is loop:
-            # With no count, the recording's loop settled; this one may still, unless its code has changed.
-            return self._answered(turn, head) if loop.ticks >= head.payload.get("ticks", 100_000) else None
-        if self._unrecorded and loop.has_kept_waiting():
-            return next((turn for turn in self._unrecorded if turn.loop is loop), None)
-        return None
+    def overdue(self, loop: LoopState, now: float) -> Turn | None:
+        """The turn to grant to a loop that has not settled, if it should wait no longer."""
 
-    def granted(self, turn: Turn) -> None:
-        self.remove(turn)
-        if turn.timed_out and turn.delay:
-            turn.lane.run.readings.skip(turn.lane, turn.delay, turn.deadline)
-        if turn.event is not None and (turn.key is not None or turn.kind != "effect"):
-            self.finish([turn.event])
-            self._on_step(turn.event)
+    def granted(self, turn: Turn) -> None: ...
 
-    def for_head(self) -> Turn | None:
-        """The waiting turn that the next step is for."""
-        head = self.head
-        if head is None:
+
+class ArrivalOrder:
+    live = True
+
+    def __init__(self) -> None:
+        self._ready: dict[Turn, None] = {}
+
+    def add(self, turn: Turn) -> None:
+        if turn.ready:
+            self._ready[turn] = None
+
+    def remove(self, turn: Turn) -> None:
+        self._ready.pop(turn, None)
+
+    granted = remove
+
+    def next(self) -> Turn | None:
+        return next((turn for turn in self._ready if turn.available), None) if self._ready else None
+
+    def overdue(self, loop: LoopState, now: float) -> Turn | None:
+        if not self._ready or not loop.is_overdue(now):
             return None
-        if head.type != effects.TURN:
-            turns = self._answers.get((head.caused_by, channel_of(head))) if is_answer(head) else None
-            return turns[0] if turns else None
-        fitting = [turn for turn in self._others.get(head.lane, ()) if _fits(turn, head)]
-        return min(fitting, key=lambda turn: abs(turn.value - head.payload.get("value", 0.0)), default=None)
-
-    def _answered(self, turn: Turn, event: Event | None) -> Turn:
-        turn.event = event
-        if event is not None and event.type == effects.TURN:
-            turn.timed_out = not turn.ready
-            if "error" in event.payload:
-                turn.error = values.load(event.payload["error"])
-        return turn
-
-    def relax(self, *, any_order: bool) -> Turn | bool:
-        """Return a turn to grant out of order, True if a step was skipped, or False if nothing can be done."""
-        head = self.head
-        turns = [turn for turns in self._others.values() for turn in turns if turn.available]
-        unforeseen = [turn for turn in turns if not self._is_next_in_lane(turn)]
-        if turn := next((turn for turn in unforeseen if turn.ready), None):
-            return turn
-        cursor, count = self._extra_sleeps
-        count = count + 1 if cursor == self._cursor else 0
-        self._extra_sleeps = (self._cursor, count)
-        if count < _SLEEPS_BEFORE_SKIPPING and (turn := _soonest(t for t in unforeseen if t.kind == "sleep")):
-            return turn
-        if head is not None:
-            recorded = self._index.effect_of(head)
-            if recorded is None or recorded.background:
-                self.skipped += recorded is None and "overlap" not in head.payload
-                self.finish([head] if recorded is None else [recorded.start, *recorded.events])
-                return True
-        waiting = [turns[0] for turns in self._answers.values() if turns and turns[0].available]
-        if any_order and (found := self._out_of_order(waiting)):
-            return found
-        # A timeout that did not fire in the recording must not fire now on a call that is only waiting its turn.
-        may_time_out = all(turn.lane.background for turn in waiting) or (head and effects.step_of(head) == "cancel")
-        return (
-            next((turn for turn in turns if turn.ready), None)
-            or _soonest(turn for turn in turns if turn.kind == "sleep" or may_time_out)
-            or False
-        )
-
-    def _is_next_in_lane(self, turn: Turn) -> bool:
-        steps = self._by_lane.get(turn.lane.name)
-        while steps and steps[0].seq in self.done:
-            steps.popleft()
-        return bool(steps and steps[0].type == effects.TURN and steps[0].payload.get("kind") == turn.kind)
-
-    def _out_of_order(self, waiting: list[Turn]) -> Turn | None:
-        """The earliest answer that somebody waits for and that follows nothing unsent."""
-        best: tuple[Turn, Event] | None = None
-        for turn in waiting:
-            assert turn.key is not None
-            start, channel = turn.key
-            for event in self._index.by_start[start].events:
-                if event.seq in self.done or (is_answer(event) and channel_of(event) != channel):
-                    continue
-                if is_answer(event) and (best is None or event.seq < best[1].seq):
-                    best = (turn, event)
-                break
-        if best is None:
-            return None
-        self.reordered = best[1].seq if self.reordered is None else self.reordered
-        return self._answered(*best)
-
-
-def _fits(turn: Turn, event: Event) -> bool:
-    payload = event.payload
-    if turn.kind != payload.get("kind") or turn.name != payload.get("name", ""):
-        return False
-    return turn.ready or "error" in payload or (turn.delay is not None and bool(payload.get("timed_out")))
-
-
-def _soonest(turns: Iterable[Turn]) -> Turn | None:
-    """Time out the turn whose deadline comes first."""
-    turn = min((turn for turn in turns if turn.delay is not None), key=lambda turn: turn.deadline, default=None)
-    if turn is not None:
-        turn.timed_out = not turn.ready
-    return turn
+        return next((turn for turn in self._ready if turn.loop is loop), None)

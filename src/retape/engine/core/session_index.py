@@ -18,7 +18,7 @@ class RecordedEffect:
 
     def __init__(self, start: Event) -> None:
         self.start = start
-        # All but the start and any `closed`.
+        # Its events, except for the start and any `closed`.
         self.events: list[Event] = []
         self.closed = False
         # The program itself closed it, and was not waiting for more.
@@ -40,7 +40,7 @@ class RecordedEffect:
             self._restore_borders(event, step)
 
     def _restore_borders(self, event: Event, step: str) -> None:
-        """Give chunks back the bytes that the journal held over to a later event."""
+        """The end of a chunk is stored with a later event if it may be half a secret. Move those bytes back."""
         owed = self._owed.setdefault(channel_of(event), [])
         if not owed and "size" not in event.payload:
             return
@@ -64,7 +64,7 @@ class RecordedEffect:
         owed.clear()
 
     def owes_past(self, seq: int) -> int:
-        """The first chunk before `seq` that handed bytes on to an event from `seq` onwards, or else `seq`."""
+        """The first chunk before `seq` that has bytes stored at `seq` or later. If there is none, `seq`."""
         first = seq
         for event in reversed(self.events if self._data else ()):
             if event.seq < seq and effects.step_of(event) == "chunk":
@@ -97,9 +97,8 @@ class SessionIndex:
         self.by_start: dict[int, RecordedEffect] = {}
         # The events whose order a replay keeps.
         self.steps: list[Event] = []
+        # The engine's other events, by type.
         self.kept: dict[str, list[Event]] = defaultdict(list)
-        # Whether the gate ever gave way, so that the order of some calls was up to the system.
-        self.overlapped = False
         for event in events:
             if effects.is_effect(event):
                 self._add_effect(event)
@@ -107,6 +106,7 @@ class SessionIndex:
                 self.steps.append(event)
             elif event.type in effects.BOOKKEEPING:
                 self.kept[event.type].append(event)
+        # Whether threads ever ran at the same time, so that the order of some calls was up to the system.
         self.overlapped = any("overlap" in step.payload for step in self.steps)
 
     def _add_effect(self, event: Event) -> None:

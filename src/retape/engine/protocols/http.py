@@ -5,10 +5,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
 from retape.base import frames
-from retape.engine.bursts import BurstReader
-from retape.engine.effect import END, Answer
+from retape.engine.port import END, Answer, BurstReader, Local, Port
 from retape.engine.protocols.mcp import McpCalls
-from retape.engine.runtime.lanes import Lane
 from retape.model import effects
 from retape.model.frozen import FrozenList, Payload, printable
 from retape.wire import dialects, sse
@@ -17,7 +15,7 @@ from retape.wire.request import Canonicaliser, Headers, header
 from retape.wire.summary import reply_summary
 
 if TYPE_CHECKING:
-    import asyncio
+    from retape.engine.port.aio import PendingAnswer
 
 
 class Request(NamedTuple):
@@ -49,19 +47,24 @@ _BLANK = (
 )
 
 
-def passes_through(lane: Lane, url: str) -> bool:
+def passes_through(lane: Port, url: str) -> bool:
     parts = urlsplit(url)
-    return lane.run.passes_through(parts.hostname or "", parts.netloc.rpartition("@")[2])
+    return lane.passes_through(parts.hostname or "", parts.netloc.rpartition("@")[2])
+
+
+class _Shared(Local):
+    def __init__(self, main: Port) -> None:
+        self.canonical = Canonicaliser(main.redactor, main.settings.match_headers)
+        self.mcp_by_host: dict[str, McpCalls] = {}
 
 
 class HttpCall:
     """Call `open` once, then `read` until it gives None. `close` may come at any time, and more than once."""
 
-    def __init__(self, lane: Lane, request: Request) -> None:
-        run = lane.run
-        if Canonicaliser not in run.state:
-            run.state[Canonicaliser] = Canonicaliser(run.redactor, run.settings.match_headers)
-        self._canonical: Canonicaliser = run.state[Canonicaliser]
+    def __init__(self, lane: Port, request: Request) -> None:
+        shared = lane.local(_Shared)
+        self._lane = lane
+        self._canonical = shared.canonical
         self._request = request
         payload = self._canonical.request(*request)
         self._dialect = dialects.recognise(request.method, request.url)
@@ -71,9 +74,7 @@ class HttpCall:
         elif lane.background and frames.user_frame() is None:
             payload["background"] = True
         background = "background" in payload
-        self.effect = run.start(
-            lane, effects.LLM if self._dialect else effects.HTTP, payload, () if background else _BLANK
-        )
+        self.effect = lane.start(effects.LLM if self._dialect else effects.HTTP, payload, () if background else _BLANK)
         self._chunks = BurstReader(self.effect)
         self._body: list[bytes] = []
         # Bytes still to come, if the head says.
@@ -82,14 +83,13 @@ class HttpCall:
         self._mcp: McpCalls | None = None
         if self._dialect is not None:
             self.effect.summary = self._summary
-        elif run.journal is not None:
-            self._mcp = McpCalls.of(lane, urlsplit(request.url).netloc)
+        elif not lane.replaying:
+            self._mcp = shared.mcp_by_host.setdefault(urlsplit(request.url).netloc, McpCalls(lane))
             self._mcp.sent([payload.get("body")])
 
     def outgoing(self) -> Request | None:
         """The request to send instead, if a fork has to put secrets back into it."""
-        lane = self.effect.lane
-        restored = Request(*lane.run.with_secrets(lane, list(self._request)))
+        restored = Request(*self._lane.with_secrets(list[Any](self._request)))
         if restored == self._request:
             return None
         length = str(len(restored.body))
@@ -163,10 +163,10 @@ class HttpCall:
     async def aread(self, fetch: Callable[[], Awaitable[bytes | None]]) -> bytes | None:
         return None if self.effect.ended else self.data(await self.effect.areceive(_then(fetch, self.chunk)))
 
-    def pull_head(self, fetch: Callable[[], Awaitable[Head]]) -> "asyncio.Future[Answer]":
+    def pull_head(self, fetch: Callable[[], Awaitable[Head]]) -> "PendingAnswer":
         return self.effect.pull(_then(fetch, self.opened))
 
-    def pull_data(self, fetch: Callable[[], Awaitable[bytes | None]]) -> "asyncio.Future[Answer]":
+    def pull_data(self, fetch: Callable[[], Awaitable[bytes | None]]) -> "PendingAnswer":
         return self.effect.pull(_then(fetch, self.chunk))
 
     def close(self) -> None:

@@ -1,11 +1,11 @@
-"""The one way into a session: it numbers events, redacts them and commits them.
+"""Numbers a session's events, redacts them and writes them. Every event of a run goes through here.
 
-Events wait in a buffer until `commit`, and are redacted then, so that chunks can be redacted across their borders.
-If a commit comes in the middle of a stream's line, that part line may hold half a secret. It is held back and
-stored with the stream's next event, and the chunks that lost bytes keep their `size`, from which a replay restores
-the borders. Whatever was held, joining a stream's bytes in order gives its body.
+Events wait in a buffer until `commit`, and are redacted then, so that a secret that spans two chunks is found. If a
+commit comes in the middle of a stream's line, that part of the line may hold half a secret. It is held back and stored
+with the stream's next event. The chunks that lost bytes keep their `size`, from which a replay restores the borders.
+Joining a stream's bytes in order always gives its body.
 
-The caller holds the gate's lock. A failing store never fails the program: the journal warns once and goes quiet.
+The caller holds the gate's lock. A failing store never fails the program: the journal warns once and writes no more.
 """
 
 from collections.abc import Callable, Hashable
@@ -26,7 +26,7 @@ _MOST_HELD = 4096
 
 
 class Entry:
-    """An event to be. `data` is its part of the stream named by `stream`, which ends with an entry that has none."""
+    """An event that has not been written. `data` is its part of `stream`, which ends with an entry that has none."""
 
     correlation: str | None = None
     duration: float | None = None

@@ -1,7 +1,8 @@
-"""Saves a replay that took changed requests for the recorded ones: the old answers, to the new questions."""
+"""Saves an accepted replay as a new session, which has the new requests and the old answers."""
 
 import msgspec
 
+from retape.engine.replay.run import Replay
 from retape.engine.run import Run
 from retape.engine.runtime.outcome import Outcome
 from retape.model import effects
@@ -15,9 +16,9 @@ from retape.store.store import Store, new_id
 
 def save_accepted(run: Run, outcome: Outcome, home: Store | str | None) -> Session | None:
     """Add the edited session to its store, or rewrite its bundle. Does nothing if it failed or nothing changed."""
+    assert isinstance(run, Replay) and home is not None
     replayer = run.replayer
-    assert replayer is not None and home is not None
-    printed = replayer.output.notice(run.redactor, replayer.comparer, partial=replayer.cut_short)
+    printed = run.printed.notice(run.redactor, replayer.comparer, partial=replayer.cut_short)
     if not outcome.ok or not (replayer.accepted or (printed and not replayer.by_content)):
         return None
     events = [
@@ -39,7 +40,7 @@ def save_accepted(run: Run, outcome: Outcome, home: Store | str | None) -> Sessi
         if known.get(name, {}).get("value") != value:
             add(effects.ENVIRONMENT, MAIN_LANE, {**known.get(name, {}), "name": name, "value": value})
     if printed:
-        [output] = run.redactor.chunks([b"".join(replayer.output.own)])
+        [output] = run.redactor.chunks([b"".join(run.printed.own)])
         add(effects.OUTPUT, MAIN_LANE, {"restart": True, **from_bytes(output)})
     old = replayer.manifest
     manifest = old.with_(id=new_id(), parent=old.id, forked_at=None, edited=True, replay_count=0)

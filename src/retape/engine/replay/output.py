@@ -1,4 +1,4 @@
-"""What a replay knows of the recorded standard output.
+"""The recorded standard output, on replay.
 
 The program's own output is printed by the program, and only compared. What a tool or a child process printed has
 to be printed for it, at the same place: such an event says how many writes the program had made by then.
@@ -42,7 +42,7 @@ class RecordedOutput:
                 yield event
 
     def notice(self, redactor: Redactor, comparer: Comparer, *, partial: bool) -> str | None:
-        """The first line that differs. Of a `partial` recording, the end is not known."""
+        """The first line that differs. A `partial` recording's last line is not compared."""
         old = b"".join(self._expected).decode(errors="replace").split("\n")
         new = redactor.text(b"".join(self.own).decode(errors="replace")).split("\n")
         pairs = zip(old[:-1], new[:-1], strict=False) if partial else zip_longest(old, new)

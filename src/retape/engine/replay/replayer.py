@@ -1,20 +1,18 @@
-"""The replaying half of a run: it gives each call its take, and says how and where the run differs.
+"""Gives each of the program's calls its recorded effect, and says how and where the run differs.
 
-Strict stops at the first divergence. Lenient lists it, re-aligns and goes on. Accept takes a changed request for
-the recorded one. Every method is called with the gate's lock held.
+A strict replay stops at the first divergence. A lenient one lists it, finds its place again and goes on. One that
+accepts takes a changed request for the recorded one. Every method is called with the gate's lock held.
 """
 
-import sys
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 from retape.base import frames, machine
+from retape.engine import timing
 from retape.engine.core.matching import Call, Matcher
-from retape.engine.core.order import RecordedOrder, is_answer
+from retape.engine.core.recorded_order import RecordedOrder, is_answer
 from retape.engine.core.session_index import RecordedEffect, SessionIndex
-from retape.engine.core.turns import Turn
-from retape.engine.replay.output import RecordedOutput
-from retape.engine.runtime import watchdog
+from retape.engine.run import Run
 from retape.engine.runtime.lanes import Lane
 from retape.engine.runtime.outcome import Code, Divergence, Mode, divergence
 from retape.model import effects
@@ -22,18 +20,10 @@ from retape.model.compare import Comparer, Difference
 from retape.model.event import Event
 from retape.model.excerpt import one_line
 from retape.model.frozen import Payload
-from retape.model.manifest import Session
-
-if TYPE_CHECKING:
-    from retape.engine.run import Run
-
-# Seconds of quiet before the first guess at what has changed, and before giving up.
-_GRACE = 0.1
-_PATIENCE = 2.0
 
 
 class Binding(NamedTuple):
-    """How a call is answered: by a take in its recorded place, by a take out of order, or by nothing recorded."""
+    """The recorded effect that answers a call, if any does, and whether it is answered in the recorded order."""
 
     recorded: RecordedEffect | None
     ordered: bool = False
@@ -43,20 +33,28 @@ def where(lane: Lane) -> list[str]:
     return lane.waiting_at or frames.user_frames() or ([lane.origin] if lane.origin else [])
 
 
-def _named(type: str, payload: Payload) -> str:
+def named(type: str, payload: Payload) -> str:
     return one_line(f"{type} {effects.title(payload)}".strip(), 160)
 
 
 class Replayer:
-    def __init__(self, run: "Run", session: Session, mode: Mode, ignore: Sequence[str]) -> None:
-        self.manifest = session.manifest
-        self.mode = mode
-        self.index = SessionIndex(session.events)
-        self.comparer = Comparer([self.manifest.environment.paths, machine.paths()], ignore)
+    def __init__(
+        self,
+        run: Run,
+        index: SessionIndex,
+        order: RecordedOrder,
+        mode: Mode,
+        reach_end: Callable[[], None],
+        *,
+        goes_live: bool,
+    ) -> None:
+        """`reach_end` is called when a session that was cut short is used up. A fork is a replay that `goes_live`."""
+        self.run, self.index, self.order, self.mode = run, index, order, mode
+        self.reach_end, self.goes_live = reach_end, goes_live
+        self.manifest = run.manifest
+        self.comparer = Comparer([self.manifest.environment.paths, machine.paths()], run.settings.ignore)
         self.by_content = self.manifest.capture.by_content
-        self.matcher = Matcher(self.index, self.comparer, by_content=self.by_content)
-        self.order = RecordedOrder(self.index, self._on_step)
-        self.output = RecordedOutput(self.index.kept[effects.OUTPUT])
+        self.matcher = Matcher(index, self.comparer, by_content=self.by_content)
         self.divergences: list[Divergence] = []
         # New payloads by seq, when accepting.
         self.accepted: dict[int, Payload] = {}
@@ -64,11 +62,9 @@ class Replayer:
         self.cut_short = self.manifest.state != "complete"
         # Called at each divergence, in the frame that caused it. It returns whether it has dealt with it.
         self.on_divergence: Callable[[Divergence], bool] = lambda _: False
-        self._run = run
         self._last_mismatch: dict[str, tuple[RecordedEffect, int, Call]] = {}
-        self._relaxed = False
-        self._stuck: tuple[int | None, float] | None = None
-        self._progress = 0
+        # Rises with every step.
+        self.progress = 0
         self._last_effect = max((step.seq for step in self.index.steps if step.type != effects.TURN), default=-1)
 
     # Calls
@@ -85,10 +81,10 @@ class Replayer:
         expected = self.matcher.expected(lane.name)
         if self.by_content:
             expected = self.matcher.closest(call, self.matcher.unused(lane.name)) or expected
-        if expected is None and self.cut_short and not self._run.can_go_live:
+        if expected is None and self.cut_short and not self.goes_live:
             # The recording was cut before this lane got so far. Others may still have steps to take.
             if head is None:
-                self._run.stop_at_end()
+                self.reach_end()
                 return None
             return Binding(None, ordered=True)
         if self.mode == "accept" and expected is not None and self.matcher.alike(expected, call):
@@ -103,8 +99,7 @@ class Replayer:
         recorded.taken_by = lane.name
         ordered = recorded.start.seq not in self.order.done
         self.order.finish([recorded.start])
-        self._progress += 1
-        self.watch_for_end()
+        self.advanced()
         if not recorded.background:
             lane.last_effect = recorded.start.seq
         return Binding(recorded, ordered)
@@ -150,12 +145,12 @@ class Replayer:
         fields: Payload = {"seq": start.seq, "type": start.type, "lane": lane.name}
         advice = "" if self.matcher.alike(expected, call) else self._advice(call)
         if start.type != call.type:
-            detail = f"the recording has {_named(start.type, start.payload)}, and the program made "
-            detail += _named(call.type, call.payload) + advice
+            detail = f"the recording has {named(start.type, start.payload)}, and the program made "
+            detail += named(call.type, call.payload) + advice
             difference = Difference("type", start.type, call.type)
             return divergence("event_type_mismatch", at, difference, detail=detail, **fields)
         found = [found for found, _ in zip(self.matcher.differences(expected, call), range(6), strict=False)]
-        detail = _named(call.type, call.payload)
+        detail = named(call.type, call.payload)
         if found[1:]:
             detail += f" also differs at {', '.join(other.path for other in found[1:])}"
         return divergence(
@@ -163,14 +158,14 @@ class Replayer:
         )
 
     def _unexpected(self, call: Call, at: list[str], seq: int | None) -> Divergence:
-        detail = f"the recording has no {_named(call.type, call.payload)} here"
+        detail = f"the recording has no {named(call.type, call.payload)} here"
         detail += self._used_up(call) or self._advice(call)
         seq = self.manifest.event_count if seq is None else seq
         fields: Payload = {
             "seq": seq,
             "type": call.type,
             "lane": call.lane,
-            "observed": _named(call.type, call.payload),
+            "observed": named(call.type, call.payload),
         }
         return divergence("event_unexpected", at, detail=detail, **fields)
 
@@ -197,12 +192,12 @@ class Replayer:
     def check_outgoing(
         self, lane: Lane, recorded: RecordedEffect, expected: Event | None, type: str, payload: Payload
     ) -> bool:
-        """Compare something that the program sent with the take's next. Returns whether it stands in for it."""
+        """Compare what the program sends with what it sent next when recorded. Returns whether that is used up."""
         if expected is None or expected.type != type:
             if self.cut_short and expected is None and not recorded.finished:
                 return False
             seq = (expected or recorded.start).seq
-            detail = f"the recording has no such {type} for {_named(recorded.start.type, recorded.start.payload)}"
+            detail = f"the recording has no such {type} for {named(recorded.start.type, recorded.start.payload)}"
             fields: Payload = {"seq": seq, "type": type, "lane": lane.name, "observed": payload}
             self.diverge(divergence("event_unexpected", where(lane), detail=detail, **fields))
             return False
@@ -211,21 +206,21 @@ class Replayer:
             self.accepted[expected.seq] = payload
         elif difference is not None:
             fields = {"seq": expected.seq, "type": type, "lane": lane.name}
-            detail = f"sent to {_named(recorded.start.type, recorded.start.payload)}"
+            detail = f"sent to {named(recorded.start.type, recorded.start.payload)}"
             self.diverge(divergence("event_payload_mismatch", where(lane), difference, detail=detail, **fields))
         return True
 
     def give_up(self, recorded: RecordedEffect, at: list[str], why: str = "") -> None:
-        """Report what is left of a take as missing, and stop waiting for it."""
+        """Report what is left of a recorded effect as missing, and stop waiting for it."""
         left = [event for event in (recorded.start, *recorded.events) if event.seq not in self.order.done]
         if left and not recorded.background:
             self.diverge(self._missing(recorded, left[0], at, why))
         recorded.taken_by = recorded.taken_by or "nobody"
-        if self._run.replaying:
+        if self.run.replaying:
             self.order.finish(left)
 
     def _missing(self, recorded: RecordedEffect, event: Event, at: list[str], why: str = "") -> Divergence:
-        name = _named(recorded.start.type, recorded.start.payload)
+        name = named(recorded.start.type, recorded.start.payload)
         if event is recorded.start:
             detail = f"the recording has {name} in lane {event.lane}, and the program did not make it"
         elif is_answer(event):
@@ -241,101 +236,28 @@ class Replayer:
     def refuse(self, lane: Lane, code: Code, detail: str) -> None:
         """Report something that a replay cannot do at all, such as opening a socket."""
         head = self.order.head
+        if code == "nondeterministic_underflow" and self.cut_short and head is None:
+            return self.reach_end()
         seq = head.seq if head else self.manifest.event_count
-        self.diverge(divergence(code, where(lane), seq=seq, lane=lane.name, detail=detail))
-
-    def lacks_value(self, lane: Lane, name: str) -> None:
-        if self.cut_short and self.order.head is None:
-            self._run.stop_at_end()
-        else:
-            self.refuse(lane, "nondeterministic_underflow", f"the recording has no more readings of {name!r}")
+        return self.diverge(divergence(code, where(lane), seq=seq, lane=lane.name, detail=detail))
 
     def diverge(self, found: Divergence) -> None:
-        if self._run.stopped or self.on_divergence(found):
+        if self.run.stopped or self.on_divergence(found):
             return
         self.divergences.append(found)
         if self.mode != "lenient":
-            self._run.stop()
+            self.run.stop()
 
-    def _on_step(self, event: Event) -> None:
-        self._progress += 1
-        self._run.echo(before=event.seq)
+    def advanced(self) -> None:
+        self.progress += 1
         self.watch_for_end()
 
     def watch_for_end(self) -> None:
-        """A program that was stopped in an endless loop would never come back to the gate."""
-        if self.cut_short and not self.by_content and not self._run.can_go_live:
+        """If the recording was killed in an endless loop, the replay has to be stopped there too."""
+        if self.cut_short and not self.by_content and not self.goes_live:
             head = self.order.head
             if head is None or head.seq > self._last_effect:
-                self._run.gate.watchdog.set_alarm(_PATIENCE, self._run.stop_at_end)
-
-    # Waiting
-
-    def bounds(self) -> tuple[float, float] | None:
-        head = self.order.head
-        if not self._run.gate.waiting:
-            return None
-        return watchdog.SHORT if head is None or self.index.overlapped else watchdog.LONG
-
-    def on_quiet(self, seconds: float) -> None:
-        """Nothing has run for this long, and the next step cannot happen."""
-        gate, head = self._run.gate, self.order.head
-        # What the gate cannot see, such as a child process, may take as long as it did in the recording.
-        unseen = gate.stalled or self._run.has_children or head is None or head.caused_by is None
-        slack = 2 * self.order.gap() if unseen and not self.by_content else 0.0
-        if self._run.has_children:
-            grace = _GRACE + slack
-        else:
-            grace = 0.0 if self._relaxed else _GRACE * (3 if gate.stalled or self.by_content else 1)
-        if seconds < grace:
-            return
-        if self.cut_short and (head is None or effects.step_of(head) == "cancel"):
-            self._run.stop_at_end()
-            return
-        now = machine.monotonic()
-        if self._stuck is None or self._stuck[0] != self._progress:
-            self._stuck = (self._progress, now)
-        waited = now - self._stuck[1]
-        answers = [turn for turn in gate.waiting if turn.kind == "effect"]
-        # A program that only sleeps is getting somewhere, unless it goes on doing that.
-        sleeping = waited < (_PATIENCE if answers else 10 * _PATIENCE) + slack
-        found = self.order.relax(any_order=self.by_content or self.index.overlapped) if sleeping else False
-        if found:
-            self._relaxed = True
-            self._progress += found is True or found.kind == "effect"
-            gate.dispatch() if found is True else gate.force(found)
-        elif not self.by_content and (not sleeping or seconds >= _PATIENCE + slack or self._run.can_go_live):
-            self._stall(head, list(gate.waiting))
-
-    def _stall(self, head: Event | None, waiting: list[Turn]) -> None:
-        tops = sys._current_frames()
-        lines = []
-        at: list[str] = []
-        for turn in sorted(waiting, key=lambda turn: turn.kind != "effect")[:8]:
-            top = tops.get(turn.actor.ident or 0) if turn.actor else None
-            found = frames.user_frames(top) if top else []
-            what = "a thread or a timer" if turn.kind != "effect" else "an answer that the recording lacks"
-            if turn.key is not None:
-                start = self.index.by_start[turn.key[0]].start
-                what = f"the answer to event {start.seq} ({_named(start.type, start.payload)})"
-                found = found or [start.payload.get("location") or ""]
-            place = next(iter(found), turn.lane.origin)
-            at = at or ([place] if place else [])
-            lines.append(f"\nLane {turn.lane.name} waits{f' at {place}' if place else ''} for {what}.")
-        why = "".join(lines) or "\nThe program is waiting for something that is not coming."
-        recorded = self.index.effect_of(head) if head else None
-        if recorded is not None:
-            self.give_up(recorded, [], why)
-            self._run.gate.dispatch()
-        elif self.cut_short:
-            self._run.stop_at_end()
-        else:
-            detail = "the recording has ended, and the program has not" + why
-            self.diverge(divergence("event_unexpected", at, seq=self.manifest.event_count, detail=detail))
-            if self._run.replaying:
-                self._run.stop()
-
-    # The end
+                self.run.watchdog.set_alarm(timing.PATIENCE, self.reach_end)
 
     def check_unused(self) -> None:
         """Effects that were not used fail a replay too."""

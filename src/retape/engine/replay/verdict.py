@@ -3,44 +3,38 @@
 import os
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from retape.base import boot, frames, machine
+from retape.engine.replay.output import RecordedOutput
 from retape.engine.replay.replayer import Replayer
+from retape.engine.run import Run
 from retape.engine.runtime.outcome import ENDED_DIFFERENTLY, Divergence, Outcome, divergence
 from retape.model import effects
 from retape.model.compare import ABSENT, Difference
 from retape.model.redaction import PLACEHOLDER
 
-if TYPE_CHECKING:
-    from retape.engine.run import Run
 
-
-def judge(run: "Run", replayer: Replayer, outcome: Outcome, ending: str | None, *, compare_ending: bool) -> None:
+def check_ending(replayer: Replayer, ending: str | None) -> None:
     """`ending` names the exception that ended the program, if one did."""
-    manifest = outcome.replayed = replayer.manifest
-    if run.replaying and not run.stopped:
-        run.echo(before=float("inf"))
-        replayer.check_unused()
-        comparable = compare_ending and not (replayer.divergences or replayer.cut_short or replayer.by_content)
-        if comparable and not replayer.comparer.same(manifest.error, ending):
-            difference = Difference("error", manifest.error or ABSENT, ending or ABSENT)
-            found = divergence(
-                "event_payload_mismatch", [], difference, seq=manifest.event_count, detail=ENDED_DIFFERENTLY
-            )
-            replayer.divergences.append(found)
-    outcome.divergences = list(replayer.divergences)
-    outcome.parted = run.fork.cause if run.fork else None
-    seqs = [found.seq for found in outcome.divergences if found.seq is not None]
-    if replayer.mode == "lenient":
-        outcome.matched = max(manifest.event_count - len(seqs), 0)
-    else:
-        outcome.matched = min([*seqs, manifest.event_count])
-    if outcome.divergences and run.fork is None:
-        outcome.hints = list(_hints(run, replayer))
-        outcome.divergences += _underflows(run, outcome.divergences)
-    elif run.replaying:
-        outcome.notices = list(_notices(run, replayer))
+    manifest = replayer.manifest
+    comparable = not (replayer.divergences or replayer.cut_short or replayer.by_content)
+    if comparable and not replayer.comparer.same(manifest.error, ending):
+        difference = Difference("error", manifest.error or ABSENT, ending or ABSENT)
+        replayer.divergences.append(
+            divergence("event_payload_mismatch", [], difference, seq=manifest.event_count, detail=ENDED_DIFFERENTLY)
+        )
+
+
+def outcome_of(replayer: Replayer) -> Outcome:
+    total, seqs = replayer.manifest.event_count, [found.seq for found in replayer.divergences if found.seq is not None]
+    matched = max(total - len(seqs), 0) if replayer.mode == "lenient" else min([*seqs, total])
+    return Outcome(replayed=replayer.manifest, divergences=list(replayer.divergences), matched=matched)
+
+
+def explain(replayer: Replayer, outcome: Outcome) -> None:
+    """Add what may have caused its divergences."""
+    outcome.hints = list(_hints(replayer.run, replayer))
+    outcome.divergences += _underflows(replayer.run, outcome.divergences)
 
 
 def _is_own(key: str) -> bool:
@@ -49,7 +43,7 @@ def _is_own(key: str) -> bool:
     return module is not None and frames.is_user_module(vars(module))
 
 
-def _underflows(run: "Run", found: list[Divergence]) -> list[Divergence]:
+def _underflows(run: Run, found: list[Divergence]) -> list[Divergence]:
     # Libraries take readings all the time, so the user's own come first.
     made_up = sorted(run.readings.made_up.items(), key=lambda item: not _is_own(item[0]))
     underflows = []
@@ -60,7 +54,7 @@ def _underflows(run: "Run", found: list[Divergence]) -> list[Divergence]:
     return underflows
 
 
-def _hints(run: "Run", replayer: Replayer) -> Iterator[str]:
+def _hints(run: Run, replayer: Replayer) -> Iterator[str]:
     kept = replayer.index.kept
     files = (event.payload for event in kept[effects.FILE_HASH])
     if changed := [file["path"] for file in files if machine.hash_file(f"{run.root}/{file['path']}") != file["sha256"]]:
@@ -91,7 +85,8 @@ def _is_reordering(found: Divergence) -> bool:
     return isinstance(old, str) and isinstance(new, str) and sorted(old) == sorted(new)
 
 
-def _notices(run: "Run", replayer: Replayer) -> Iterator[str]:
+def notices(replayer: Replayer, output: RecordedOutput) -> Iterator[str]:
+    run = replayer.run
     if replayer.cut_short:
         how = "'s store failed" if replayer.manifest.state == "failed" else " was interrupted"
         yield f"The session{how}, and the replay has reached its end."
@@ -101,10 +96,10 @@ def _notices(run: "Run", replayer: Replayer) -> Iterator[str]:
         if not replayer.manifest.capture.proxy:
             yield "The session holds no lanes or readings, so calls were matched by their content alone."
         return
-    printed = replayer.output.notice(run.redactor, replayer.comparer, partial=replayer.cut_short)
+    printed = output.notice(run.redactor, replayer.comparer, partial=replayer.cut_short)
     if printed and replayer.mode != "accept":
         yield printed
-    if any(b"__redacted_" in data for data in replayer.output.own):
+    if any(b"__redacted_" in data for data in output.own):
         yield "The program printed placeholders, where the recorded run had secrets."
     own = [f"{key} ({at})" for key, at in run.readings.made_up.items() if _is_own(key)]
     if own and not replayer.cut_short:

@@ -7,12 +7,13 @@ loop runs the same callbacks whether the answer is live or replayed, however man
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextvars import Context
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from retape.engine.core.turns import Turn
-from retape.engine.effect import Answer, Effect, Exchange
 from retape.engine.runtime import lanes
+from retape.engine.runtime.answers import Answer, Receipt, Source
+from retape.engine.runtime.gate import Wait
 from retape.engine.runtime.lanes import Lane
+from retape.engine.runtime.loops import Loop, Loops, LoopWait
 
 T = TypeVar("T")
 
@@ -21,8 +22,13 @@ class HiddenTask(asyncio.Task[Any]):
     """A task of retape's own, which the asyncio seam leaves out of `all_tasks`."""
 
 
-def is_asyncio() -> bool:
-    return asyncio._get_running_loop() is not None
+class _Effect(Protocol):
+    source: Source
+
+    def acting_lane(self) -> Lane: ...
+    def begin(self, turn: Wait, channel: str) -> Receipt: ...
+    def conclude(self, receipt: Receipt) -> Answer: ...
+    def cancel(self) -> bool: ...
 
 
 def _start(
@@ -41,14 +47,14 @@ def _start(
 _closing: set[asyncio.Task[Any]] = set()
 
 
-def close_later(work: Callable[[], Awaitable[Any]], inside: lanes.Unrecorded = lanes.UNRECORDED) -> None:
+def close_later(work: Callable[[], Awaitable[Any]], where: lanes.Unrecorded = lanes.UNRECORDED) -> None:
     """Close something real in the background. A replay has nothing to close, so the program must not wait for it."""
 
     def done(task: asyncio.Task[Any]) -> None:
         _closing.discard(task)
         _failure(task)
 
-    _closing.add(_start(work, lanes.context_for(inside), done))
+    _closing.add(_start(work, lanes.context_for(where), done))
 
 
 async def wait_for_closing() -> None:
@@ -62,46 +68,47 @@ def _failure(task: asyncio.Task[Any]) -> BaseException | None:
 
 
 class PendingAnswer(asyncio.Future[Answer]):
-    """Cancelling it works as cancelling a wait for a task does: it ends once the work has wound down."""
+    """The next part of an answer. Like a task, it counts as cancelled only once the real work has stopped."""
 
     def __init__(
-        self, effect: Effect, exchange: Exchange, fetch: Callable[[], Awaitable[Answer]], context: Context
+        self, effect: _Effect, loops: Loops, channel: str, fetch: Callable[[], Awaitable[Answer]], context: Context
     ) -> None:
         super().__init__()
         self._effect = effect
+        self._run_loop = loops[self.get_loop()]
+        self._gate = self._run_loop.gate
         self._fetch = fetch
         self._context = context
         self._task: HiddenTask | None = None
         self._cancelling = False
         self._message: Any = None
-        self._wait(exchange)
+        self._wait(channel)
 
-    def _wait(self, exchange: Exchange) -> None:
-        self.exchange = exchange
-        gate, turn = self._effect.run.gate, exchange.turn
-        turn.loop, turn.fire = gate.loop(self.get_loop()), self._fire
-        turn.loop.mark_busy()
-        if exchange.live and not turn.ready:
+    def _wait(self, channel: str) -> None:
+        turn = LoopWait(self._effect.acting_lane(), "effect", self._run_loop, self._granted)
+        self.receipt = self._effect.begin(turn, channel)
+        self._run_loop.mark_busy()
+        if self.receipt.live and not turn.ready:
             self._task = _start(self._fetch, self._context, self._fetched)
-        gate.submit(turn)
+        self._gate.submit(turn)
 
     def _fetched(self, task: asyncio.Task[Answer]) -> None:
-        exchange = self.exchange
-        exchange.error = _failure(task)
-        if exchange.error is None:
-            exchange.answer = task.result()
-        self._effect.run.gate.make_ready(exchange.turn)
+        receipt = self.receipt
+        receipt.error = _failure(task)
+        if receipt.error is None:
+            receipt.answer = task.result()
+        self._gate.make_ready(receipt.turn)
 
-    def _fire(self) -> None:
+    def _granted(self) -> None:
         if self.done():
             return
         try:
-            if self.exchange.live and self._task is None and self.exchange.error is None:
+            if self.receipt.live and self._task is None and self.receipt.error is None:
                 # A fork went live while it waited, and the recording has no answer.
-                self._effect.waits.pop(self.exchange, None)
-                self._wait(self._effect.begin(self.exchange.channel))
+                self._effect.source.pending.pop(self.receipt, None)
+                self._wait(self.receipt.channel)
             else:
-                self.set_result(self._effect.conclude(self.exchange))
+                self.set_result(self._effect.conclude(self.receipt))
         except asyncio.CancelledError:
             super().cancel(self._message)
         except BaseException as error:
@@ -110,44 +117,38 @@ class PendingAnswer(asyncio.Future[Answer]):
     def cancel(self, msg: Any = None) -> bool:
         if self.done():
             return False
-        effect, exchange = self._effect, self.exchange
-        gate = effect.run.gate
+        gate, receipt = self._gate, self.receipt
         with gate.lock:
             # anyio cancels again on every pass of the loop, which would cut short the work's own clean-up.
             if self._cancelling and not gate.open:
                 return True
             self._cancelling, self._message = True, msg
-            answered = effect.cancel()
+            answered = self._effect.cancel()
             if self._task is not None and not self._task.done():
                 self._task.cancel(msg)
-            elif answered and (effect.live or not effect.run.replaying):
-                # Too late for the work, but the program has not seen its result, and never will.
+            elif answered and not receipt.turn.lane.status.replaying:
+                # It is too late to stop the work, but the program has not seen its result, and never will.
                 if self._task is not None:
                     self._task.remove_done_callback(self._fetched)
                     _failure(self._task)
-                exchange.error, exchange.turn.event = asyncio.CancelledError(), None
-                gate.make_ready(exchange.turn)
+                receipt.error, receipt.turn.event = asyncio.CancelledError(), None
+                gate.make_ready(receipt.turn)
             if not answered:
-                gate.withdraw(exchange.turn)
+                gate.withdraw(receipt.turn)
                 return super().cancel(msg)
         return True
 
     def abandon(self) -> None:
         """Stop the real work, when nobody will look at this future again."""
-        self._effect.run.gate.withdraw(self.exchange.turn)
+        self._gate.withdraw(self.receipt.turn)
         if self._task is not None:
             self._task.cancel()
 
 
-async def outside(lane: Lane, work: Callable[[], Awaitable[T]], *, busy: bool = True) -> T:
-    """Await something that really happens in both modes, and come back through the gate."""
-    if not is_asyncio():
-        with lanes.unrecorded():
-            return await work()
-    gate, loop = lane.run.gate, asyncio.get_running_loop()
-    back = loop.create_future()
-    turn = Turn(lane, "resume")
-    turn.loop, turn.fire = gate.loop(loop), lambda: None if back.done() else back.set_result(None)
+async def outside(lane: Lane, loop: Loop, work: Callable[[], Awaitable[T]], *, busy: bool) -> T:
+    """Await something that really happens on replay too, and then wait for a turn."""
+    gate, back = loop.gate, loop.real.create_future()
+    turn = LoopWait(lane, "resume", loop, lambda: None if back.done() else back.set_result(None))
 
     def arrive(_: object) -> None:
         gate.expected.pop(turn, None)
@@ -162,7 +163,7 @@ async def outside(lane: Lane, work: Callable[[], Awaitable[T]], *, busy: bool = 
         return await work()
 
     task = _start(after_skipped_sleep, lanes.context_for(lanes.UNRECORDED), arrive)
-    turn.loop.mark_busy()
+    loop.mark_busy()
     gate.submit(turn)
     try:
         await back

@@ -1,4 +1,4 @@
-"""How a run ended, and the words for it."""
+"""How a run ended, and how that is reported."""
 
 import shlex
 from typing import Any, Literal
@@ -18,6 +18,7 @@ Code = Literal[
 Mode = Literal["strict", "lenient", "accept"]
 
 ENDED_DIFFERENTLY = "every effect matched, but the program ended in another way"
+_IN_CHILD = "Make the call in the main process, or start the child inside a function marked @retape.tool."
 
 
 class Divergence(msgspec.Struct, frozen=True, kw_only=True):
@@ -99,6 +100,16 @@ def describe_hazards(hazards: tuple[Hazard, ...]) -> str:
         where = f"{hazard.location}: " if hazard.location else ""
         lines += [f"  {one_line(where + hazard.what, 300)}", f"    {one_line(hazard.remedy, 300)}"]
     return "\n".join(lines)
+
+
+def child_hazard(location: str) -> Hazard:
+    what = "a child Python process reached outside, unrecorded"
+    return Hazard(kind="process", what=what, location=location or None, remedy=f"A replay refuses this. {_IN_CHILD}")
+
+
+def child_divergence(location: str) -> Divergence:
+    detail = f"a child Python process tried to reach outside, and a replay is offline\n{_IN_CHILD}"
+    return divergence("event_unexpected", [location] if location else [], detail=detail)
 
 
 class ReplayDiverged(RetapeError, AssertionError):

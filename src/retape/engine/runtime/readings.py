@@ -1,8 +1,8 @@
-"""Readings of the clock, of entropy and of anything else that is looked at rather than called.
+"""Readings: values that the program looks at, such as the clock and entropy.
 
-A reading is filed under its lane, the last effect that the lane started, its source and its caller. So a reading
-added to the code can disturb only those that the same function takes before the lane's next effect. An unused
-reading never matters. A missing one is made up and remembered, in case the run diverges later.
+A reading is stored under its lane, the last effect that the lane started, its source and its caller. So a reading that
+is added to the code can disturb only those that the same function takes before the lane's next effect. An unused
+reading never matters. A missing one is made up, and remembered in case the run diverges later.
 """
 
 from _thread import RLock
@@ -12,7 +12,6 @@ from hashlib import shake_128
 from typing import Any
 
 from retape.base import frames
-from retape.engine.runtime.lanes import Lane
 from retape.model.event import Event
 from retape.model.frozen import FrozenDict, FrozenList, Payload
 
@@ -23,7 +22,8 @@ MISSING: Any = object()
 
 _MOST_PENDING = 10_000
 
-ReadingKey = tuple[str, int]
+# A lane's name, and the seq of the last effect that it started.
+Place = tuple[str, int]
 
 
 class Readings:
@@ -37,10 +37,10 @@ class Readings:
         self._lock = lock
         self._on_full = on_full
         self._recorded: dict[tuple[str | int, str], deque[tuple[int, Any]]] = defaultdict(deque)
-        self._pending: dict[ReadingKey, dict[str, list[Any]]] = {}
+        self._pending: dict[Place, dict[str, list[Any]]] = {}
         self._count = 0
-        # What has been served, with the seq that it came from, for a fork or an accepted replay to keep.
-        self._served: list[tuple[int | None, ReadingKey, str, Any]] | None = None
+        # The readings given out so far, each with the seq that it came from, for a fork or an accepted replay to keep.
+        self._served: list[tuple[int | None, Place, str, Any]] | None = None
         self._clocks: dict[str, tuple[int, float, int]] = {WALL: (int(started * 1e9), 0.0, 0)}
         self._offsets: dict[str, int] = {}
         self._draws = 0
@@ -52,7 +52,7 @@ class Readings:
     def remember_served(self) -> None:
         self._served = []
 
-    def take(self, place: ReadingKey, key: str) -> Any:
+    def take(self, place: Place, key: str) -> Any:
         """The next recorded value, or MISSING."""
         queue = self._recorded.get(_index(place, key))
         if not queue:
@@ -62,7 +62,7 @@ class Readings:
             self._served.append((seq, place, key, value))
         return value
 
-    def keep(self, place: ReadingKey, key: str, value: Any) -> None:
+    def keep(self, place: Place, key: str, value: Any) -> None:
         """Note a value that did not come from the recording."""
         if not self.live:
             if self._served is not None:
@@ -74,9 +74,7 @@ class Readings:
         if self._count >= _MOST_PENDING:
             self._on_full()
 
-    def read(
-        self, place: ReadingKey, key: str, real: Callable[[], Any], make_up: Callable[[], Any] | None = None
-    ) -> Any:
+    def read(self, place: Place, key: str, real: Callable[[], Any], make_up: Callable[[], Any] | None = None) -> Any:
         """A reading that is JSON data. With no `make_up`, the real value is as good as any."""
         value = self.take(place, key) if self._recorded else MISSING
         if value is MISSING:
@@ -89,7 +87,7 @@ class Readings:
             self.keep(place, key, value)
         return value
 
-    def clock(self, place: ReadingKey, source: str, caller: str, real: Callable[[], int]) -> int:
+    def clock(self, place: Place, source: str, caller: str, real: Callable[[], int]) -> int:
         """A clock's reading in nanoseconds."""
         key = f"{source} {caller}"
         if self.live and not self._recorded:
@@ -97,7 +95,9 @@ class Readings:
             self.keep(place, key, now)
             return now
         before = self._clocks.get(source)
-        now = self.read(place, key, lambda: self.peek(source, real), lambda: self._run_on(place, key, source, real))
+        now = self.read(
+            place, key, lambda: self.peek(source, real), lambda: self._make_up_time(place, key, source, real)
+        )
         if self._clocks.get(source) is before:
             self._clocks[source] = (now, self.slept, 0)
         return int(now)
@@ -115,7 +115,7 @@ class Readings:
             self._offsets[source] = replayed - real()
         return real() + self._offsets[source]
 
-    def _run_on(self, place: ReadingKey, key: str, source: str, real: Callable[[], int]) -> int:
+    def _make_up_time(self, place: Place, key: str, source: str, real: Callable[[], int]) -> int:
         streak = self._clocks[source][2] if source in self._clocks else 0
         # A new reading may have taken this one's recorded value, so the wall clock first repeats it. After that
         # the steps grow to a millisecond, so that a loop that waits for the clock ends.
@@ -129,21 +129,19 @@ class Readings:
         self._draws += 1
         return shake_128(self._draws.to_bytes(8)).digest(size)
 
-    def skip(self, lane: Lane, seconds: float, deadline: float) -> None:
-        lane.skipped += seconds
+    def skip_to(self, deadline: float) -> None:
         self.slept = max(self.slept, deadline)
 
     def drain(self) -> Iterator[tuple[str, Payload]]:
-        """The lane and payload of an event for each shelf with new readings."""
+        """The lane and payload of an event for each place with new readings."""
         pending, self._pending, self._count = self._pending, {}, 0
-        for (lane, last_effect), taken in pending.items():
-            # Frozen values skip redaction, which would mangle entropy. What users read is not frozen.
+        for (lane, after), taken in pending.items():
+            # Frozen values skip redaction, which would mangle entropy. Those of `retape.value` are not frozen.
             lists = {key: found if key.startswith("value ") else FrozenList(found) for key, found in taken.items()}
             plain = any(type(found) is list for found in lists.values())
             yield (
                 lane,
-                {"values": lists if plain else FrozenDict(lists)}
-                | ({"after": last_effect} if last_effect >= 0 else {}),
+                {"values": lists if plain else FrozenDict(lists)} | ({"after": after} if after >= 0 else {}),
             )
 
     def made_up_events(self) -> Iterator[tuple[str, Payload]]:
@@ -157,16 +155,16 @@ class Readings:
     def go_live(self, prefix: int, renumber: Callable[[int], int]) -> None:
         """Start recording, in a session that begins with the first `prefix` events of the replayed one."""
         served, self._served, self.live = self._served or [], None, True
-        # Readings in the shared events stay due, since a replay of the new session will serve them first.
+        # Unused readings in the shared events are kept, since a replay of the new session will give them first.
         kept = {index: deque(e for e in queue if e[0] < prefix) for index, queue in self._recorded.items()}
         self._recorded = {index: queue for index, queue in kept.items() if queue}
         if not served:
             self._clocks.clear()
-        for seq, (lane, last_effect), key, value in served:
+        for seq, (lane, after), key, value in served:
             if seq is None or seq >= prefix:
-                self.keep((lane, renumber(last_effect)), key, value)
+                self.keep((lane, renumber(after)), key, value)
 
 
-def _index(place: ReadingKey, key: str) -> tuple[str | int, str]:
+def _index(place: Place, key: str) -> tuple[str | int, str]:
     # An effect's seq is enough, and lets readings follow a call that has moved to another lane.
     return (place[0] if place[1] < 0 else place[1], key)

@@ -1,4 +1,4 @@
-"""Locks and simple queues that the user's code makes, whose waits pass the gate.
+"""Locks and simple queues that the user's code makes, whose waits are turns.
 
 The real ones block in C, where the gate cannot see, and the system picks who gets a contended lock. Libraries'
 locks stay real: they guard a few lines each, and a Python lock would slow every one of them down.
@@ -12,8 +12,8 @@ from collections.abc import Callable
 from typing import Any
 
 from retape.base import frames, machine
-from retape.engine.core.turns import Turn
-from retape.engine.runtime import lanes
+from retape.engine import port
+from retape.engine.port import Waiter
 from retape.seams.callers import called_by_user
 from retape.seams.patching import patch, replace
 
@@ -21,7 +21,7 @@ from retape.seams.patching import patch, replace
 class GatedLock:
     def __init__(self) -> None:
         self._lock = allocate_lock()
-        self._turns: list[Turn] = []
+        self._waiters: list[Waiter] = []
 
     def locked(self) -> bool:
         return self._lock.locked()
@@ -29,23 +29,22 @@ class GatedLock:
     def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
         if self._lock.acquire(False):
             return True
-        lane = lanes.here()
+        lane = port.here()
         if lane is None or not blocking:
             return self._lock.acquire(blocking, timeout)
         deadline = machine.monotonic() + timeout
         while True:
-            turn = Turn(lane, "wait", delay=None if timeout < 0 else max(deadline - machine.monotonic(), 0))
-            self._turns.append(turn)
+            waiter = lane.waits.waiter(None if timeout < 0 else deadline - machine.monotonic())
+            self._waiters.append(waiter)
             try:
                 if self._lock.acquire(False):
                     return True
-                lane.run.gate.wait(turn)
-                if turn.timed_out:
+                if not waiter.wait():
                     return False
                 if self._lock.acquire(False):
                     return True
             finally:
-                self._turns.remove(turn)
+                self._waiters.remove(waiter)
                 self._wake_next()
 
     def release(self) -> None:
@@ -54,8 +53,8 @@ class GatedLock:
 
     def _wake_next(self) -> None:
         if not self._lock.locked():
-            for turn in self._turns[:1]:
-                turn.lane.run.gate.make_ready(turn)
+            for waiter in self._waiters[:1]:
+                waiter.wake()
 
     def _at_fork_reinit(self) -> None:
         GatedLock.__init__(self)
@@ -67,7 +66,7 @@ class GatedLock:
 
 
 class _Either(type):
-    """For a class that makes one of two kinds of thing, and has to pass for the class of both."""
+    """Makes `isinstance` accept instances of any of a class's `kinds`."""
 
     kinds: tuple[type, ...] = ()
 
@@ -97,7 +96,7 @@ class SimpleQueue(queue.SimpleQueue[Any], metaclass=_Either):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         for_a_pool = frames.module_of(sys._getframe(1)) == "multiprocessing.pool"
-        gated = cls is SimpleQueue and (called_by_user() or (for_a_pool and lanes.here() is not None))
+        gated = cls is SimpleQueue and (called_by_user() or (for_a_pool and port.here() is not None))
         return cls.kinds[1]() if gated else super().__new__(cls)
 
 

@@ -8,12 +8,10 @@ from typing import Any
 from weakref import WeakKeyDictionary
 from zlib import crc32
 
-from retape.engine.core.turns import Unwind
-from retape.engine.run import Run
-from retape.engine.runtime import lanes
-from retape.engine.runtime.lanes import Lane, Unrecorded
+from retape.engine import port
+from retape.engine.port import Local, Port, Unrecorded, Unwind
 from retape.seams.callers import name_of
-from retape.seams.concurrency.threads import Spawn, on_this_thread
+from retape.seams.concurrency.threads import on_this_thread
 from retape.seams.patching import patch
 
 _HASH = "_retape_hash"
@@ -22,28 +20,36 @@ _HASH = "_retape_hash"
 class _Pool:
     """One run's unfinished jobs in one executor."""
 
-    def __init__(self, run: Run, workers: int) -> None:
+    def __init__(self, main: Port, workers: int) -> None:
         self.jobs: dict[_Job, None] = {}
         self.queued: set[_Job] = set()
-        self._gate = run.gate
+        self._waits = main.waits
         self._workers = workers
 
     def add(self, job: "_Job") -> None:
-        with self._gate.lock:
+        with self._waits.paused():
             self.jobs[job] = None
             self.queued.add(job)
             # A job on its way to a free worker is about to ask for its turn.
-            self._gate.expected[self] = lambda: len(self.jobs) - len(self.queued) < self._workers
+            self._waits.expect(self, lambda: len(self.jobs) - len(self.queued) < self._workers)
 
     def dequeue(self, job: "_Job") -> None:
-        with self._gate.lock:
-            self.queued.discard(job)
-            if not self.queued:
-                self._gate.expected.pop(self, None)
+        self.queued.discard(job)
+        if not self.queued:
+            self._waits.expect(self, None)
 
 
-class _Job(Spawn):
-    def __init__(self, parent: Lane, name: str, pool: _Pool) -> None:
+class _Pools(Local):
+    def __init__(self, main: Port) -> None:
+        super().__init__(main)
+        self._pools: WeakKeyDictionary[Any, _Pool] = WeakKeyDictionary()
+
+    def of(self, executor: Any) -> _Pool:
+        return self._pools.get(executor) or self._pools.setdefault(executor, _Pool(self.main, executor._max_workers))
+
+
+class _Job(port.Child[Port]):
+    def __init__(self, parent: Port, name: str, pool: _Pool) -> None:
         super().__init__(parent, name)
         self.future: Future[Any] | None = None
         self.cancelled = False
@@ -52,29 +58,25 @@ class _Job(Spawn):
 
     def run(self, work: Callable[[], None]) -> None:
         # The turn comes before the future is marked as running, so that whether `cancel` succeeds is no race.
-        gate = self.lane.run.gate
-        with gate.lock:
+        with self.lane.waits.paused():
             self._pool.dequeue(self)
             if not self.cancelled:
-                gate.submit(self.turn)
+                self.submit()
         try:
             with suppress(Unwind):
                 self.begin()
-            with on_this_thread(lanes.UNRECORDED if self.cancelled else self.lane):
+            with on_this_thread(port.UNRECORDED if self.cancelled else self.lane):
                 work()
         finally:
             self._pool.jobs.pop(self, None)
             self.end()
 
     def drop(self) -> None:
-        gate = self.lane.run.gate
-        with gate.lock:
+        with self.lane.waits.paused():
             self.cancelled = True
             self._pool.dequeue(self)
             self._pool.jobs.pop(self, None)
-            gate.withdraw(self.turn)
-        self.turn.wake()
-        self.ended.set()
+            self.cancel()
 
 
 class _Submitting(Unrecorded):
@@ -85,24 +87,17 @@ class _Submitting(Unrecorded):
         self.where = where
 
 
-def _pool(executor: Any, run: Run) -> _Pool:
-    pools: WeakKeyDictionary[Any, _Pool] = vars(executor).setdefault("_retape_pools", WeakKeyDictionary())
-    for gate in [gate for gate in pools if gate.open and gate is not run.gate]:
-        pools.pop(gate, None)
-    return pools.get(run.gate) or pools.setdefault(run.gate, _Pool(run, executor._max_workers))
-
-
 def _submit(real: Callable[..., Future[Any]], executor: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
-    where, lane = lanes.place(), lanes.here()
+    where, lane = port.place(), port.here()
     if where is None:
         return real(executor, fn, *args, **kwargs)
     if lane is None:
-        with lanes.within(_Submitting(where if isinstance(where, Unrecorded) else None)):
+        with port.within(_Submitting(where if isinstance(where, Unrecorded) else None)):
             return real(executor, fn, *args, **kwargs)
-    job = _Job(lane, name_of(fn, args), _pool(executor, lane.run))
+    job = _Job(lane, name_of(fn, args), lane.local(_Pools).of(executor))
     _keep_initializer_in_run(executor, lane)
     try:
-        with lane.run.gate.short_wait(), lanes.within(_Submitting(job)):
+        with lane.waits.short_wait(), port.within(_Submitting(job)):
             future = job.future = real(executor, fn, *args, **kwargs)
     except BaseException:
         job.drop()
@@ -112,12 +107,12 @@ def _submit(real: Callable[..., Future[Any]], executor: Any, fn: Any, /, *args: 
     return future
 
 
-def _keep_initializer_in_run(executor: Any, lane: Lane) -> None:
+def _keep_initializer_in_run(executor: Any, lane: Port) -> None:
     initializer = getattr(executor, "_initializer", None)
     if initializer is not None and getattr(initializer, "__module__", None) != __name__:
 
         def initialize(*args: Any) -> None:
-            with lanes.within(None if lane.run.closed else lane.on_other_thread()):
+            with port.within(None if lane.status.closed else lane.on_other_thread()):
                 initializer(*args)
 
         executor._initializer = initialize
@@ -125,7 +120,7 @@ def _keep_initializer_in_run(executor: Any, lane: Lane) -> None:
 
 def _make_item(real: Callable[..., None], item: Any, *args: Any) -> None:
     real(item, *args)
-    submitting = lanes.current.get()
+    submitting = port.current.get()
     item.where = submitting.where if isinstance(submitting, _Submitting) else None
 
 
@@ -138,23 +133,23 @@ def _run_item(real: Callable[..., None], item: Any, *args: Any) -> None:
 
 
 def _shutdown(real: Callable[..., None], executor: Any, wait: bool = True, *, cancel_futures: bool = False) -> None:
-    lane = lanes.here()
+    lane = port.here()
     if lane is not None:
-        jobs = list(_pool(executor, lane.run).jobs)
+        jobs = list(lane.local(_Pools).of(executor).jobs)
         for job in jobs if cancel_futures else ():
             if job.future is not None:
                 job.future.cancel()
-        with lanes.unrecorded():
+        with port.unrecorded():
             real(executor, False, cancel_futures=cancel_futures)
         for job in reversed(jobs) if wait else ():
-            job.ended.wait(lane)
-    with lane.run.gate.short_wait() if lane else nullcontext():
+            job.join(lane.waits.waiter())
+    with lane.waits.short_wait() if lane else nullcontext():
         real(executor, wait, cancel_futures=cancel_futures)
 
 
 def _make_future(real: Callable[[Any], None], future: Any) -> None:
     real(future)
-    if (lane := lanes.here()) is not None:
+    if (lane := port.here()) is not None:
         vars(future)[_HASH] = crc32(lane.count("Future").encode())
 
 

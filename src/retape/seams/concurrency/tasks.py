@@ -1,4 +1,4 @@
-"""asyncio: each task is a lane, and timers and callbacks from other threads pass the gate.
+"""asyncio: each task is a lane, and each timer and each callback from another thread is a turn.
 
 Only a loop's public methods are patched, so uvloop works as the standard loop does.
 """
@@ -16,12 +16,9 @@ from weakref import WeakSet
 from zlib import crc32
 
 from retape.base import frames
-from retape.engine.core.turns import Turn, is_unwinding
-from retape.engine.run import Run
-from retape.engine.runtime import awaiting, lanes
-from retape.engine.runtime.lanes import Lane, Unrecorded
+from retape.engine import port
+from retape.engine.port import Local, Port, Unrecorded, aio, is_unwinding
 from retape.seams.callers import name_of
-from retape.seams.concurrency.threads import Spawn
 from retape.seams.patching import patch
 from retape.seams.process import async_processes
 from retape.seams.readings import clock
@@ -55,46 +52,46 @@ def _stamp(name: str) -> int:
 
 
 def _create_task(real: Real, loop: Loop, coro: Coroutine[Any, Any, Any], **options: Any) -> Any:
-    parent, context = lanes.here(), options.get("context")
+    parent, context = port.here(), options.get("context")
     if parent is None or loop.is_closed():
-        if context is not None and type(inside := lanes.place()) is Unrecorded and context.get(lanes.current) is None:
+        if context is not None and type(inside := port.place()) is Unrecorded and context.get(port.current) is None:
             options["context"] = context.copy()
-            options["context"].run(lanes.current.set, inside)
+            options["context"].run(port.current.set, inside)
         return real(loop, coro, **options)
     lane = parent.spawn(name_of(coro), frames.location())
     lane.loop, lane.thread = loop, get_ident() if asyncio._get_running_loop() is loop else None
     options["context"] = context = copy_context() if context is None else context
     # A context that is running cannot be entered; the task then shares its lane, as it shares all else in it.
     with suppress(RuntimeError):
-        context.run(lanes.current.set, lane)
+        context.run(port.current.set, lane)
     if loop.get_task_factory() is None:
         task = Task(_stamp(lane.name), coro, loop=loop, **options)
     else:
         task = real(loop, coro, **options)
-    watch(parent.run, task)
+    parent.local(Tasks).watched.add(task)
     return task
 
 
-def watch(run: Run, task: asyncio.Task[Any]) -> None:
-    """Have this task cancelled if the run stops, since it may be waiting on nothing that the gate can wake."""
-    if Task not in run.state:
-        run.state[Task] = WeakSet()
-        run.on_stop.append(partial(_cancel_all, run))
-    run.state[Task].add(task)
+class Tasks(Local):
+    """The tasks to cancel if the run stops, since they may be waiting for something that the gate cannot wake."""
 
+    def __init__(self, main: Port) -> None:
+        super().__init__(main)
+        self.watched: WeakSet[asyncio.Task[Any]] = WeakSet()
+        self.cancelled: WeakSet[asyncio.Task[Any]] = WeakSet()
 
-def _cancel_all(run: Run) -> None:
-    def cancel(task: asyncio.Task[Any]) -> None:
-        if not run.closed or isinstance(task, Task):
-            run.state[asyncio.CancelledError, task] = task.cancel()
+    def stop(self) -> None:
+        for task in list(self.watched):
+            if not task.done():
+                self.main.waits.loop(task.get_loop()).call(partial(self._cancel, task))
 
-    for task in list(run.state[Task]):
-        if not task.done():
-            run.gate.loop(task.get_loop()).call(partial(cancel, task))
+    def _cancel(self, task: asyncio.Task[Any]) -> None:
+        if (not self.main.status.closed or isinstance(task, Task)) and task.cancel():
+            self.cancelled.add(task)
 
 
 def _create_future(real: Real, loop: Loop) -> Any:
-    lane = lanes.here()
+    lane = port.here()
     if lane is None:
         return real(loop)
     future = Future(loop=loop)
@@ -104,7 +101,7 @@ def _create_future(real: Real, loop: Loop) -> Any:
 
 def _make_gathering(real: Real, future: Any, *args: Any, **kwargs: Any) -> None:
     real(future, *args, **kwargs)
-    if (lane := lanes.here()) is not None:
+    if (lane := port.here()) is not None:
         future._stamp = _stamp(lane.count("gather"))
 
 
@@ -114,12 +111,12 @@ class _Tasks(set[asyncio.Task[Any]]):
 
 
 def _all_tasks(real: Real, loop: Loop | None = None) -> set[asyncio.Task[Any]]:
-    return _Tasks(task for task in real(loop) if not isinstance(task, awaiting.HiddenTask))
+    return _Tasks(task for task in real(loop) if not isinstance(task, aio.HiddenTask))
 
 
 def _as_completed(real: Real, fs: Any, **options: Any) -> Any:
     """It would make tasks of coroutines in the order of their addresses."""
-    if lanes.here() is not None and not asyncio.isfuture(fs) and not asyncio.iscoroutine(fs):
+    if port.here() is not None and not asyncio.isfuture(fs) and not asyncio.iscoroutine(fs):
         fs = [asyncio.ensure_future(awaitable) for awaitable in dict.fromkeys(fs)]
     return real(fs, **options)
 
@@ -129,104 +126,78 @@ def _as_completed(real: Real, fs: Any, **options: Any) -> Any:
 
 def _call_soon(real: Real, loop: Loop, callback: Real, *args: Any, context: Context | None = None) -> Any:
     handle = real(loop, callback, *args, context=context)
-    lane = (lanes.current.get() if context is None else context.get(lanes.current)) or lanes.this_thread.lane
-    if type(lane) is Lane and not lane.run.closed:
-        lane.run.gate.loop(loop).tick()
+    lane = (port.current.get() if context is None else context.get(port.current)) or port.this_thread.lane
+    if type(lane) is Port and not lane.status.closed:
+        lane.waits.loop(loop).tick()
     return handle
 
 
 class _Finishing(_local):
-    spawn: Spawn | None = None
+    spawn: port.Child[Port] | None = None
 
 
 _finishing = _Finishing()
 
 
-def end_after_handoff(spawn: Spawn) -> None:
+def end_after_handoff(spawn: port.Child[Port]) -> None:
     """Keep a job's lane until its worker, outside the job's context, next calls into a loop."""
     _finishing.spawn = spawn
 
 
 def _call_soon_threadsafe(real: Real, loop: Loop, callback: Real, *args: Any, context: Context | None = None) -> Any:
-    lane, spawn = lanes.here(), _finishing.spawn
+    lane, spawn = port.here(), _finishing.spawn
     if lane is None and spawn is not None and getattr(callback, "__name__", "") == "_report_result":
         _finishing.spawn = None
         try:
-            with lanes.within(spawn.lane):
+            with port.within(spawn.lane):
                 return loop.call_soon_threadsafe(callback, *args, context=context)
         finally:
             spawn.end()
     # The garbage collector closes async generators from whichever thread it happens to run on.
     if lane is None or loop.is_closed() or callback == loop.create_task:
         return real(loop, callback, *args, context=context)
-    state = lane.run.gate.loop(loop)
     if asyncio._get_running_loop() is loop:
-        state.mark_busy()
+        lane.waits.loop(loop).mark_busy()
         return real(loop, callback, *args, context=context)
     handle = asyncio.Handle(callback, args, loop, context)
-    turn = Turn(lane, "handoff", ready=True)
-    turn.loop, turn.fire = state, partial(_run_soon, lane, loop, handle)
-    state.expect_turn()
-    lane.run.gate.submit(turn)
+    lane.waits.hand_off(loop, partial(_run_soon, lane, loop, handle))
     return handle
 
 
-def _run_soon(lane: Lane, loop: Loop, handle: asyncio.Handle) -> None:
-    loop.call_soon(lambda: None if handle.cancelled() else handle._run(), context=lanes.context_for(lane))
+def _run_soon(lane: Port, loop: Loop, handle: asyncio.Handle) -> None:
+    loop.call_soon(lambda: None if handle.cancelled() else handle._run(), context=port.context_for(lane))
 
 
 class _Timer(asyncio.TimerHandle):
-    """Live, a real timer brings it to the gate. On replay there is none, and it fires when its turn comes."""
+    """The handle that the program gets. The loop never sees it: it runs when its turn comes."""
 
-    def __init__(
-        self, lane: Lane, loop: Loop, delay: float, when: float, callback: Real, args: Any, context: Any
-    ) -> None:
-        super().__init__(when, callback, args, loop, context)
-        is_sleep = callback is vars(asyncio.futures)["_set_result_unless_cancelled"]
-        self.turn = turn = Turn(lane, "sleep" if is_sleep else "timer", delay=max(delay, 0))
-        turn.name = "" if is_sleep else name_of(callback)
-        turn.loop, turn.fire, turn.arm = lane.run.gate.loop(loop), partial(_run_soon, lane, loop, self), self._arm
-        self._real: asyncio.TimerHandle | None = None
-
-    def start(self, value: float) -> "_Timer":
-        gate, self.turn.value = self.turn.lane.run.gate, value if abs(value) < 1e15 else 0.0
-        with gate.lock:
-            if gate.order.live and not gate.open:
-                self._arm()
-            gate.submit(self.turn)
+    def start(self, lane: Port, loop: Loop, callback: Real, delay: float, value: float) -> "_Timer":
+        name = "" if callback is vars(asyncio.futures)["_set_result_unless_cancelled"] else name_of(callback)
+        run = partial(_run_soon, lane, loop, self)
+        self._timer = lane.waits.timer(loop, delay, run, name=name, value=float(value) if abs(value) < 1e15 else 0.0)
         return self
 
-    def _arm(self) -> None:
-        turn = self.turn
-        if self._real is None and not self.cancelled() and turn.loop is not None:
-            with lanes.unrecorded():
-                self._real = turn.loop.loop.call_later(
-                    turn.delay, partial(turn.lane.run.gate.make_ready, turn, timed_out=True)
-                )
-
     def cancel(self) -> None:
-        self.turn.lane.run.gate.withdraw(self.turn)
-        if self._real is not None:
-            self._real.cancel()
+        self._timer.cancel()
         asyncio.Handle.cancel(self)
 
 
-def _now(lane: Lane) -> float:
-    return lane.run.readings.peek(clock.MONOTONIC, clock.real_monotonic_ns) / 1e9
+def _now(lane: Port) -> float:
+    return lane.peek_clock(clock.MONOTONIC, clock.real_monotonic_ns) / 1e9
 
 
 def _call_later(real: Real, loop: Loop, delay: float, callback: Real, *args: Any, context: Any = None) -> Any:
-    lane = lanes.here()
+    lane = port.here()
     if lane is None or loop.is_closed() or not isinstance(delay, int | float):
         return real(loop, delay, callback, *args, context=context)
-    return _Timer(lane, loop, delay, _now(lane) + delay, callback, args, context).start(float(delay))
+    return _Timer(_now(lane) + delay, callback, args, loop, context).start(lane, loop, callback, delay, delay)
 
 
 def _call_at(real: Real, loop: Loop, when: float, callback: Real, *args: Any, context: Any = None) -> Any:
-    lane = lanes.here()
+    lane = port.here()
     if lane is None or loop.is_closed() or not isinstance(when, int | float):
         return real(loop, when, callback, *args, context=context)
-    return _Timer(lane, loop, when - _now(lane), when, callback, args, context).start(float(when))
+    return _Timer(when, callback, args, loop, context).start(lane, loop, callback, when - _now(lane), when)
 
 
 def _time(real: Real, loop: Loop) -> Any:
@@ -235,15 +206,15 @@ def _time(real: Real, loop: Loop) -> Any:
     return real(loop) if now is None else now / 1e9
 
 
-# The loop's life
+# Starting and stopping the loop
 
 
 def _run_forever(real: Real, loop: Loop) -> None:
-    lane = lanes.here()
+    lane = port.here()
     if lane is None or loop.is_closed() or loop.is_running():
         real(loop)
         return
-    state = lane.run.gate.loop(loop)
+    state = lane.waits.loop(loop)
     state.mark_busy()
     try:
         real(loop)
@@ -252,8 +223,8 @@ def _run_forever(real: Real, loop: Loop) -> None:
 
 
 def _stop(real: Real, loop: Loop) -> None:
-    if (lane := lanes.here()) is not None and not loop.is_closed():
-        lane.run.gate.loop(loop).mark_busy()
+    if (lane := port.here()) is not None and not loop.is_closed():
+        lane.waits.loop(loop).mark_busy()
     real(loop)
 
 
@@ -261,11 +232,11 @@ async def _shutdown_default_executor(real: Real, loop: Loop, *args: Any, **kwarg
     """Live name look-ups use the executor too, so whether there is one to shut down differs between modes."""
 
     async def shut_down() -> None:
-        await awaiting.wait_for_closing()
+        await aio.wait_for_closing()
         await real(loop, *args, **kwargs)
 
-    lane = lanes.here()
-    await (shut_down() if lane is None else awaiting.outside(lane, shut_down, busy=False))
+    lane = port.here()
+    await (shut_down() if lane is None else lane.waits.aoutside(shut_down, busy=False))
 
 
 def _report(real: Real, loop: Loop, context: dict[str, Any]) -> None:

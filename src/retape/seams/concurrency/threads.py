@@ -1,81 +1,35 @@
-"""Threads: each is a lane, and its start, its waits and its end pass the gate.
+"""Threads. Each is a lane, and its start and each of its waits is a turn.
 
 Events, queues, semaphores, barriers and futures all wait on a Condition, so one patch covers them.
 """
 
 import sys
 import threading
-from _thread import get_ident
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 from typing import Any
 
 from retape.base import frames
-from retape.engine.core.turns import ThreadState, Turn, Unwind
-from retape.engine.runtime import lanes
-from retape.engine.runtime.lanes import Lane, Unrecorded
+from retape.engine import port
+from retape.engine.port import Port, Unrecorded, Unwind
 from retape.seams.callers import name_of
 from retape.seams.concurrency import locks
 from retape.seams.patching import patch
 
-# Threads that only do the plumbing of these libraries. The work that they are handed gets its own lane.
-_PLUMBING = ("multiprocessing", "concurrent.futures.process", "retape", "pydevd", "debugpy")
-_ENDED = "_retape_ended"
-
-
-class Latch:
-    """Something that happens once, which lanes can wait for through the gate."""
-
-    def __init__(self) -> None:
-        self.is_set = False
-        self._turns: list[Turn] = []
-
-    def set(self) -> None:
-        self.is_set = True
-        for turn in self._turns:
-            turn.lane.run.gate.make_ready(turn)
-
-    def wait(self, lane: Lane, timeout: float | None = None) -> bool:
-        turn = Turn(lane, "wait", delay=timeout)
-        self._turns.append(turn)
-        try:
-            if not self.is_set:
-                lane.run.gate.wait(turn)
-        finally:
-            self._turns = [other for other in self._turns if other is not turn]
-        return not turn.timed_out
-
-
-class Spawn:
-    """A lane that will run on some thread, once the gate lets it start."""
-
-    def __init__(self, parent: Lane, name: str) -> None:
-        self.lane = parent.spawn(name, frames.location())
-        self.lane.background = parent.background
-        self.ended = Latch()
-        self.turn = Turn(self.lane, "start", ready=True)
-        self.turn.actor = self._actor = ThreadState(None, tracked=True)
-
-    def begin(self) -> None:
-        gate = self.lane.run.gate
-        gate.adopt(self._actor)
-        self.lane.thread = get_ident()
-        gate.block(self.turn)
-
-    def end(self) -> None:
-        self.lane.thread = None
-        self.ended.set()
-        self.lane.run.gate.retire()
+# These libraries start threads only to pass work along. The work itself gets a lane of its own.
+_HELPERS = ("multiprocessing", "concurrent.futures.process", "retape", "pydevd", "debugpy")
+_CHILD = "_retape_child"
 
 
 @contextmanager
-def on_this_thread(where: Lane | Unrecorded | None) -> Iterator[None]:
-    before, lanes.this_thread.lane = lanes.this_thread.lane, where
+def on_this_thread(where: Port | Unrecorded | None) -> Iterator[None]:
+    before, port.this_thread.lane = port.this_thread.lane, where
     try:
-        with lanes.within(where):
+        with port.within(where):
             yield
     finally:
-        lanes.this_thread.lane = before
+        port.this_thread.lane = before
 
 
 def _wrap_run(thread: threading.Thread, around: Callable[[Callable[[], None]], None]) -> None:
@@ -89,7 +43,7 @@ def _wrap_run(thread: threading.Thread, around: Callable[[Callable[[], None]], N
 
 
 def _start(real: Callable[[threading.Thread], None], thread: threading.Thread) -> None:
-    where, parent = lanes.place(), lanes.here()
+    where, parent = port.place(), port.here()
     if where is None or thread.ident is not None:
         return real(thread)
     target = getattr(thread, "_target", None) or type(thread).run
@@ -99,87 +53,76 @@ def _start(real: Callable[[threading.Thread], None], thread: threading.Thread) -
     )
     # multiprocessing's pool of threads, which joblib uses too, does the program's own work.
     pooled = "ThreadPool" in type(starter.f_locals.get("self")).__name__ or type(thread).__name__ == "DummyProcess"
-    if parent is None or (frames.module_of(starter).startswith(_PLUMBING) and not pooled):
+    if parent is None or (frames.module_of(starter).startswith(_HELPERS) and not pooled):
         own = frames.module_of(starter).startswith(("retape", "pydevd", "debugpy"))
-        inside = where if parent is None else lanes.UNRECORDED if own else lanes.LibraryThread(parent)
-        if isinstance(inside, Unrecorded):
-            _wrap_run(thread, lambda run: _run_in(inside, run))
-        with lanes.unrecorded():
+        marker = where if parent is None else port.UNRECORDED if own else port.LibraryThread(parent)
+        if isinstance(marker, Unrecorded):
+            _wrap_run(thread, lambda run: _run_in(marker, run))
+        with port.unrecorded():
             return real(thread)
-    spawn = Spawn(parent, name_of(target, getattr(thread, "_args", ())))
-    spawn.lane.background |= library and not pooled and not frames.is_user_module(starter.f_globals)
+    child = port.Child(parent, name_of(target, getattr(thread, "_args", ())))
+    child.lane.background |= library and not pooled and not frames.is_user_module(starter.f_globals)
 
     def as_lane(run: Callable[[], None]) -> None:
         try:
             with suppress(Unwind):
-                spawn.begin()
-                _run_in(spawn.lane, run)
+                child.begin()
+                _run_in(child.lane, run)
         finally:
-            spawn.end()
+            child.end()
 
     _wrap_run(thread, as_lane)
-    vars(thread)[_ENDED] = spawn.ended
-    with parent.run.gate.short_wait():
+    vars(thread)[_CHILD] = child
+    with parent.waits.short_wait():
         real(thread)
-    return parent.run.gate.submit(spawn.turn)
+    return child.submit()
 
 
-def _run_in(where: Lane | Unrecorded, run: Callable[[], None]) -> None:
+def _run_in(where: Port | Unrecorded, run: Callable[[], None]) -> None:
     with on_this_thread(where):
         run()
 
 
 def _join(real: Callable[..., None], thread: threading.Thread, timeout: float | None = None) -> None:
-    lane, ended = lanes.here(), vars(thread).get(_ENDED)
+    lane, child = port.here(), vars(thread).get(_CHILD)
     if lane is None or thread is threading.current_thread() or thread.ident is None:
         return real(thread, timeout)
-    if ended is None:
-        with lane.run.gate.outside(lane, busy=False):
+    if child is None:
+        with lane.waits.outside(busy=False):
             return real(thread, timeout)
-    if ended.wait(lane, None if timeout is None else max(timeout, 0)):
-        with lane.run.gate.short_wait():
+    if child.join(lane.waits.waiter(timeout)):
+        with lane.waits.short_wait():
             real(thread)
     return None
 
 
 def _is_alive(real: Callable[[threading.Thread], bool], thread: threading.Thread) -> bool:
-    ended = vars(thread).get(_ENDED)
-    return real(thread) and not (ended and ended.is_set)
-
-
-class _Waiter:
-    """Sits in a Condition's list of waiters, where `notify` takes it for a lock and releases it."""
-
-    def __init__(self, turn: Turn) -> None:
-        self._turn = turn
-
-    def release(self) -> None:
-        self._turn.lane.run.gate.make_ready(self._turn)
+    child = vars(thread).get(_CHILD)
+    return real(thread) and not (child and child.ended)
 
 
 def _wait(real: Callable[..., bool], condition: Any, timeout: float | None = None) -> bool:
-    lane = lanes.here()
+    lane = port.here()
     if lane is None or not condition._is_owned():
         return real(condition, timeout)
-    turn = Turn(lane, "wait", delay=None if timeout is None else max(timeout, 0))
-    waiter = _Waiter(turn)
-    condition._waiters.append(waiter)
+    waiter = lane.waits.waiter(timeout)
+    # `notify` takes what is in this list for a lock, and releases it.
+    condition._waiters.append(lock := SimpleNamespace(release=waiter.wake))
     state = condition._release_save()
     try:
-        lane.run.gate.wait(turn)
+        return waiter.wait()
     finally:
         condition._acquire_restore(state)
         with suppress(ValueError):
-            condition._waiters.remove(waiter)
-    return not turn.timed_out
+            condition._waiters.remove(lock)
 
 
 def _shutdown(real: Callable[[], None]) -> None:
     """The main thread has ended, and waits for the others."""
-    lane = lanes.here()
+    lane = port.here()
     if lane is None:
         return real()
-    with suppress(Unwind), lane.run.gate.outside(lane, busy=False), lanes.unrecorded():
+    with suppress(Unwind), lane.waits.outside(busy=False), port.unrecorded():
         real()
     # What is left is libraries' exit handlers, such as an exporter's last flush.
     lane.background = True

@@ -13,9 +13,8 @@ from stat import S_ISDIR, S_ISLNK, S_ISREG
 from types import ModuleType
 from typing import Any
 
-from retape.engine.effect import END, Answer
-from retape.engine.runtime import lanes
-from retape.engine.runtime.lanes import Lane
+from retape.engine import port
+from retape.engine.port import END, Answer, Port
 from retape.model import effects, values
 from retape.model.frozen import Payload, from_bytes, printable
 from retape.seams.callers import called_by_user, is_housekeeping
@@ -47,27 +46,25 @@ _installed = False
 descriptors: dict[int, "_File"] = {}
 
 
-def _data_file(path: Any, options: dict[str, Any] | None = None) -> tuple[Lane, str] | None:
-    lane = lanes.here()
+def _data_file(path: Any, options: dict[str, Any] | None = None) -> tuple[Port, str] | None:
+    lane = port.here()
     if (
         lane is None
-        or not lane.run.capture.files
+        or not lane.manifest.capture.files
         or any(v is not None for k, v in (options or {}).items() if "dir_fd" in k)
     ):
         return None
     # A walk of the folder goes into the virtual environment too, where a library's own reads have to stay real.
-    name = workspace.relative(lane.run, path, all_is_data=called_by_user(through_standard_library=True))
+    name = workspace.relative(lane, path, all_is_data=called_by_user(through_standard_library=True))
     return None if name is None or is_housekeeping(*workspace.CODE_READERS) else (lane, printable(name))
 
 
-def _call(lane: Lane, operation: str, path: str, really: Callable[[], Any], **details: Any) -> Any:
+def _call(lane: Port, operation: str, path: str, really: Callable[[], Any], **details: Any) -> Any:
     def fetch() -> Answer:
         value = really()
         return Answer(END, {"value": values.dump(value)[0]}, value=[value])
 
-    effect = lane.run.start(
-        lane, effects.FILE, {"name": operation, "path": path, **details}, (Answer(END, {"value": None}),)
-    )
+    effect = lane.start(effects.FILE, {"name": operation, "path": path, **details}, (Answer(END, {"value": None}),))
     answer = effect.receive(fetch)
     return answer.value[0] if answer.value else values.load(answer.payload["value"])
 
@@ -75,7 +72,7 @@ def _call(lane: Lane, operation: str, path: str, really: Callable[[], Any], **de
 class _File(io.RawIOBase):
     """An open file's content, in memory. A write is also an effect, which opens the real file for that long."""
 
-    def __init__(self, lane: Lane, name: str, path: Any, flags: int, permissions: int = 0o666) -> None:
+    def __init__(self, lane: Port, name: str, path: Any, flags: int, permissions: int = 0o666) -> None:
         self.name = os.fspath(path)
         self._place = (lane, name, os.path.abspath(path))
         self._access = flags & os.O_ACCMODE
@@ -118,16 +115,16 @@ class _File(io.RawIOBase):
             with open(os.open(path, os.O_WRONLY | (os.O_APPEND if self._appends else 0)), "wb") as file:
                 change(file)
 
-        if not lane.run.closed:
-            _call(lanes.here() or lane, operation, name, really, **details)
-        elif not lane.run.offline:
+        if not lane.status.closed:
+            _call(port.here() or lane, operation, name, really, **details)
+        elif not lane.status.offline:
             really()
 
     def write(self, data: Any) -> int:
         lane, content = self._place[0], bytes(data)
         at = self._content.seek(0, os.SEEK_END) if self._appends else self._content.tell()
         details: Payload = from_bytes(content) | ({"at": at} if at and not self._appends else {})
-        self._change("write", lambda file: (file.seek(at), file.write(lane.run.with_secrets(lane, content))), **details)
+        self._change("write", lambda file: (file.seek(at), file.write(lane.with_secrets(content))), **details)
         return self._content.write(content)
 
     def truncate(self, size: int | None = None) -> int:
@@ -140,7 +137,7 @@ class _File(io.RawIOBase):
         if is_housekeeping("shutil"):
             raise io.UnsupportedOperation("fileno")
         if self.descriptor is None:
-            with lanes.unrecorded():
+            with port.unrecorded():
                 self.descriptor = os.open(os.devnull, os.O_RDWR)
             descriptors[self.descriptor] = self
         return self.descriptor
@@ -288,19 +285,18 @@ def _scandir(real: Real, path: Any = ".") -> Any:
 
 def _make_temporary(real: Real, *args: Any) -> Any:
     """A temporary file in the working folder is a data file, so its name has to be the same on replay."""
-    lane = lanes.here()
+    lane = port.here()
     names = real(*args)
-    return names if lane is None or not lane.run.capture.files else _Names(lane, names)
+    return names if lane is None or not lane.manifest.capture.files else _Names(lane, names)
 
 
 class _Names:
-    def __init__(self, lane: Lane, real: Iterator[str]) -> None:
+    def __init__(self, lane: Port, real: Iterator[str]) -> None:
         self._lane = lane
         self._real = real
 
     def __next__(self) -> Any:
-        lane = self._lane
-        return lane.run.readings.read((lane.name, lane.last_effect), "temporary name", lambda: next(self._real))
+        return self._lane.read("temporary name", lambda: next(self._real))
 
 
 def _install_shutil(shutil: ModuleType) -> None:

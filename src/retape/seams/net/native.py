@@ -6,7 +6,7 @@ from inspect import iscoroutinefunction
 from types import ModuleType
 from typing import Any
 
-from retape.engine.runtime import lanes
+from retape.engine import port
 from retape.seams.patching import patch, when_imported
 
 # Where each one connects or, for those whose connections are often made early and kept, where it is used.
@@ -24,28 +24,26 @@ CLIENTS = {
 
 
 def _check(library: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    lane = lanes.acting()
+    lane = port.acting()
     if lane is None:
         return
     # A cursor knows its host. A call to connect names it somewhere among its arguments.
     info: Any = getattr(getattr(args[0], "connection", None), "info", None) if args else None
     texts = [str(info.host)] if info else [value for value in (*args, *kwargs.values()) if isinstance(value, str)]
     words = " ".join(texts).translate({ord(mark): " " for mark in "=@/:?;'"}).split()
-    if not lane.run.passes_through(library, *words):
+    if not lane.passes_through(library, *words):
         remedy = f"Move its use into a function marked @retape.tool, or let it through with --pass-through {library}."
-        lane.run.refuse_on_replay(lane, "native", f"used the native client {library}", remedy)
+        lane.refuse_on_replay("native", f"used the native client {library}", remedy)
 
 
 def _guard(library: str, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     _check(library, args, kwargs)
-    lane = lanes.here()
+    lane = port.here()
     if lane is None:
         return real(*args, **kwargs)
     if iscoroutinefunction(real):
-        from retape.engine.runtime.awaiting import outside
-
-        return outside(lane, partial(real, *args, **kwargs))
-    return lane.run.pass_through(lane, partial(real, *args, **kwargs))
+        return lane.waits.aoutside(partial(real, *args, **kwargs))
+    return lane.pass_through(partial(real, *args, **kwargs))
 
 
 def _install(name: str, module: ModuleType) -> None:

@@ -8,9 +8,8 @@ from functools import partial
 from signal import SIGKILL, SIGTERM
 from typing import Any
 
-from retape.engine.effect import Answer
-from retape.engine.runtime import lanes
-from retape.engine.runtime.lanes import Lane
+from retape.engine import port
+from retape.engine.port import Answer, Port
 from retape.seams.patching import patch
 from retape.seams.process.relay import Relay
 from retape.seams.process.spawning import PIPE, Child, passes_through, spawning_lane
@@ -63,14 +62,14 @@ class _Pipe(asyncio.Transport):
         if data and not self._closed:
             data = self._process.child.write(bytes(data))
             if real := self._real():
-                with lanes.unrecorded():
+                with port.unrecorded():
                     real.write(data)
 
     def close(self) -> None:
         if not self._closed:
             self._closed = True
             if real := self._real():
-                with lanes.unrecorded():
+                with port.unrecorded():
                     real.close()
             self._process.lose_pipe(self._fd)
 
@@ -209,26 +208,24 @@ class _Process(asyncio.SubprocessTransport):
             for pipe in self._pipes.values():
                 pipe.close()
             if self.real is not None:
-                with lanes.unrecorded():
+                with port.unrecorded():
                     self.real.close()
 
 
 async def _spawn(shell: bool, real: Real, loop: Any, factory: Real, *words: Any, **options: Any) -> Any:
-    lane: Lane | None = spawning_lane()
+    lane: Port | None = spawning_lane()
     command = words[0] if shell else words
     if lane is None:
         return await real(loop, factory, *words, **options)
     if passes_through(lane, command):
-        from retape.engine.runtime.awaiting import outside
-
-        transport, protocol = await outside(lane, partial(real, loop, factory, *words, **options))
-        lane.run.gate.expected[transport] = lambda: transport.get_returncode() is None
+        transport, protocol = await lane.waits.aoutside(partial(real, loop, factory, *words, **options))
+        lane.waits.expect(transport, lambda: transport.get_returncode() is None)
         return transport, protocol
     protocol = factory()
     process = _Process(Child(lane, command, options.get("cwd"), options.get("env")), protocol, options)
 
     async def spawn() -> Answer:
-        given, extra = lane.run.with_secrets(lane, (words, options))
+        given, extra = lane.with_secrets((words, options))
         if extra.get("stdout", PIPE) is None and (relay := Relay.for_here()):
             process.relay, extra = relay, extra | {"stdout": relay.descriptor}
         try:

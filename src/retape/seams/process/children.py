@@ -1,4 +1,4 @@
-"""Python processes that a run forks or spawns, which are no part of its session.
+"""Python processes that a run forks or spawns, which are not recorded.
 
 Such a child never writes to the store. If it reaches outside, it leaves a note in a file for its parent: while
 recording that is a hazard, and on replay the call is refused and the replay fails.
@@ -14,16 +14,12 @@ from typing import Any
 from weakref import WeakSet
 
 from retape.base import boot, frames
-from retape.engine.run import Run
-from retape.engine.runtime import lanes
-from retape.engine.runtime.outcome import divergence
+from retape.engine import port
+from retape.engine.port import Local, Port
 from retape.model.errors import RetapeError
-from retape.model.manifest import Hazard
 from retape.seams.patching import patch, when_imported
 
-REMEDY = "Make the call in the main process, or start the child inside a function marked @retape.tool."
-
-_runs: WeakSet[Run] = WeakSet()
+_mains: WeakSet[Port] = WeakSet()
 # The guard of the child that is being forked or, in a child, its own.
 _guard: list[str] = []
 
@@ -35,7 +31,7 @@ def guard(setting: str) -> None:
 
     def reach() -> None:
         # The file goes when the run ends, and a pool of processes can outlast that.
-        with lanes.unrecorded():
+        with port.unrecorded():
             if not os.path.exists(notes):
                 return
             if (location := frames.location() or "") not in noted:
@@ -45,53 +41,41 @@ def guard(setting: str) -> None:
         if mode == "replay":
             raise RetapeError("retape: a replay is offline, and that holds for its child processes too")
 
-    lanes.guards[:] = [reach]
+    port.guards[:] = [reach]
     _guard[:] = [setting]
 
 
 def read_notes(notes: str) -> list[str]:
-    """Where children reached outside, which may be an empty string."""
+    """The lines of code at which children reached outside. An unknown one is an empty string."""
     with suppress(OSError), open(notes, errors="replace") as file:
         return list(dict.fromkeys(file.read().splitlines()))
     return []
 
 
-def hazard_at(location: str) -> Hazard:
-    what = "a child Python process reached outside, unrecorded"
-    return Hazard(kind="process", what=what, location=location or None, remedy=f"A replay refuses this. {REMEDY}")
+class _Notes(Local):
+    def __init__(self, main: Port) -> None:
+        super().__init__(main)
+        with port.unrecorded():
+            import tempfile
 
+            descriptor, self.path = tempfile.mkstemp(prefix="retape-")
+            os.close(descriptor)
 
-def refusal_at(location: str) -> Any:
-    detail = f"a child Python process tried to reach outside, and a replay is offline\n{REMEDY}"
-    return divergence("event_unexpected", [location] if location else [], detail=detail)
-
-
-def _collect(run: Run, notes: str) -> None:
-    for location in read_notes(notes):
-        if run.replaying and run.replayer is not None:
-            run.replayer.divergences.append(refusal_at(location))
-        else:
-            run.hazards["child", location] = hazard_at(location)
-    with suppress(OSError):
-        os.unlink(notes)
+    def finish(self) -> None:
+        for location in read_notes(self.path):
+            self.main.child_reached_outside(location)
+        with suppress(OSError):
+            os.unlink(self.path)
 
 
 def _guard_for_child() -> str | None:
-    lane = lanes.here()
+    lane = port.here()
     if lane is None:
-        return _guard[0] if lanes.guards and type(lanes.place()) is not lanes.Unrecorded else None
-    run = lane.run
-    run.has_children = True
+        return _guard[0] if port.guards and type(port.place()) is not port.Unrecorded else None
+    lane.started_child()
     remedy = "A replay starts it again, and does not answer its clock or entropy. To skip it, start it inside a tool."
-    run.hazard(lane, "process", "started a child Python process, or forked as pexpect does", remedy)
-    if guard not in run.state:
-        with lanes.unrecorded():
-            import tempfile
-
-            descriptor, run.state[guard] = tempfile.mkstemp(prefix="retape-")
-            os.close(descriptor)
-        run.on_finish.append(partial(_collect, run, run.state[guard]))
-    return f"{'replay' if run.replaying else 'record'}:{run.state[guard]}"
+    lane.hazard("process", "started a child Python process, or forked as pexpect does", remedy)
+    return f"{'replay' if lane.replaying else 'record'}:{lane.local(_Notes).path}"
 
 
 _forking: list[str | None] = [None]
@@ -102,12 +86,10 @@ def _before_fork() -> None:
 
 
 def _in_child() -> None:
-    for run in _runs:
-        # Without its lock, which a thread that did not come along may hold.
-        run.closed = run.gate.open = True
-        run.gate.lock = type(run.gate.lock)()
-    lanes.everywhere.clear()
-    lanes.guards.clear()
+    for main in _mains:
+        main.leave_to_parent()
+    port.everywhere.clear()
+    port.guards.clear()
     if _forking[0] is not None:
         guard(_forking[0])
 
@@ -117,7 +99,7 @@ def _spawn(real: Callable[..., Any], path: Any, args: Any, descriptors: Any) -> 
     setting = None if "resource_tracker" in str(args) else _guard_for_child()
     if setting is None:
         return real(path, args, descriptors)
-    with lanes.unrecorded():
+    with port.unrecorded():
         before = os.environ.get("PYTHONPATH")
         os.putenv(boot.GUARD_VARIABLE, setting)
         os.putenv("PYTHONPATH", boot.python_path())
@@ -144,8 +126,8 @@ def _lazily(name: str, real: Callable[..., Any], *args: Any, **kwargs: Any) -> A
     return real(*args) if spawning is None else getattr(spawning, name)(real, *args)
 
 
-def attach(run: Run) -> None:
-    _runs.add(run)
+def attach(main: Port) -> None:
+    _mains.add(main)
 
 
 def install() -> None:

@@ -7,7 +7,7 @@ from stat import S_ISREG
 from tempfile import TemporaryFile
 from typing import IO, Any
 
-from retape.engine.runtime import lanes
+from retape.engine import port
 from retape.model.frozen import Payload, from_bytes, to_bytes
 
 
@@ -61,7 +61,7 @@ class OutputFiles:
         for channel, target in self._targets.items():
             data = to_bytes(payload.get("files", {}).get(channel, {}))
             if type(target).__module__ == "_io":
-                with lanes.unrecorded(), target:
+                with port.unrecorded(), target:
                     target.write(b"" if live else data)
             elif data:
                 target.write(data)

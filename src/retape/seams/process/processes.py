@@ -1,7 +1,7 @@
 """`subprocess` and `os.system`. A replay starts no process.
 
-The program's Popen is a shell. Its pipes and waits are parts of an effect, and when that is live they are served by
-a second, hidden Popen.
+The program's Popen runs nothing itself. Its pipes and waits are parts of an effect, and when that is live a second,
+hidden Popen serves them.
 """
 
 import errno
@@ -18,9 +18,8 @@ from types import ModuleType
 from typing import Any
 from weakref import WeakValueDictionary
 
-from retape.engine.effect import END, Answer
-from retape.engine.runtime import lanes
-from retape.engine.runtime.lanes import Lane
+from retape.engine import port
+from retape.engine.port import END, Answer, Port
 from retape.seams.patching import patch
 from retape.seams.process.output_files import OutputFiles, descriptor_of
 from retape.seams.process.relay import Relay
@@ -28,7 +27,7 @@ from retape.seams.process.spawning import PIPE, Child, passes_through, spawning_
 
 Real = Callable[..., Any]
 
-_SHELL = "_retape_shell"
+_STAND_IN = "_retape_stand_in"
 _RELAY = "_retape_relay"
 _READ_SIZE = 65536
 _TEXT_OPTIONS = ("text", "encoding", "errors", "universal_newlines")
@@ -37,9 +36,9 @@ _by_descriptor: "WeakValueDictionary[int, _Pipe]" = WeakValueDictionary()
 
 
 class _Pipe(io.RawIOBase):
-    def __init__(self, shell: "_Shell", channel: str) -> None:
-        self._shell = shell
-        self.child = shell.child
+    def __init__(self, stand_in: "_StandIn", channel: str) -> None:
+        self._stand_in = stand_in
+        self.child = stand_in.child
         self._channel = channel
         self._unread = bytearray()
         self._spare: int | None = None
@@ -47,7 +46,7 @@ class _Pipe(io.RawIOBase):
 
     @property
     def _real(self) -> Any:
-        return getattr(self._shell.hidden, self._channel, None)
+        return getattr(self._stand_in.hidden, self._channel, None)
 
     def readable(self) -> bool:
         return self._channel != "stdin"
@@ -65,7 +64,7 @@ class _Pipe(io.RawIOBase):
         return descriptor
 
     def fill(self, fetch: Callable[[], Answer]) -> None:
-        child = self._shell.child
+        child = self._stand_in.child
         answer = child.effect.receive(fetch, self._channel)
         self._unread += child.output(self._channel, answer)
         self.at_end = not answer.data or "eof" in answer.payload
@@ -82,7 +81,7 @@ class _Pipe(io.RawIOBase):
         return size
 
     def write(self, data: Any) -> int:
-        child, given = self._shell.child, bytes(data)
+        child, given = self._stand_in.child, bytes(data)
         unwritten = memoryview(child.write(given))
 
         def write() -> Answer:
@@ -105,8 +104,8 @@ class _Pipe(io.RawIOBase):
                 self._real.close()
 
 
-class _Shell:
-    def __init__(self, lane: Lane, popen: Any, real_init: Real, options: dict[str, Any]) -> None:
+class _StandIn:
+    def __init__(self, lane: Port, popen: Any, real_init: Real, options: dict[str, Any]) -> None:
         self.hidden: Any = None
         self._pipes: dict[str, _Pipe] = {}
         self._input_sent = False
@@ -124,7 +123,7 @@ class _Shell:
 
         def spawn() -> Answer:
             hidden = subprocess.Popen.__new__(subprocess.Popen)
-            _spawn_relayed(real_init, hidden, lane.run.with_secrets(lane, binary) | self._files.for_the_child())
+            _spawn_relayed(real_init, hidden, lane.with_secrets(binary) | self._files.for_the_child())
             self.hidden = hidden
             return Answer("open", {"pid": hidden.pid})
 
@@ -214,29 +213,29 @@ def _spawn_relayed(real: Real, popen: Any, options: dict[str, Any]) -> None:
 
 def _init(real: Real, popen: Any, *args: Any, **kwargs: Any) -> None:
     lane = spawning_lane()
-    if lane is None and lanes.place() is None:
+    if lane is None and port.place() is None:
         real(popen, *args, **kwargs)
         return
     options = dict(inspect.signature(real).bind(popen, *args, **kwargs).arguments)
     del options["self"]
     if lane is None:
-        with lanes.within(lanes.UNRECORDED if lanes.here() else lanes.place()):
+        with port.within(port.UNRECORDED if port.here() else port.place()):
             _spawn_relayed(real, popen, options)
     elif passes_through(lane, options["args"]):
-        lane.run.pass_through(lane, partial(real, popen, **options))
-        vars(popen)[_SHELL] = None
+        lane.pass_through(partial(real, popen, **options))
+        vars(popen)[_STAND_IN] = None
     else:
-        vars(popen)[_SHELL] = _Shell(lane, popen, real, options)
+        vars(popen)[_STAND_IN] = _StandIn(lane, popen, real, options)
 
 
 def _method(name: str, real: Real, popen: Any, *args: Any, **kwargs: Any) -> Any:
     state = vars(popen)
-    if shell := state.get(_SHELL):
-        return getattr(shell, name)(popen, *args, **kwargs)
-    lane = lanes.here()
-    if lane is not None and _SHELL in state:
-        return lane.run.pass_through(lane, partial(real, popen, *args, **kwargs))
-    with lanes.within(lanes.UNRECORDED if lane else lanes.place()):
+    if stand_in := state.get(_STAND_IN):
+        return getattr(stand_in, name)(popen, *args, **kwargs)
+    lane = port.here()
+    if lane is not None and _STAND_IN in state:
+        return lane.pass_through(partial(real, popen, *args, **kwargs))
+    with port.within(port.UNRECORDED if lane else port.place()):
         result = real(popen, *args, **kwargs)
     if _RELAY in state and popen.returncode is not None:
         state[_RELAY].drain()
@@ -245,12 +244,12 @@ def _method(name: str, real: Real, popen: Any, *args: Any, **kwargs: Any) -> Any
 
 def _interrupted_wait(real: Real, popen: Any, timeout: float | None) -> Any:
     """Popen waits briefly for its child after Ctrl-C, by a private route."""
-    return None if vars(popen).get(_SHELL) else real(popen, timeout)
+    return None if vars(popen).get(_STAND_IN) else real(popen, timeout)
 
 
 def _read(real: Real, descriptor: int, size: int) -> Any:
     pipe = _by_descriptor.get(descriptor)
-    data = real(descriptor, size) if pipe is None or lanes.here() is None else pipe.read(size)
+    data = real(descriptor, size) if pipe is None or port.here() is None else pipe.read(size)
     if data is None:
         raise BlockingIOError(errno.EAGAIN, os.strerror(errno.EAGAIN))
     return data
@@ -258,7 +257,7 @@ def _read(real: Real, descriptor: int, size: int) -> Any:
 
 def _ready(watched: list[Any], really: Callable[[], list[Any]]) -> list[Any] | None:
     """If a child's pipe is being watched, what is ready is part of that child's effect. It has to be JSON data."""
-    if not _by_descriptor or lanes.here() is None:
+    if not _by_descriptor or port.here() is None:
         return None
     for thing in watched:
         if pipe := _by_descriptor.get(thing if isinstance(thing, int) else thing.fileno()):
@@ -293,11 +292,11 @@ def _select_keys(real: Real, selector: Any, timeout: float | None = None) -> Any
 
 def _write(real: Real, descriptor: int, data: Any) -> Any:
     pipe = _by_descriptor.get(descriptor)
-    return real(descriptor, data) if pipe is None or lanes.here() is None else pipe.write(data)
+    return real(descriptor, data) if pipe is None or port.here() is None else pipe.write(data)
 
 
 def system(real: Real, command: Any) -> Any:
-    if lanes.acting() is None and not getattr(lanes.place(), "run", None):
+    if port.acting() is None and port.owner() is None:
         return real(command)
     code = subprocess.call(command, shell=True)
     return code << 8 if code >= 0 else -code

@@ -5,15 +5,15 @@ import select
 from _thread import allocate_lock, start_new_thread
 from contextlib import suppress
 
-from retape.engine.runtime import lanes
-from retape.engine.runtime.lanes import Unrecorded
+from retape.engine import port
+from retape.engine.port import Port, Unrecorded
 
 
 class Relay:
     """Give `descriptor` to the child as its standard output, then call `start`, whether or not it was spawned."""
 
-    def __init__(self, owner: Unrecorded) -> None:
-        self._owner = owner
+    def __init__(self, lane: Port, effect: int | None) -> None:
+        self._lane, self._effect = lane, effect
         self._lock = allocate_lock()
         self._source: int | None
         self._source, self.descriptor = _terminal() if os.isatty(1) else os.pipe()
@@ -21,17 +21,15 @@ class Relay:
     @classmethod
     def for_here(cls) -> "Relay | None":
         """A relay for a child that is started inside an effect that is being recorded."""
-        owner = lanes.place()
-        if isinstance(owner, Unrecorded) and owner.run is not None and not owner.run.closed:
-            return cls(owner)
-        return None
+        where, lane = port.place(), port.owner()
+        return cls(lane, where.seq) if lane is not None and isinstance(where, Unrecorded) else None
 
     def start(self) -> None:
         os.close(self.descriptor)
         start_new_thread(self._run, ())
 
     def _run(self) -> None:
-        lanes.this_thread.lane = lanes.UNRECORDED
+        port.this_thread.lane = port.UNRECORDED
         while (source := self._source) is not None:
             waiting = select.poll()
             waiting.register(source)
@@ -52,8 +50,8 @@ class Relay:
                 if not data:
                     os.close(self._source)
                     self._source = None
-                elif self._owner.run is not None and self._owner.seq is not None:
-                    self._owner.run.printed_inside(self._owner.seq, data, direct=True)
+                else:
+                    self._lane.printed(data, self._effect, direct=True)
                     write_directly(data)
 
 

@@ -10,10 +10,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from weakref import WeakValueDictionary
 
-from retape.engine.effect import END, Answer
+from retape.engine import port
+from retape.engine.port import END, Answer, Port
 from retape.engine.protocols.mcp import McpCalls
-from retape.engine.runtime import lanes
-from retape.engine.runtime.lanes import Lane
 from retape.model import effects
 from retape.model.frozen import Payload, from_bytes, printable
 from retape.model.redaction import Redactor, placeholder
@@ -26,16 +25,16 @@ PIPE, STDOUT = -1, -2
 
 _BLANK = (Answer("open", {"pid": 2**22 + 1}), *[Answer(END, {"returncode": 0, "eof": True})] * 8)
 # These only ask what machine or commit they are running on.
-_SURVEYORS = ("platform", "ctypes", "uuid", "distro", "sysconfig", "langsmith.env._git")
+_ASK_ABOUT_MACHINE = ("platform", "ctypes", "uuid", "distro", "sysconfig", "langsmith.env._git")
 # By pid. A replayed pid may by now be a stranger's, so signals to it must never be sent.
 _by_pid: "WeakValueDictionary[int, Child]" = WeakValueDictionary()
 
 
-def spawning_lane() -> Lane | None:
+def spawning_lane() -> Port | None:
     """Libraries run `uname` or `git describe` once in a process, which a replay cannot count on."""
-    if lanes.place() is not None and is_housekeeping(*_SURVEYORS):
+    if port.place() is not None and is_housekeeping(*_ASK_ABOUT_MACHINE):
         return None
-    return lanes.acting()
+    return port.acting()
 
 
 def _word(value: Any) -> str:
@@ -49,14 +48,14 @@ def _redacted_line(redactor: Redactor, line: str) -> list[str]:
     return parts
 
 
-def passes_through(lane: Lane, command: Any) -> bool:
+def passes_through(lane: Port, command: Any) -> bool:
     words = _word(command).split() if isinstance(command, str | bytes | os.PathLike) else [*map(_word, command)]
-    return bool(words) and lane.run.passes_through(os.path.basename(words[0]))
+    return bool(words) and lane.passes_through(os.path.basename(words[0]))
 
 
 class Child:
-    def __init__(self, lane: Lane, command: Any, cwd: Any = None, env: Mapping[Any, Any] | None = None) -> None:
-        redactor = lane.run.redactor
+    def __init__(self, lane: Port, command: Any, cwd: Any = None, env: Mapping[Any, Any] | None = None) -> None:
+        redactor = lane.redactor
         line = isinstance(command, str | bytes | os.PathLike)
         payload: Payload = {
             "command": "".join(_redacted_line(redactor, _word(command)))
@@ -65,14 +64,14 @@ class Child:
         }
         if cwd is not None:
             payload["cwd"] = _word(cwd)
-        with lanes.unrecorded():
+        with port.unrecorded():
             given = {_word(name): _word(value) for name, value in (env or {}).items()}
             added = {k: v for k, v in sorted(given.items()) if os.environ.get(k) != v and not is_machine_variable(k)}
         redactor.learn_environment(added)
         if added:
             payload["env"] = {k: placeholder(k) if redactor.is_secret_variable(k, v) else v for k, v in added.items()}
         self.lane = lane
-        self.effect = lane.run.start(lane, effects.PROCESS, payload, _BLANK)
+        self.effect = lane.start(effects.PROCESS, payload, _BLANK)
         self.returncode: int | None = None
         self._mcp = McpCalls(lane)
         self._sent, self._received = mcp.Lines(), mcp.Lines()
@@ -88,13 +87,13 @@ class Child:
         message = decode(data) if data.startswith(b"{") and data.endswith(b"}\n") and len(data) < 2**22 else None
         self.effect.send(from_bytes(data) if message is None or data.count(b"[") > 150 else {"body": message})
         self._mcp.sent(self._sent.feed(data))
-        restored: bytes = self.lane.run.with_secrets(self.lane, data) if self.effect.live else data
+        restored: bytes = self.lane.with_secrets(data) if self.effect.live else data
         return restored
 
     def signal(self, number: int, really: Callable[[], object]) -> None:
         self.effect.send({"signal": int(number)})
         if self.effect.live:
-            with lanes.unrecorded():
+            with port.unrecorded():
                 really()
 
     def output(self, channel: str, answer: Answer) -> bytes:
@@ -109,7 +108,7 @@ class Child:
 
 def kill(real: Callable[[int, int], None], pid: int, number: int) -> None:
     child = _by_pid.get(abs(pid))
-    if child is None or (child.effect.live and lanes.here() is None):
+    if child is None or (child.effect.live and port.here() is None):
         return real(pid, number)
     if number == 0:
         # Asking whether it is still there.

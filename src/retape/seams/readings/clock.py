@@ -13,9 +13,8 @@ from typing import Any
 
 import _time_machine
 
-from retape.engine.core.turns import Turn
-from retape.engine.runtime import lanes
-from retape.engine.runtime.readings import WALL
+from retape.engine import port
+from retape.engine.port import WALL
 from retape.seams.callers import site
 from retape.seams.patching import patch
 
@@ -27,13 +26,13 @@ real_monotonic_ns = time.monotonic_ns
 def read(source: str, real: Callable[[], int]) -> int | None:
     """A reading in nanoseconds, or None if it is not the run's."""
     at = site()
-    return None if at is None else at.lane.run.readings.clock(at.place, source, at.caller, real)
+    return None if at is None else at.lane.read_clock(source, at.caller, real, on_import=at.on_import)
 
 
 class _Traveller:
     def time_ns(self) -> int:
         real: Callable[[], int] = _time_machine.original_time_ns
-        return (lanes.here() and read(WALL, real)) or real()
+        return (port.here() and read(WALL, real)) or real()
 
 
 def _hook_wall_clock() -> None:
@@ -70,12 +69,10 @@ def _spelled(real: Callable[..., str], *moment: Any) -> str:
 
 
 def _sleep(real: Callable[[float], None], seconds: float) -> None:
-    lane = lanes.here()
+    lane = port.here()
     if lane is None or not isinstance(seconds, int | float) or not 0 <= seconds < 1e9:
         return real(seconds)
-    turn = Turn(lane, "sleep", delay=float(seconds))
-    turn.value = float(seconds)
-    return lane.run.gate.wait(turn)
+    return lane.waits.sleep(float(seconds))
 
 
 def _by_id(in_seconds: bool, real: Callable[[int], float], clock: int) -> float:

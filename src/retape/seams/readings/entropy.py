@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 from zlib import crc32
 
-from retape.engine.runtime import lanes
+from retape.engine import port
 from retape.seams.callers import site
 from retape.seams.patching import patch, replace, when_imported
 
@@ -29,10 +29,8 @@ def _urandom(real: Callable[..., bytes], size: int, *flags: int) -> bytes:
     at = site()
     if at is None or type(size) is not int or size <= 0:
         return real(size, *flags)
-    readings, key = at.lane.run.readings, f"entropy:{size} {at.caller}"
-    return bytes.fromhex(
-        readings.read(at.place, key, lambda: real(size, *flags).hex(), lambda: readings.seeded(size).hex())
-    )
+    drawn = at.read(f"entropy:{size}", lambda: real(size, *flags).hex(), lambda: at.lane.made_up_bytes(size).hex())
+    return bytes.fromhex(drawn)
 
 
 def _draw(real: Callable[..., Any], generator: Any, *bits: int) -> Any:
@@ -41,20 +39,20 @@ def _draw(real: Callable[..., Any], generator: Any, *bits: int) -> Any:
     at = site()
     if at is None:
         return drawn
-    readings, seed = at.lane.run.readings, vars(generator).get(_SEED, "")
+    seed = vars(generator).get(_SEED, "")
     size = bits[0] if bits else 53
 
     def make_up() -> Any:
-        number = int.from_bytes(readings.seeded(size // 8 + 1)) % (1 << size)
+        number = int.from_bytes(at.lane.made_up_bytes(size // 8 + 1)) % (1 << size)
         return hex(number) if bits else number / (1 << 53)
 
-    key = f"random{seed}{f':{size}' if bits else ''} {at.caller}"
-    value = readings.read(at.place, key, lambda: hex(drawn) if bits else drawn, None if seed else make_up)
+    key = f"random{seed}{f':{size}' if bits else ''}"
+    value = at.read(key, lambda: hex(drawn) if bits else drawn, None if seed else make_up)
     return int(value, 16) if bits else value
 
 
 def _seed(real: Callable[..., None], generator: Any, a: Any = None, *args: Any, **kwargs: Any) -> None:
-    """Draws are filed under their seed, so that a program with a new seed does not get the old numbers."""
+    """Draws are stored under their seed, so that a program with a new seed does not get the old numbers."""
     real(generator, a, *args, **kwargs)
     vars(generator)[_SEED] = "" if a is None else f"@{crc32(ascii(a).encode()):08x}"
 
@@ -71,15 +69,14 @@ def _make_id(name: str, real: Callable[..., Any], *args: Any, **kwargs: Any) -> 
     at = site()
     if at is None:
         return real(*args, **kwargs)
-    with lanes.unrecorded():
+    with port.unrecorded():
         made = real(*args, **kwargs)
-    readings = at.lane.run.readings
 
     def make_up() -> str:
-        digits = readings.seeded(16).hex()
+        digits = at.lane.made_up_bytes(16).hex()
         return f"{digits[:12]}{name[-1]}{digits[13:16]}8{digits[17:]}"
 
-    return type(made)(readings.read(at.place, f"{name} {at.caller}", lambda: made.hex, make_up))
+    return type(made)(at.read(name, lambda: made.hex, make_up))
 
 
 def _install_ids(names: tuple[str, ...], module: ModuleType) -> None:
@@ -92,7 +89,7 @@ def _cpu_count(real: Callable[[], int | None]) -> Any:
     at = site()
     if at is None or not at.caller.startswith("concurrent.futures.thread"):
         return real()
-    return at.lane.run.readings.read(at.place, f"cpus {at.caller}", real)
+    return at.read("cpus", real)
 
 
 def install() -> None:

@@ -14,8 +14,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from retape.base import machine
-from retape.engine.run import Run
-from retape.engine.runtime import lanes
+from retape.engine import port
+from retape.engine.port import Local, Port
 from retape.model import effects
 from retape.model.frozen import is_unicode
 from retape.model.redaction import placeholder
@@ -45,12 +45,11 @@ def _is_listed(name: str) -> bool:
     return _listing.keys is not None and _listing.keys.get(name) is name
 
 
-class _Variables:
-    def __init__(self, run: Run) -> None:
+class _Variables(Local):
+    def __init__(self, main: Port) -> None:
         # How often each was found unset before it was set, as a `.env` loader finds it.
         self.misses: Counter[str] = Counter()
-        events = run.replayer.index.kept[effects.ENVIRONMENT] if run.replayer else []
-        self.recorded = {event.payload["name"]: event.payload for event in events}
+        self.recorded = {event.payload["name"]: event.payload for event in main.recorded(effects.ENVIRONMENT)}
         # Those that the program set for itself.
         self.own: set[str] = set()
         self.supplied: dict[str, str] = {}
@@ -59,18 +58,15 @@ class _Variables:
         recorded = self.recorded.get(name)
         if recorded is not None and name not in self.supplied and self.misses[name] >= recorded.get("misses", 0):
             self.supplied[name] = recorded["value"]
-            with lanes.unrecorded():
+            with port.unrecorded():
                 os.environ.setdefault(name, recorded["value"])
 
 
 def _get(real: Callable[[Any, str], str], environ: Any, name: str) -> str:
-    lane = lanes.here() if environ is os.environ else None
-    if lane is None or _Variables not in lane.run.state or name in lane.run.variables:
+    lane = port.here() if environ is os.environ else None
+    if lane is None or name in lane.variables or _is_listed(name):
         return real(environ, name)
-    if _is_listed(name):
-        return real(environ, name)
-    run = lane.run
-    variables: _Variables = run.state[_Variables]
+    variables = lane.local(_Variables)
     variables.supply(name)
     try:
         value = real(environ, name)
@@ -78,21 +74,20 @@ def _get(real: Callable[[Any, str], str], environ: Any, name: str) -> str:
         variables.misses[name] += 1
         raise
     if not is_machine_variable(name) and is_unicode(name + value):
-        shown = placeholder(name) if run.redactor.is_secret_variable(name, value) else run.redactor.text(value)
-        run.variables[name] = shown
+        shown = placeholder(name) if lane.redactor.is_secret_variable(name, value) else lane.redactor.text(value)
+        lane.variables[name] = shown
         misses = {"misses": variables.misses[name]} if variables.misses[name] else {}
         own = {"own": True} if name in variables.own else {}
-        run.note(lane, effects.ENVIRONMENT, "system", {"name": name, "value": shown, **misses, **own})
+        lane.note(effects.ENVIRONMENT, "system", {"name": name, "value": shown, **misses, **own})
     return value
 
 
 def _set(real: Callable[[Any, str, str], None], environ: Any, name: str, value: str) -> None:
     real(environ, name, value)
-    run = getattr(lanes.place(), "run", None)
-    if run is not None and environ is os.environ:
-        run.redactor.learn_environment({name: value})
-        if _Variables in run.state:
-            run.state[_Variables].own.add(name)
+    lane = port.owner()
+    if lane is not None and environ is os.environ:
+        lane.redactor.learn_environment({name: value})
+        lane.local(_Variables).own.add(name)
 
 
 def _iterate(real: Callable[[Any], Iterator[str]], environ: Any) -> Iterator[str]:
@@ -120,17 +115,17 @@ def watching(names: set[str]) -> Iterator[None]:
         os.environ.__class__ = real
 
 
-def attach(run: Run) -> Callable[[], None]:
-    variables = run.state[_Variables] = _Variables(run)
+def attach(main: Port) -> Callable[[], None]:
+    variables = main.local(_Variables)
     before = set(os.environ)
     for name, recorded in variables.recorded.items():
         # What the program set, as from a `.env` file, is supplied only if it is missing when it is read.
         if "own" not in recorded:
             variables.supply(name)
-    zone = run.replayer.manifest.environment.timezone if run.replayer else None
+    zone = main.manifest.environment.timezone if main.replaying else None
     moved = zone is not None and zone != machine.timezone()
     if moved:
-        # Behind the back of os.environ, where the program did not find it when it was recorded.
+        # Not through os.environ, since the program did not find it there when it was recorded.
         os.putenv("TZ", zone or "")
         time.tzset()
 

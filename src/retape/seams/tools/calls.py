@@ -9,9 +9,8 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from retape.base import frames
-from retape.engine.effect import END, Answer, Effect
-from retape.engine.runtime import lanes
-from retape.engine.runtime.lanes import Lane
+from retape.engine import port
+from retape.engine.port import END, Answer, Effect, Port
 from retape.model import effects, values
 from retape.model.frozen import Payload, printable
 from retape.seams import stdio
@@ -38,8 +37,8 @@ class Tool:
         except (TypeError, ValueError):
             self.signature = None
 
-    def passes_through(self, lane: Lane) -> bool:
-        return self._pass_through or lane.run.passes_through(self.name)
+    def passes_through(self, lane: Port) -> bool:
+        return self._pass_through or lane.passes_through(self.name)
 
     def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -59,7 +58,7 @@ class _Call:
     """With no lane, or passed through, it has no effect, and only calls the function."""
 
     def __init__(self, tool: Tool, given: Arguments) -> None:
-        self.lane = lanes.acting()
+        self.lane = port.acting()
         self.effect: Effect | None = None
         self._tool = tool
         self._given = given
@@ -68,11 +67,11 @@ class _Call:
         if self.lane is not None and not tool.passes_through(self.lane):
             self._arguments, self._folder = self._describe(), os.getcwd()
             payload = {"name": tool.name, "arguments": self._arguments}
-            self.effect = self.lane.run.start(self.lane, effects.TOOL, payload, _BLANK)
+            self.effect = self.lane.start(effects.TOOL, payload, _BLANK)
             self.effect.summary = lambda: {"name": tool.name}
 
     def _describe(self) -> Payload:
-        with lanes.unrecorded():
+        with port.unrecorded():
             named = self._tool.named(*self._given)
             return {name: values.describe(value, frames.is_user_code) for name, value in named.items()}
 
@@ -80,25 +79,25 @@ class _Call:
         if self.real is not None:
             return self.real
         args, kwargs = self._given
-        if self.effect is not None:
-            args, kwargs = self.effect.run.with_secrets(self.effect.lane, self._given)
+        if self.lane is not None and self.effect is not None:
+            args, kwargs = self.lane.with_secrets(self._given)
             stdio.watch_redirection()
         return self._tool.function(*args, **kwargs)
 
     def answer(self, step: str, value: Any) -> Answer:
-        if self.effect is None:
+        if self.lane is None or self.effect is None:
             return Answer(step, value=[value])
         data, lost = values.dump(value, "result")
-        self.effect.run.lost(self.effect.lane, [f"{self._tool.name}: {problem}" for problem in lost])
+        self.lane.lost([f"{self._tool.name}: {problem}" for problem in lost])
         if step == END:
-            self._name_what_a_replay_would_miss(self.effect)
+            self._name_what_a_replay_would_miss(self.lane)
         payload, redirected = {"value": data}, self.effect.inside.redirected
         if redirected:
             payload["printed"] = printable("".join(redirected))
             redirected.clear()
         return Answer(step, payload, value=[value])
 
-    def _name_what_a_replay_would_miss(self, effect: Effect) -> None:
+    def _name_what_a_replay_would_miss(self, lane: Port) -> None:
         after = self._describe()
         done = [f"changed its argument {name}" for name, before in self._arguments.items() if after.get(name) != before]
         for name, value in self._tool.named(*self._given).items():
@@ -106,19 +105,18 @@ class _Call:
                 done.append(f"may call back through its argument {name}")
         for what in [*done, *["changed the working folder"] * (os.getcwd() != self._folder)]:
             remedy = "A replay does not do that. Return what it changes instead."
-            effect.run.hazard(effect.lane, "value", f"{self._tool.name} {what}", remedy)
+            lane.hazard("value", f"{self._tool.name} {what}", remedy)
 
     def receive(self, fetch: Callable[[], Answer]) -> Answer:
         if self.effect is not None:
             return self.effect.receive(fetch)
-        return fetch() if self.lane is None else self.lane.run.pass_through(self.lane, fetch)
+        return fetch() if self.lane is None else self.lane.pass_through(fetch)
 
     async def areceive(self, fetch: Callable[[], Any]) -> Answer:
-        from retape.engine.runtime.awaiting import outside
 
         if self.effect is not None:
             return await self.effect.areceive(fetch)
-        answer: Answer = await (fetch() if self.lane is None else outside(self.lane, fetch))
+        answer: Answer = await (fetch() if self.lane is None else self.lane.waits.aoutside(fetch))
         return answer
 
     def send(self, method: str, value: Any) -> None:
@@ -126,10 +124,10 @@ class _Call:
         if self.effect is not None and value is not None:
             self.effect.send({method: values.describe(value, frames.is_user_code)})
 
-    def close(self) -> lanes.Unrecorded | None:
+    def close(self) -> port.Unrecorded | None:
         """End the effect if the program has not read it to its end. Returns where to close the real generator."""
         if self.effect is None:
-            return None if self.lane is None else lanes.UNRECORDED
+            return None if self.lane is None else port.UNRECORDED
         self.effect.close("it closed the generator")
         return self.effect.inside
 
@@ -138,7 +136,7 @@ def _value(answer: Answer) -> Any:
     if answer.value:
         return answer.value[0]
     if "printed" in answer.payload:
-        with lanes.unrecorded():
+        with port.unrecorded():
             sys.stdout.write(answer.payload["printed"])
     return values.load(answer.payload.get("value"))
 
@@ -194,7 +192,7 @@ def _yielded(make: Callable[[], _Call]) -> Generator[Any, Any, Any]:
     finally:
         where = call.close()
         if call.real is not None:
-            with lanes.within(where or lanes.current.get()):
+            with port.within(where or port.current.get()):
                 call.real.close()
 
 
@@ -216,11 +214,12 @@ class _AsyncSteps:
         return await call.areceive(fetch)
 
     async def close(self) -> None:
-        from retape.engine.runtime import awaiting
 
         where, real = self._call.close(), self._call.real
-        if real is not None and where is not None and awaiting.is_asyncio():
-            awaiting.close_later(real.aclose, where)
+        if real is not None and where is not None and port.is_asyncio():
+            from retape.engine.port import aio
+
+            aio.close_later(real.aclose, where)
         elif real is not None:
             await real.aclose()
 

@@ -5,11 +5,9 @@ from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar, overload
 
-from retape.engine.core.turns import Unwind
-from retape.engine.runtime import lanes
-from retape.engine.runtime.readings import MISSING
+from retape.engine import port
 from retape.model import values
-from retape.model.errors import InvalidInput, RetapeError
+from retape.model.errors import InvalidInput
 from retape.seams.tools.calls import Tool, wrapper_for
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -51,30 +49,25 @@ def value(name: str, read: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs)
     """
     if not isinstance(name, str) or not callable(read):
         raise InvalidInput('retape.value takes a name and a function, as in retape.value("load", os.getloadavg)')
-    lane = lanes.acting()
+    lane = port.acting()
     if lane is None:
         return read(*args, **kwargs)
-    run, place, key = lane.run, (lane.name, -1), f"value {name}"
-    recorded = run.readings.take(place, key)
-    if recorded is MISSING and run.replaying and run.replayer is not None:
-        with run.gate.lock:
-            run.replayer.lacks_value(lane, name)
-        if run.stopped:
-            raise Unwind
-        if run.replaying:
-            raise RetapeError(f"the recording has no more readings of {name!r}")
-    if recorded is not MISSING:
-        loaded: T = values.load(recorded.get("error") or recorded["value"])
-        if "error" in recorded and isinstance(loaded, BaseException):
-            raise loaded
-        return loaded
-    try:
-        with lanes.unrecorded():
-            result = read(*args, **kwargs)
-    except Exception as error:
-        run.readings.keep(place, key, {"error": values.dump(error, deep_errors=False)[0]})
-        raise
-    data, lost = values.dump(result, name)
-    run.lost(lane, lost)
-    run.readings.keep(place, key, {"value": data})
+    real: list[T] = []
+    raised: list[Exception] = []
+
+    def take() -> dict[str, Any]:
+        try:
+            with port.unrecorded():
+                real.append(read(*args, **kwargs))
+        except Exception as error:
+            raised.append(error)
+            return {"error": values.dump(error, deep_errors=False)[0]}
+        data, lost = values.dump(real[0], name)
+        lane.lost(lost)
+        return {"value": data}
+
+    taken = lane.require(name, take)
+    if "error" in taken:
+        raise raised[0] if raised else values.load(taken["error"])
+    result: T = real[0] if real else values.load(taken["value"])
     return result

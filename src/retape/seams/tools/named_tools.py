@@ -15,8 +15,8 @@ from inspect import getattr_static
 from types import CodeType, ModuleType
 from typing import Any
 
-from retape.engine.run import Run
-from retape.engine.runtime import lanes
+from retape.engine import port
+from retape.engine.port import Local, Port
 from retape.seams import patching
 from retape.seams.tools.decorators import IS_TOOL, tool
 
@@ -52,7 +52,7 @@ def _definitions(node: ast.AST, prefix: str = "") -> Iterator[tuple[str, ast.Fun
 
 
 def _compile(modules: Iterable[str], path: str) -> CodeType:
-    with lanes.unrecorded(), open(path, "rb") as file:
+    with port.unrecorded(), open(path, "rb") as file:
         tree = ast.parse(file.read(), path)
     specs = {name: f"{module}:{name}" for module in modules for name in _wanted[module]}
     for name, definition in list(_definitions(tree)):
@@ -100,7 +100,16 @@ def _run_script(event: str, args: Any) -> None:
 vars(_run_script)["__cantrace__"] = True
 
 
-def install(run: Run, specs: list[str]) -> None:
+class _Check(Local):
+    specs: list[str]
+
+    def finish(self) -> None:
+        for spec in self.specs:
+            if spec not in _found and not self.main.replaying:
+                self.main.warn(f"The program never defined the tool {spec}. Check its module and its name.")
+
+
+def install(main: Port, specs: list[str]) -> None:
     named = list(filter(None, map(split, specs)))
     for module, function in named:
         _wanted.setdefault(module, set()).add(function)
@@ -110,9 +119,4 @@ def install(run: Run, specs: list[str]) -> None:
     if named and not hasattr(sys.modules["__main__"], "__file__"):
         sys.addaudithook(_run_script)
 
-    def check() -> None:
-        for module, function in named:
-            if f"{module}:{function}" not in _found and run.replayer is None:
-                run.warn(f"The program never defined the tool {module}:{function}. Check its module and its name.")
-
-    run.on_finish.append(check)
+    main.local(_Check).specs = [f"{module}:{function}" for module, function in named]

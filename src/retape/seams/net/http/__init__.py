@@ -1,13 +1,13 @@
 """One seam for each HTTP client. Each hooks the transport, below retries and redirects."""
 
-from retape.engine.runtime.lanes import Lane
+from retape.engine.port import Port
 from retape.wire.request import Headers, header
 
 
-def escapes(lane: Lane, url: str, headers: Headers) -> bool:
+def escapes(lane: Port, url: str, headers: Headers) -> bool:
     """Whether this request opens a WebSocket or the like, which is no exchange that a session can hold."""
     if not header(headers, "upgrade") or header(headers, "upgrade") == "h2c":
         return False
     remedy = "Move the conversation into a function marked @retape.tool, or name the host with --pass-through."
-    lane.run.refuse_on_replay(lane, "socket", f"opened a WebSocket to {url.partition('?')[0]}", remedy)
+    lane.refuse_on_replay("socket", f"opened a WebSocket to {url.partition('?')[0]}", remedy)
     return True

@@ -1,4 +1,4 @@
-"""aiohttp. It gets a connection that is no socket: its own code writes the request and parses the response."""
+"""aiohttp. It is given a stand-in connection, so its own code writes the request and parses the response."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,10 +9,9 @@ from typing import Any
 import h11
 
 from retape.base import frames
-from retape.engine.effect import Answer
+from retape.engine import port
+from retape.engine.port import Answer, Port, aio
 from retape.engine.protocols.http import Head, HttpCall, Request, passes_through
-from retape.engine.runtime import awaiting, lanes
-from retape.engine.runtime.lanes import Lane
 from retape.seams.net.http import escapes
 from retape.seams.patching import patch
 from retape.wire.request import header
@@ -68,12 +67,12 @@ class _Live:
 
     def close(self) -> None:
         if self._connection is not None:
-            with lanes.unrecorded():
+            with port.unrecorded():
                 self._connection.close()
 
 
 class _Transport(asyncio.Transport):
-    def __init__(self, lane: Lane, request: Any, protocol: Any, live: _Live) -> None:
+    def __init__(self, lane: Port, request: Any, protocol: Any, live: _Live) -> None:
         super().__init__()
         self._lane = lane
         self._frames = frames.user_frames()
@@ -123,7 +122,7 @@ class _Transport(asyncio.Transport):
 
         async def fetch() -> Head:
             return await self._live.open(
-                call.outgoing() or sent, lane.run.with_secrets(lane, first.target.decode()), self._decompress
+                call.outgoing() or sent, lane.with_secrets(first.target.decode()), self._decompress
             )
 
         self._await(call.pull_head(fetch))
@@ -195,15 +194,14 @@ class _Transport(asyncio.Transport):
 
 
 async def _connect(aiohttp: ModuleType, real: Real, connector: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
-    lane, url = lanes.acting(), str(request.url)
+    lane, url = port.acting(), str(request.url)
     connect = partial(real, connector, request, *args, **kwargs)
     if lane is None:
         return await connect()
     if passes_through(lane, url) or escapes(lane, url, list(request.headers.items())):
-        connection = await awaiting.outside(lane, connect)
-        expected = lane.run.gate.expected
-        expected[connection] = lambda: True
-        connection.add_callback(lambda: expected.pop(connection, None))
+        connection = await lane.waits.aoutside(connect)
+        lane.waits.expect(connection, lambda: True)
+        connection.add_callback(lambda: lane.waits.expect(connection, None))
         return connection
     loop = asyncio.get_running_loop()
     protocol = aiohttp.client_proto.ResponseHandler(loop)
@@ -215,11 +213,11 @@ async def _connect(aiohttp: ModuleType, real: Real, connector: Any, request: Any
 
 def _close(real: Real, connector: Any, *args: Any, **kwargs: Any) -> Any:
     """A replay has no connections to wait for, so a recording does not wait for its own."""
-    if lanes.here() is None:
+    if port.here() is None:
         return real(connector, *args, **kwargs)
-    with lanes.unrecorded():
+    with port.unrecorded():
         if closing := real(connector, *args, **kwargs):
-            awaiting.close_later(lambda: asyncio.gather(*closing, return_exceptions=True))
+            aio.close_later(lambda: asyncio.gather(*closing, return_exceptions=True))
     return []
 
 

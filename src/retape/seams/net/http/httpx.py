@@ -5,8 +5,9 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from retape.engine import port
+from retape.engine.port import Port
 from retape.engine.protocols.http import Head, HttpCall, Request, passes_through
-from retape.engine.runtime import lanes
 from retape.seams.net.http import escapes
 from retape.seams.patching import patch
 
@@ -69,7 +70,7 @@ class _SyncBody(_Body):
     def close(self) -> None:
         self._call.close()
         if self._real is not None:
-            with lanes.unrecorded():
+            with port.unrecorded():
                 self._real.close()
 
 
@@ -98,14 +99,15 @@ class _AsyncBody(_Body):
     async def aclose(self) -> None:
         self._call.close()
         if self._real is not None:
-            await _close_unseen(self._close_real)
+            await _close_unrecorded(self._close_real)
 
 
-async def _close_unseen(close: Callable[[], Any]) -> None:
-    from retape.engine.runtime import awaiting
+async def _close_unrecorded(close: Callable[[], Any]) -> None:
 
-    if awaiting.is_asyncio() and lanes.here() is not None:
-        awaiting.close_later(close)
+    if port.is_asyncio() and port.here() is not None:
+        from retape.engine.port import aio
+
+        aio.close_later(close)
     else:
         await close()
 
@@ -120,26 +122,24 @@ def install(httpx: ModuleType) -> None:
 
     @patch(httpx.HTTPTransport, "handle_request")
     def handle(real: Real, transport: Any, request: Any) -> Any:
-        lane = lanes.acting()
+        lane = port.acting()
         if lane is None:
             return real(transport, request)
         url, headers = str(request.url), _pairs(request.headers)
         if passes_through(lane, url) or escapes(lane, url, headers):
-            return lane.run.pass_through(lane, partial(real, transport, request))
+            return lane.pass_through(partial(real, transport, request))
         call = HttpCall(lane, Request(request.method, url, headers, request.read()))
         body = sync_body(httpx, call, request)
         return body.response(call.open(lambda: body.opened(real(transport, body.outgoing()))))
 
     @patch(httpx.AsyncHTTPTransport, "handle_async_request")
     async def handle_async(real: Real, transport: Any, request: Any) -> Any:
-        lane = lanes.acting()
+        lane = port.acting()
         if lane is None:
             return await real(transport, request)
         url, headers = str(request.url), _pairs(request.headers)
         if passes_through(lane, url) or escapes(lane, url, headers):
-            from retape.engine.runtime.awaiting import outside
-
-            response = await outside(lane, partial(real, transport, request))
+            response = await lane.waits.aoutside(partial(real, transport, request))
             response.stream = passing_body(lane, response.stream)
             return response
         call = HttpCall(lane, Request(request.method, url, headers, await request.aread()))
@@ -161,22 +161,21 @@ def install(httpx: ModuleType) -> None:
 
         @patch(httpx.AsyncHTTPTransport, name)
         async def close(real: Real, *args: Any, **kwargs: Any) -> None:
-            await _close_unseen(partial(real, *args, **kwargs))
+            await _close_unrecorded(partial(real, *args, **kwargs))
 
 
 class _PassingBody:
     """The body of a pass-through response. While a task waits for it, the replay must not think the task stuck."""
 
-    def __init__(self, lane: lanes.Lane, stream: Any) -> None:
+    def __init__(self, lane: Port, stream: Any) -> None:
         self._lane = lane
         self._stream = stream
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        from retape.engine.runtime.awaiting import outside
 
         chunks = aiter(self._stream)
-        while (data := await outside(self._lane, lambda: anext(chunks, None))) is not None:
+        while (data := await self._lane.waits.aoutside(lambda: anext(chunks, None))) is not None:
             yield data
 
     async def aclose(self) -> None:
-        await _close_unseen(self._stream.aclose)
+        await _close_unrecorded(self._stream.aclose)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from http.client import HTTPMessage, HTTPResponse
 from typing import Any
 
+from retape.engine import port
 from retape.engine.protocols.http import Head, HttpCall
-from retape.engine.runtime import lanes
 from retape.wire.request import header
 
 READ_SIZE = 65536
@@ -65,7 +65,7 @@ class _Wire(io.RawIOBase):
         if not self.closed:
             super().close()
             self._call.close()
-            with lanes.unrecorded():
+            with port.unrecorded():
                 self._close()
 
     def makefile(self, *_: Any) -> io.BufferedReader:

@@ -5,19 +5,19 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from retape.engine import port
 from retape.engine.protocols.http import Head, HttpCall, Request, passes_through
-from retape.engine.runtime import lanes
 from retape.seams.net.http import standard
 from retape.seams.patching import patch
 
 
 def _open(real: Callable[..., Any], handler: Any, http_class: Any, request: Any, **options: Any) -> Any:
-    lane = lanes.acting()
+    lane = port.acting()
     if lane is None:
         return real(handler, http_class, request, **options)
     send = partial(real, handler, http_class, request, **options)
     if passes_through(lane, request.full_url):
-        return lane.run.pass_through(lane, send)
+        return lane.pass_through(send)
     body = standard.whole(request.data)
     if request.data is not None:
         # Not through the property, which would drop the Content-Length.

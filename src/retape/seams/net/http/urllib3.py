@@ -5,8 +5,8 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from retape.engine import port
 from retape.engine.protocols.http import Head, HttpCall, Request, passes_through
-from retape.engine.runtime import lanes
 from retape.seams.net.http import standard
 from retape.seams.patching import patch
 
@@ -42,7 +42,7 @@ def _url(pool: Any, target: str) -> str:
 def _make_request(
     urllib3: ModuleType, real: Real, pool: Any, connection: Any, method: str, target: str, **options: Any
 ) -> Any:
-    lane, url = lanes.acting(), _url(pool, target)
+    lane, url = port.acting(), _url(pool, target)
     if lane is None:
         return real(pool, connection, method, target, **options)
 
@@ -52,7 +52,7 @@ def _make_request(
         return real(pool, connection, method, target, **options | changes)
 
     if passes_through(lane, url):
-        return lane.run.pass_through(lane, partial(send, target))
+        return lane.pass_through(partial(send, target))
     headers = [(standard.text(name), standard.text(value)) for name, value in (options.get("headers") or {}).items()]
     body = standard.whole(options.get("body"))
     call, live = HttpCall(lane, Request(method, url, headers, body)), _Live()
@@ -61,7 +61,7 @@ def _make_request(
         changes: dict[str, Any] = {"body": None if options.get("body") is None else body}
         if changed := call.outgoing():
             changes = {"body": changed.body or None, "headers": dict(changed.headers)}
-        path = lane.run.with_secrets(lane, target)
+        path = lane.with_secrets(target)
         answer = live.response = send(path, **changes, preload_content=False, response_conn=None)
         head = Head(answer.status, answer.reason or "", f"HTTP/{answer.version / 10}", list(answer.headers.items()))
         encodings = {name.strip().lower() for name in answer.headers.get("content-encoding", "").split(",")}
@@ -92,7 +92,7 @@ def _make_request(
 
 def _prepare_proxy(real: Real, pool: Any, connection: Any) -> None:
     """The tunnel is opened before the request is made, which a replay never does: leave it to the effect."""
-    if lanes.acting() is None:
+    if port.acting() is None:
         real(pool, connection)
     else:
         vars(connection)["_retape_tunnel"] = True

@@ -1,0 +1,121 @@
+"""The run that replays a session."""
+
+from collections.abc import Callable, Sequence
+
+from retape.base.settings import Settings
+from retape.engine import timing
+from retape.engine.core.matching import Call
+from retape.engine.core.recorded_order import RecordedOrder
+from retape.engine.core.session_index import SessionIndex
+from retape.engine.replay import verdict
+from retape.engine.replay.output import RecordedOutput
+from retape.engine.replay.replayer import Replayer
+from retape.engine.replay.source import RecordedSource
+from retape.engine.replay.stuck import StuckCheck
+from retape.engine.run import Run, Warn
+from retape.engine.runtime.answers import Answer, Source
+from retape.engine.runtime.gate import Wait
+from retape.engine.runtime.lanes import Lane, unrecorded
+from retape.engine.runtime.outcome import Code, Mode, Outcome, child_divergence
+from retape.engine.runtime.watchdog import Bounds
+from retape.model import effects, values
+from retape.model.event import Event
+from retape.model.frozen import Payload, to_bytes
+from retape.model.manifest import Session
+
+
+class Replay(Run):
+    replaying = True
+    _goes_live = False
+
+    def __init__(self, session: Session, settings: Settings, warn: Warn, mode: Mode = "strict") -> None:
+        self.index = SessionIndex(session.events)
+        order = RecordedOrder(self.index)
+        super().__init__(session.manifest, settings, warn, order)
+        self.replayer = Replayer(self, self.index, order, mode, self._reach_end, goes_live=self._goes_live)
+        self.printed = RecordedOutput(self.recorded(effects.OUTPUT))
+        # Called when the program comes to a recorded event, with its own frames on the stack.
+        self.on_event: Callable[[Event], None] = lambda event: None
+        self._stuck = StuckCheck(self.replayer)
+        self._at_end = False
+        self.accepts = mode == "accept"
+        if self.accepts:
+            self.readings.remember_served()
+
+    def begin(self, main: Lane) -> None:
+        super().begin(main)
+        self.replayer.watch_for_end()
+
+    def recorded(self, type: str) -> Sequence[Event]:
+        return self.index.kept[type]
+
+    def source_for(self, lane: Lane, family: effects.Family, request: Payload, blank: Sequence[Answer]) -> Source:
+        binding = self.replayer.bind(lane, Call(lane.name, f"{family.name}:{family.start}", request))
+        return Source() if binding is None else RecordedSource(self.replayer, family, binding, blank)
+
+    def reached(self, event: Event | None) -> None:
+        if event is not None:
+            self.on_event(event)
+
+    def refuse(self, lane: Lane, code: Code, detail: str) -> None:
+        with self.gate.lock:
+            if self.replaying:
+                self.replayer.refuse(lane, code, detail)
+
+    def child_reached_outside(self, location: str) -> None:
+        if not self.replaying:
+            return super().child_reached_outside(location)
+        return self.replayer.divergences.append(child_divergence(location))
+
+    def printing(self, data: bytes) -> None:
+        if not self.replaying:
+            return super().printing(data)
+        self._echo(writes=self.output.writes)
+        self.output.writes += 1
+        return self.printed.own.append(data)
+
+    def _echo(self, *, writes: int = -1, before: float = -1) -> None:
+        """Print what effects had printed by the time of the program's next write, or of the event `before`."""
+        if self.replaying and not self.stopped:
+            for event in self.printed.due(writes, before, self.replayer.order.done.__contains__):
+                with unrecorded():
+                    self.output.print(to_bytes(event.payload), "direct" in event.payload)
+
+    def _granted(self, turn: Wait, marks: Payload) -> None:
+        if not self.gate.scheduler.order.live:
+            if turn.timed_out and turn.delay:
+                turn.lane.skipped += turn.delay
+                self.readings.skip_to(turn.deadline)
+            if turn.event is not None and (turn.key is not None or turn.kind != "effect"):
+                if turn.kind != "effect" and "error" in turn.event.payload:
+                    turn.error = values.load(turn.event.payload["error"])
+                self._echo(before=turn.event.seq)
+                self.replayer.advanced()
+        super()._granted(turn, marks)
+
+    def _bounds(self) -> Bounds:
+        settled_when_recorded = self.replaying and self.replayer.order.head is not None and not self.index.overlapped
+        return timing.LONG_BOUNDS if settled_when_recorded and self.gate.scheduler.waiting else super()._bounds()
+
+    def _quiet(self, seconds: float) -> None:
+        self._stuck.check(seconds)
+
+    def _reach_end(self) -> None:
+        """The program has used up a session that was cut short."""
+        self._echo(before=float("inf"))
+        self._at_end = True
+        self.stop()
+
+    def _judge(self, ending: str | None, *, compare_ending: bool) -> Outcome:
+        if not self.stopped:
+            self._echo(before=float("inf"))
+            self.replayer.check_unused()
+            if compare_ending:
+                verdict.check_ending(self.replayer, ending)
+        outcome = verdict.outcome_of(self.replayer)
+        outcome.stopped_at_end = self._at_end
+        if outcome.ok:
+            outcome.notices = list(verdict.notices(self.replayer, self.printed))
+        else:
+            verdict.explain(self.replayer, outcome)
+        return outcome

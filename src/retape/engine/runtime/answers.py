@@ -1,0 +1,73 @@
+"""The parts of an effect's answer, and the source that they come from."""
+
+from typing import Any, NamedTuple
+
+from retape.engine.core.session_index import RecordedEffect
+from retape.engine.runtime.gate import Wait
+from retape.engine.runtime.lanes import Lane
+from retape.model.frozen import Payload
+
+END = "end"
+
+
+class Answer(NamedTuple):
+    """One part of an answer. `step` is `open`, `chunk` or END. `value` is the real object, if the effect is live."""
+
+    step: str
+    payload: Payload = {}  # noqa: RUF012 (never changed)
+    data: bytes | None = None
+    value: Any = None
+    # No more bytes will come on this channel.
+    last: bool = False
+
+
+class RecordedError(BaseException):
+    """A recorded exception, until it is rebuilt in the lane that raises it."""
+
+    def __init__(self, data: Any) -> None:
+        self.data = data
+
+
+class Receipt:
+    """One wait for one part of an answer, and what came of it."""
+
+    answer: Answer | None = None
+    error: BaseException | None = None
+    # The seam has to do the real work for it.
+    live = False
+
+    def __init__(self, turn: Wait, channel: str) -> None:
+        self.turn = turn
+        self.channel = channel
+
+
+class Source:
+    """Where one effect's answers come from. This one is the real world. The gate's lock is held for every method."""
+
+    live = True
+    recorded: RecordedEffect | None = None
+    # The seq of the effect's start in the session that is being written, if one is.
+    seq = -1
+
+    def __init__(self) -> None:
+        self.pending: dict[Receipt, None] = {}
+
+    def begin(self, receipt: Receipt) -> None:
+        """The program begins to wait for the next part."""
+        receipt.live = True
+
+    def granted(self, receipt: Receipt) -> None:
+        """Its turn has come."""
+
+    def compare(self, lane: Lane, type: str, payload: Payload) -> None:
+        """The program is sending something, or cancelling."""
+
+    def sent(self) -> None:
+        """It has done so."""
+
+    def answers_cancel(self) -> bool:
+        """The program is about to cancel. Returns whether an answer to that will come."""
+        return True
+
+    def dropped(self, how: str) -> None:
+        """The program will read no more."""
