@@ -223,3 +223,19 @@ def test_a_block_that_is_left_in_another_context_says_so(store):
         run(retape.record)
     with pytest.raises(retape.ReplayDiverged, match="Do not yield"):
         run(retape.replay)
+
+
+def test_time_machine_stops_travelling_after_the_last_block(store):
+    def another():
+        with retape.record(store=store):
+            pass
+
+    with retape.record(store=store):
+        contextvars.Context().run(another)
+        assert time_machine.escape_hatch.is_travelling()
+    assert not time_machine.escape_hatch.is_travelling()
+    with time_machine.travel(0, tick=False):
+        with retape.record(store=store):
+            assert time.time() == 0
+        assert time.time() == 0
+    assert time.time() > 1e9

@@ -15,14 +15,16 @@ monotonic = time.monotonic
 sleep = time.sleep
 
 
+def wall_ns() -> int:
+    # time-machine reroutes time.time itself, whoever holds it. Its original may only be called while it does.
+    names = vars(sys.modules.get("time_machine") or sys)
+    travellers = names.get("traveller_stack") or names.get("coordinates_stack")
+    now: int = names["_time_machine"].original_time_ns() if travellers else time.time_ns()
+    return now
+
+
 def wall() -> float:
-    # time-machine reroutes time.time itself, whoever holds it.
-    hooks = sys.modules.get("_time_machine")
-    try:
-        now: int = hooks.original_time_ns() if hooks else time.time_ns()
-    except ValueError:
-        now = time.time_ns()
-    return now // 1000 / 1e6
+    return wall_ns() // 1000 / 1e6
 
 
 def paths() -> dict[str, str]:

@@ -11,7 +11,9 @@ from retape.engine import port
 from retape.engine.port import Port
 
 # These only pass a reading on to whoever called them.
-_PASS_ON = frozenset({"random", "secrets", "uuid", "datetime", "_pydatetime", "os", "uuid_utils.compat"})
+_PASS_ON = frozenset(
+    {"random", "secrets", "uuid", "datetime", "_pydatetime", "os", "uuid_utils.compat", "time_machine"}
+)
 # What these read never reaches the program's decisions, or has to stay real for them to work.
 _LEFT_ALONE = frozenset(
     {"logging", "tempfile", "selectors", "socket", "ssl", "subprocess", "multiprocessing", "importlib", "zipimport"}

@@ -3,6 +3,7 @@
 import sys
 from _thread import RLock
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 from retape.engine import port
@@ -12,7 +13,7 @@ from retape.seams.concurrency import threads
 from retape.seams.files import watch
 from retape.seams.net import guard, native
 from retape.seams.process import children
-from retape.seams.readings import clock, entropy, environment
+from retape.seams.readings import clock, entropy, environment, wall_clock
 
 # A library, and the seam that is loaded if the program imports it.
 ON_IMPORT = {
@@ -54,11 +55,23 @@ def install() -> None:
         patching.rebind()
 
 
+class _Unpatched(port.Local):
+    def finish(self) -> None:
+        if patching.missing:
+            self.main.warn(
+                f"This version of retape cannot hook {', '.join(dict.fromkeys(patching.missing))}. What goes through "
+                "there is neither recorded nor replayed. Update retape, or install an earlier version of that library."
+            )
+
+
 def attach(main: Port) -> Callable[[], None]:
     """Prepare the process for a run. Returns a function that undoes that."""
     install()
     capture = main.manifest.capture
-    with _lock, port.unrecorded():
+    with _lock, port.unrecorded(), ExitStack() as undo:
+        wall_clock.check()
+        undo.enter_context(wall_clock.Traveller())
+        main.local(_Unpatched)
         if capture.files:
             from retape.seams.files import data_files
 
@@ -72,4 +85,5 @@ def attach(main: Port) -> Callable[[], None]:
         patching.rebind()
         stdio.attach(main)
         children.attach(main)
-        return environment.attach(main)
+        undo.callback(environment.attach(main))
+        return undo.pop_all().close

@@ -17,6 +17,8 @@ _waiting: dict[str, list[Callable[[ModuleType], object]]] = {}
 _replaced: dict[int, tuple[object, object, str]] = {}
 # Gives a module's code in place of its loader, by the module's name.
 compilers: dict[str, Callable[[ModuleSpec], Any]] = {}
+# What a seam expected to patch and did not find, as after a library's update. Every run reports these.
+missing: list[str] = []
 
 
 class Builtin:
@@ -36,15 +38,19 @@ class Builtin:
         return repr(vars(self)["__wrapped__"])
 
 
-def patch(owner: Any, name: str, *, in_lanes: bool = False) -> Callable[[F], F]:
+def patch(owner: Any, name: str, *, in_lanes: bool = False, optional: bool = False) -> Callable[[F], F]:
     """Replace a function or method with the decorated one, which is given the real one as its first argument.
 
-    `in_lanes` is for hot functions whose seam does nothing outside a lane, and spares them the detour.
+    `in_lanes` is for hot functions whose seam does nothing outside a lane, and spares them the detour. `optional` is
+    for a target that only some versions or systems have.
     """
 
     def decorate(seam: F) -> F:
         real = getattr(owner, name, None)
         if real is None:
+            if not optional:
+                home = "" if isinstance(owner, ModuleType) else f"{owner.__module__}."
+                missing.append(f"{home}{owner.__name__}.{name}")
             return seam
 
         def patched(*args: Any, **kwargs: Any) -> Any:
@@ -99,11 +105,19 @@ _KEEP_REAL = frozenset(
 
 def when_imported(name: str, install: Callable[[ModuleType], object]) -> None:
     if name in sys.modules:
-        install(sys.modules[name])
+        _install(install, name, sys.modules[name])
         return
     if not any(finder is _Finder for finder in sys.meta_path):
         sys.meta_path.insert(0, _Finder)
     _waiting.setdefault(name, []).append(install)
+
+
+def _install(install: Callable[[ModuleType], object], name: str, module: ModuleType) -> None:
+    try:
+        install(module)
+    except (AttributeError, ImportError, KeyError) as error:
+        # The library is not as its seam expects. That must not fail the program's import.
+        missing.append(f"{name} ({error})")
 
 
 def seam_for(library: str, seam: str) -> None:
@@ -146,5 +160,5 @@ class _Loader:
         else:
             self._real.exec_module(module)
         for install in _waiting.pop(name, ()):
-            install(module)
+            _install(install, name, module)
         rebind(older)

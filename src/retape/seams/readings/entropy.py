@@ -81,7 +81,7 @@ def _make_id(name: str, real: Callable[..., Any], *args: Any, **kwargs: Any) -> 
 
 def _install_ids(names: tuple[str, ...], module: ModuleType) -> None:
     for name in names:
-        patch(module, name)(partial(_make_id, name))
+        patch(module, name, optional=True)(partial(_make_id, name))
 
 
 def _cpu_count(real: Callable[[], int | None]) -> Any:
@@ -94,9 +94,9 @@ def _cpu_count(real: Callable[[], int | None]) -> Any:
 
 def install() -> None:
     patch(os, "urandom", in_lanes=True)(_urandom)
-    patch(os, "getrandom")(_urandom)
+    patch(os, "getrandom", optional=True)(_urandom)
     patch(os, "cpu_count")(_cpu_count)
-    patch(os, "process_cpu_count")(_cpu_count)
+    patch(os, "process_cpu_count", optional=True)(_cpu_count)
     when_imported("random", _install_random)
     for library, names in ID_MAKERS.items():
         when_imported(library, partial(_install_ids, names))

@@ -32,6 +32,8 @@ class Tool:
         own = getattr(function, "__qualname__", None) or type(function).__qualname__
         self.name = name or own.rpartition("<locals>.")[2]
         self._pass_through = pass_through
+        # In a lane where this is false, it is a plain function.
+        self.applies: Callable[[Port], bool] = lambda lane: True
         try:
             self.signature: inspect.Signature | None = inspect.signature(function)
         except (TypeError, ValueError):
@@ -58,7 +60,7 @@ class _Call:
     """With no lane, or passed through, it has no effect, and only calls the function."""
 
     def __init__(self, tool: Tool, given: Arguments) -> None:
-        self.lane = port.acting()
+        self.lane = lane if (lane := port.acting()) and tool.applies(lane) else None
         self.effect: Effect | None = None
         self._tool = tool
         self._given = given

@@ -38,7 +38,7 @@ def tool(function: Any = None, /, *, name: str | None = None, pass_through: bool
     # For schema builders that do not follow `__wrapped__`.
     if described.signature is not None:
         wrapper.__signature__ = described.signature
-    setattr(wrapper, IS_TOOL, True)
+    setattr(wrapper, IS_TOOL, described)
     return wrapper
 
 

@@ -2,13 +2,14 @@
 
 A module is compiled with the decorator added, innermost, so that registries and frameworks' decorators that take the
 function as it is defined get the tool too. The program's main script is run from here for the same reason. What is
-already imported, or has no `def` to find, is replaced where it is bound.
+already imported, or has no `def` to find, is replaced where it is bound. The decorator stays, but only acts in the
+runs that name the function.
 """
 
 import ast
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from importlib.machinery import ModuleSpec
 from inspect import getattr_static
@@ -35,8 +36,14 @@ def split(spec: str) -> tuple[str, str] | None:
 def decorate(spec: str) -> Callable[[Any], Any]:
     _found.add(spec)
 
+    def is_named(lane: Port) -> bool:
+        return spec in lane.local(_Named).specs
+
     def as_tool(function: Any) -> Any:
-        return function if hasattr(function, IS_TOOL) else tool(name=spec.partition(":")[2])(function)
+        if not hasattr(function, IS_TOOL):
+            function = tool(name=spec.partition(":")[2])(function)
+            vars(getattr(function, "__func__", function)).pop(IS_TOOL).applies = is_named
+        return function
 
     return as_tool
 
@@ -100,8 +107,8 @@ def _run_script(event: str, args: Any) -> None:
 vars(_run_script)["__cantrace__"] = True
 
 
-class _Check(Local):
-    specs: list[str]
+class _Named(Local):
+    specs: Sequence[str] = ()
 
     def finish(self) -> None:
         for spec in self.specs:
@@ -119,4 +126,4 @@ def install(main: Port, specs: list[str]) -> None:
     if named and not hasattr(sys.modules["__main__"], "__file__"):
         sys.addaudithook(_run_script)
 
-    main.local(_Check).specs = [f"{module}:{function}" for module, function in named]
+    main.local(_Named).specs = [f"{module}:{function}" for module, function in named]

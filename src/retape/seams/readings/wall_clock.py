@@ -1,0 +1,95 @@
+"""The time of day, which is read through time-machine while any run is open.
+
+Its C hooks catch every reading, even `datetime.now()`, without replacing a class. They ask the last traveller on a
+stack. Ours is the first, so a test that travels by itself still wins. None of this is time-machine's documented API.
+"""
+
+import sys
+import time
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec, module_from_spec
+from typing import Any, Self
+
+import _time_machine
+
+from retape.base.machine import wall_ns
+from retape.engine import port
+from retape.model.errors import InvalidInput
+from retape.seams.readings.clock import read
+
+
+class Traveller:
+    """A `with` block in which the wall clock is hooked."""
+
+    asked = False
+
+    def __enter__(self) -> Self:
+        names = vars(import_module("time_machine"))
+        self.stack = names["traveller_stack" if "traveller_stack" in names else "coordinates_stack"]
+        # No call comes between a change to the stack and one to the hooks, so no other thread can run there.
+        self.stack[:0] = [self]
+        _time_machine.patch()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.stack == [self]:
+            del self.stack[0]
+            _time_machine.unpatch()
+        else:
+            self.stack.remove(self)
+
+    def time_ns(self) -> int:
+        self.asked = True
+        return (port.here() and read(port.WALL, wall_ns)) or wall_ns()
+
+    def time(self) -> float:
+        return self.time_ns() / 1e9
+
+
+def _import_lazily() -> None:
+    """Importing time-machine takes longer than all of retape, since it imports pytest. Its hooks may not need it."""
+    spec: Any = find_spec("time_machine")
+    source = spec.loader.get_source(spec.name) or ""
+    # Older versions' hooks call functions of the module.
+    if "\ntraveller_stack" not in source or "\ndef time_ns(" in source:
+        return
+    module = sys.modules["time_machine"] = module_from_spec(spec)
+    namespace = vars(module)
+
+    def load_when_used(name: str) -> Any:
+        if name.startswith("__") and name != "__all__":
+            raise AttributeError(name)
+        del namespace["__getattr__"]
+        stack = namespace["traveller_stack"]
+        spec.loader.exec_module(module)
+        namespace["traveller_stack"] = stack
+        return getattr(module, name)
+
+    namespace.update(_time_machine=_time_machine, traveller_stack=[], __getattr__=load_when_used)
+
+
+def _version() -> str:
+    return str(import_module("importlib.metadata").version("time-machine"))
+
+
+def _works() -> bool:
+    # Before 2.19 its hooks crash the process if anything else has patched the `time` module.
+    if "coordinates_stack" in vars(import_module("time_machine")) and not _version().startswith("2.19."):
+        return False
+    with suppress(AttributeError, KeyError, TypeError), Traveller() as probe:
+        time.clock_gettime_ns(time.CLOCK_REALTIME)
+        return probe.asked or len(probe.stack) > 1
+    return False
+
+
+@cache
+def check() -> None:
+    """Load time-machine, and raise if its hooks do not reach a `Traveller`."""
+    if "time_machine" not in sys.modules:
+        _import_lazily()
+    if not _works():
+        raise InvalidInput(
+            f"retape cannot record the clock with time-machine {_version()}. Run: pip install 'time-machine>=2.19,<3.7'"
+        )
