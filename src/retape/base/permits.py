@@ -1,0 +1,93 @@
+"""What the program's process tells the seal about the connections that it is to allow.
+
+The seal cannot ask, since the thread that it holds may have Python's global lock. So the program writes a line to a
+file before it connects, and the seal reads on in that file whenever it has to decide. With no seal, this does nothing.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+_file: list[int] = []
+_write, _open, _read = os.write, os.open, os.read
+
+
+def write_to(path: str) -> None:
+    """From the program's process, before its first line."""
+    _file[:] = [_open(path, os.O_WRONLY | os.O_APPEND)]
+    tell("program", os.getpid())
+
+
+def tell(word: str, value: object = "") -> None:
+    if _file:
+        with suppress(OSError):
+            _write(_file[0], os.fsencode(f"{word} {value}".replace("\n", " ") + "\n"))
+
+
+def allow_host(pattern: str) -> None:
+    tell("host", pattern)
+
+
+def allow_lookups() -> None:
+    tell("lookups")
+
+
+@contextmanager
+def live_call() -> Iterator[None]:
+    """Allow the program anything while this lasts, and for good the processes that it starts meanwhile."""
+    if not _file:
+        yield
+        return
+    before = _children()
+    tell("begin")
+    try:
+        yield
+    finally:
+        for child in _children() - before:
+            tell("process", int(child))
+        tell("end")
+
+
+def _children() -> set[bytes]:
+    with suppress(OSError):
+        descriptor = _open("/proc/thread-self/children", os.O_RDONLY)
+        try:
+            return set(_read(descriptor, 2**16).split())
+        finally:
+            os.close(descriptor)
+    return set()
+
+
+class Permits:
+    """The seal's side: all that the program has told it so far."""
+
+    def __init__(self, path: str | None = None) -> None:
+        self.program: int | None = None
+        self.hosts: set[str] = set()
+        self.processes: set[int] = set()
+        self.lookups = False
+        self.live_calls = 0
+        # How many refusals the program has taken note of.
+        self.heard = 0
+        self._path, self._offset = path, 0
+
+    def read_on(self) -> None:
+        if self._path is None:
+            return
+        with suppress(OSError), open(self._path, "rb") as file:
+            file.seek(self._offset)
+            for line in file:
+                if line.endswith(b"\n"):
+                    self._offset += len(line)
+                    self._take(*os.fsdecode(line[:-1]).split(" ", 1))
+
+    def _take(self, word: str, value: str = "") -> None:
+        self.live_calls += (word == "begin") - (word == "end")
+        self.heard += word == "heard"
+        self.lookups |= word == "lookups"
+        if word == "host":
+            self.hosts.add(value)
+        elif word == "process":
+            self.processes.add(int(value))
+        elif word == "program":
+            self.program = int(value)

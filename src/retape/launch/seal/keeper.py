@@ -1,0 +1,196 @@
+"""Starts a command under the seal, and answers the kernel for as long as it runs."""
+
+import errno
+import os
+import select
+import socket
+import stat
+import subprocess
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from queue import SimpleQueue
+
+import msgspec
+
+from retape.base import system
+from retape.base.addresses import Address
+from retape.base.permits import Permits
+from retape.base.system import seccomp
+from retape.launch.folder import Folder
+from retape.launch.seal.refusals import Refusal
+from retape.launch.seal.rules import Allowed, Denial, Rules
+
+# A thread that holds Python's global lock keeps the program from looking at its frames, so the wait for that is short.
+_SECONDS_TO_HEAR = 0.5
+# A wrapper script may try again for ever. It has this long to end, or to start the server that it is waiting for.
+_SECONDS_TO_END = 10.0
+_SECONDS_TO_LISTEN = 30.0
+_MOST_REFUSALS = 50
+
+Child = subprocess.Popen[bytes]
+
+
+class Seal:
+    """Unless it is to `enforce`, it lets everything through, and only lists what it would have refused."""
+
+    def __init__(self, allowed: Allowed, *, enforce: bool = True) -> None:
+        self.allowed = allowed
+        self.enforce = enforce
+        # Why the command ran without it, if it did.
+        self.unavailable: str | None = None
+        self.permits = Permits()
+        # Reports a refusal to the run, which will then stop.
+        self.tell: Callable[[Refusal], object] = lambda refusal: None
+        self._told: list[Refusal] = []
+        # Refusals that will not count if the command goes on to listen there itself, and when they were made.
+        self._early: dict[Address, tuple[Refusal, float]] = {}
+        self._seen: set[str] = set()
+        self._deadline: float | None = None
+        self._exits = ExitStack()
+
+    def talk_through(self, folder: Folder) -> None:
+        """For a Python program, which says what it passes through, and reports refusals with the user's frames."""
+        open(folder.permits, "w").close()
+        os.mkfifo(folder.refusals)
+        pipe = os.open(folder.refusals, os.O_RDWR | os.O_NONBLOCK)
+        self._exits.callback(os.close, pipe)
+        self.permits = permits = Permits(folder.permits)
+
+        def tell(refusal: Refusal) -> None:
+            with suppress(BlockingIOError):
+                os.write(pipe, msgspec.json.encode(refusal) + b"\n")
+            until = time.monotonic() + _SECONDS_TO_HEAR
+            while refusal.pid == permits.program and permits.heard < len(self._told) and time.monotonic() < until:
+                time.sleep(0.001)
+                permits.read_on()
+
+        self.tell = tell
+
+    def start(self, start: Callable[[], Child]) -> Child:
+        """Call `start` on a thread that is sealed. The thread stays until `close`, since the child dies with it."""
+        made: SimpleQueue[tuple[seccomp.Listener | None, Child | BaseException]] = SimpleQueue()
+        closed = threading.Event()
+
+        def sealed_thread() -> None:
+            listener = None
+            try:
+                try:
+                    listener = seccomp.Listener()
+                except seccomp.Unavailable as why:
+                    self.unavailable = str(why)
+                if listener is not None and self.enforce:
+                    self._cut_inherited_connections()
+                made.put((listener, start()))
+            except BaseException as error:
+                made.put((listener, error))
+            closed.wait()
+
+        threading.Thread(target=sealed_thread, daemon=True).start()
+        listener, child = made.get()
+        self._exits.callback(closed.set)
+        if isinstance(child, BaseException):
+            if listener is not None:
+                listener.close()
+            raise child
+        if listener is not None:
+            stopping, stop = os.pipe()
+            answering = threading.Thread(target=self._answer, args=(listener, stopping, child), daemon=True)
+            answering.start()
+            self._exits.callback(answering.join, _SECONDS_TO_END)
+            self._exits.callback(os.close, stop)
+        return child
+
+    def close(self) -> None:
+        self.permits.read_on()
+        self._exits.close()
+
+    def refusals(self, *, unheard: bool = False) -> list[Refusal]:
+        """Once it is closed: all of them, or those that the run has not reported itself."""
+        return [*self._told[self.permits.heard * unheard :], *(refusal for refusal, _ in self._early.values())]
+
+    def _answer(self, listener: seccomp.Listener, stopping: int, child: Child) -> None:
+        rules, waiting = Rules(self.allowed, self.permits), select.poll()
+        waiting.register(listener, select.POLLIN)
+        waiting.register(stopping, select.POLLIN)
+        try:
+            # Anything else means that the seal is closed, or that the last process has ended.
+            while (ready := waiting.poll(1000)) in ([], [(listener.fileno(), select.POLLIN)]):
+                if ready and (call := listener.receive()) is not None:
+                    if denial := rules.deny(call):
+                        self._note(denial)
+                    elif call.kind == "bind":
+                        self._forgive(rules.bound)
+                    listener.answer(call, errno.ECONNREFUSED if denial and self.enforce else 0)
+                if self.enforce:
+                    self._end_if_overdue(child)
+        finally:
+            listener.close()
+            os.close(stopping)
+
+    def _note(self, denial: Denial) -> None:
+        refusal = denial.refusal
+        if refusal is not None and refusal.what not in self._seen and len(self._seen) < _MOST_REFUSALS:
+            self._seen.add(refusal.what)
+            if denial.vacant is not None and refusal.pid != self.permits.program:
+                self._early.setdefault(denial.vacant, (refusal, time.monotonic()))
+            else:
+                self._count(refusal)
+
+    def _count(self, refusal: Refusal) -> None:
+        self._told.append(refusal)
+        if self.enforce:
+            self._deadline = self._deadline or time.monotonic() + _SECONDS_TO_END
+            self.tell(refusal)
+
+    def _forgive(self, bound: set[Address]) -> None:
+        # By the port alone, since a client of `localhost` tries both of its addresses.
+        for address in list(self._early):
+            if any(address == one if one.port is None else address.port == one.port for one in bound):
+                self._seen.discard(self._early.pop(address)[0].what)
+
+    def _end_if_overdue(self, child: Child) -> None:
+        now = time.monotonic()
+        for address, (refusal, when) in list(self._early.items()):
+            if now > when + _SECONDS_TO_LISTEN:
+                del self._early[address]
+                self._count(refusal)
+        if self._deadline is not None and now > self._deadline:
+            self.permits.read_on()
+            # The program ends itself, unless it is lenient or in a debugger.
+            if self.permits.program is not None and system.is_alive(self.permits.program):
+                self._deadline = now + _SECONDS_TO_END
+            else:
+                child.kill()
+
+    def _cut_inherited_connections(self) -> None:
+        """Writing to one names no address. So each, bar the standard streams, gives way to one that ends here."""
+        for descriptor in map(int, os.listdir("/proc/self/fd")):
+            with suppress(OSError):
+                if descriptor > 2 and os.get_inheritable(descriptor) and stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+                    with socket.socket(fileno=os.dup(descriptor)) as inherited:
+                        peer = inherited.getpeername()
+                    if inherited.family in (socket.AF_INET, socket.AF_INET6):
+                        self._replace(descriptor, Address(*peer[:2]))
+
+    def _replace(self, descriptor: int, peer: Address) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            os.dup2(theirs.fileno(), descriptor)
+        ours.shutdown(socket.SHUT_WR)
+
+        def drain() -> None:
+            while ours.recv(2**16):
+                written.set()
+
+        def conclude() -> None:
+            with ours:
+                ours.shutdown(socket.SHUT_RD)
+                draining.join()
+            if written.is_set():
+                self._told.append(Refusal(f"the command tried to send to {peer}, on a connection that it inherited"))
+
+        written, draining = threading.Event(), threading.Thread(target=drain, daemon=True)
+        draining.start()
+        self._exits.callback(conclude)
