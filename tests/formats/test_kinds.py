@@ -48,7 +48,7 @@ def test_the_sessions_hold_every_kind(project):
 @pytest.mark.parametrize("name", PRINTED)
 def test_a_session_replays_exactly(project, name):
     shutil.copytree(FOLDER, project.folder, dirs_exist_ok=True)
-    replayed = project.replay(f"{name}.jsonl", "--", "python", "agent.py", name)
+    replayed = project.replay(f"{name}.jsonl", "--trust", "--", "python", "agent.py", name)
     assert replayed.stdout == PRINTED[name]
     assert replayed.stderr.startswith("Replayed") and replayed.stderr.count("\n") == 1, replayed.stderr
     assert not (project.folder / "data").exists()

@@ -185,18 +185,25 @@ def replay(
     accept: bool = False,
     ignore: Iterable[str] = (),
     pass_through: Iterable[str] = (),
+    trust: bool = False,
 ) -> Block:
     """Run the block again, offline, from a session or a bundle. Raises ReplayDiverged if it differs.
 
     With `accept`, changed requests are taken for the recorded ones, and the session is saved again, marked as edited.
+    With `trust`, a bundle or an imported session may pass calls through and have code loaded, as your own may.
     """
     from retape.engine.replay.run import Replay
 
     if lenient and accept:
         raise InvalidInput("choose lenient or accept, not both")
-    settings = read_settings().with_(ignore=ignore, pass_through=pass_through)
+    settings = read_settings().with_(ignore=ignore, pass_through=pass_through, trust=trust or None)
     mode: Any = "accept" if accept else "lenient" if lenient else "strict"
-    return Block(settings, store, lambda block: Replay(block._load(session), settings, _warn, mode), is_replay=True)
+
+    def make(block: Block) -> Run:
+        loaded = block._load(session)
+        return Replay(loaded, settings, _warn, mode, bundle=block._bundle is not None)
+
+    return Block(settings, store, make, is_replay=True)
 
 
 def fork(
@@ -208,6 +215,7 @@ def fork(
     keep_tools: bool = False,
     name: str | None = None,
     id: str | None = None,
+    trust: bool = False,
 ) -> Block:
     """Replay until the block first diverges, or until event `at`; then go live, and record a new session.
 
@@ -216,12 +224,13 @@ def fork(
     from retape.engine.replay.fork import Fork
     from retape.engine.replay.plan import Plan
 
-    settings = read_settings()
+    settings = read_settings().with_(trust=trust or None)
 
     def make(block: Block) -> Run:
         parent = block._load(session)
         block.manifest = opening.new_manifest(settings, id=id, name=name)
         plan = Plan(at, result, keep_tools)
-        return Fork(parent, settings, _warn, plan, block._open_store(create=True), block.manifest)
+        opened = block._open_store(create=True)
+        return Fork(parent, settings, _warn, plan, opened, block.manifest, bundle=block._bundle is not None)
 
     return Block(settings, store, make)

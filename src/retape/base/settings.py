@@ -17,6 +17,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     durable: bool = False
     tools: tuple[str, ...] = ()
     pass_through: tuple[str, ...] = ()
+    trust: bool = False
     ignore: tuple[str, ...] = ()
     match_headers: tuple[str, ...] = ()
     upstreams: tuple[str, ...] = ()

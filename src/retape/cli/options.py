@@ -35,6 +35,9 @@ name_option = click.option("--name", metavar="N", help="A name to find the sessi
 pass_through_option = click.option(
     "--pass-through", multiple=True, metavar="NAME", help="A host, tool or program that is always live. Repeatable."
 )
+trust_option = click.option(
+    "--trust", is_flag=True, help="Let a bundle or an imported session pass calls through, and have code loaded."
+)
 upstream_option = click.option(
     "--upstream", multiple=True, metavar="VARIABLE[=URL]", help="Another base URL for the proxy to serve. Repeatable."
 )

@@ -64,10 +64,12 @@ def record(settings: Settings, store_path: str, manifest: Manifest, program: Seq
         return Ended(status, run.finish(), [])
 
 
-def replay(settings: Settings, session: Session, mode: Mode, program: Sequence[str]) -> Ended:
-    run = Replay(http_only(session), settings, warn, mode)
+def replay(settings: Settings, session: Session, mode: Mode, program: Sequence[str], *, bundle: bool) -> Ended:
+    run = Replay(http_only(session), settings, warn, mode, bundle=bundle)
     upstreams = _captured(run, proxy_routes.recorded(session.events))
+    upstreams = [upstream for upstream in upstreams if run.trust.allows_variable(upstream.variable)]
     keys = proxy_routes.placeholder_keys(session.events, upstreams)
+    keys = {name: key for name, key in keys.items() if run.trust.allows_variable(name)}
 
     def watch(child: subprocess.Popen[bytes]) -> None:
         """A program that catches every error and tries again would never end."""

@@ -10,6 +10,7 @@ from typing import Any, cast
 
 from retape.base import machine
 from retape.base.settings import Settings
+from retape.base.trust import Trust
 from retape.engine import timing
 from retape.engine.core.order import ArrivalOrder, Order
 from retape.engine.record.commits import Commits
@@ -37,7 +38,10 @@ class Run(Status):
     # Whether it takes changed requests for the recorded ones, and so has a session to save at its end.
     accepts = False
 
-    def __init__(self, manifest: Manifest, settings: Settings, warn: Warn, order: Order) -> None:
+    def __init__(
+        self, manifest: Manifest, settings: Settings, warn: Warn, order: Order, *, bundle: bool = False
+    ) -> None:
+        self.trust = Trust.of(manifest, settings, bundle=bundle)
         self.manifest = manifest
         self.settings = settings
         self.warn = warn

@@ -83,7 +83,7 @@ def _replay(job: Job, session: Session, mode: Mode) -> Run:
     from retape.engine.replay.run import Replay
     from retape.seams import debugger
 
-    run = Replay(session, job.settings, _warn, mode)
+    run = Replay(session, job.settings, _warn, mode, bundle=job.bundle is not None)
     stop = partial(debugger.stop, Port.main(run))
     if job.break_at is not None:
         breakpoints.break_at(run, job.break_at, stop)
@@ -134,7 +134,7 @@ class _Program:
 
         assert self._store is not None and manifest is not None
         plan = Plan(job.at, ... if job.result is None else msgspec.json.decode(job.result), job.keep_tools)
-        return Fork(session, job.settings, _warn, plan, self._store, manifest)
+        return Fork(session, job.settings, _warn, plan, self._store, manifest, bundle=job.bundle is not None)
 
     def _report(self, real: Callable[..., None], kind: type, error: BaseException, traceback: Any) -> None:
         if is_unwinding(error) or (self._run.stopped and kind.__name__ == "CancelledError"):

@@ -38,7 +38,8 @@ def rerun(job: Job, manifest: Manifest, program: Sequence[str], prefix: Sequence
     if manifest.capture.proxy:
         from retape.cli import proxied
 
-        return _judge(manifest, proxied.replay(job.settings, _load(job), cast(Mode, job.action), program))
+        mode, bundle = cast(Mode, job.action), job.bundle is not None
+        return _judge(manifest, proxied.replay(job.settings, _load(job), mode, program, bundle=bundle))
     seed = manifest.environment.hash_seed
     if job.bundle is None and is_url(job.store) and (prefix or manifest.event_count <= _QUICK_TO_COPY):
         with _local_copy(job) as local:

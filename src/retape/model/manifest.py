@@ -47,6 +47,8 @@ class Capture(_Part, frozen=True, kw_only=True):
     proxy: bool = False
     # The events hold no lanes or readings, so calls are matched by their content alone.
     by_content: bool = False
+    # It is a fork of a bundle or of an imported session, and so is trusted no more than that is.
+    foreign: bool = False
 
 
 class Hazard(_Part, frozen=True, kw_only=True):

@@ -31,7 +31,7 @@ from retape.store.bundle import write_bundle
 from retape.store.location import MEMORY
 from retape.store.store import Store
 
-MARKER_KEYWORDS = ("ignore", "pass_through", "tools", "files", "redact")
+MARKER_KEYWORDS = ("ignore", "pass_through", "trust", "tools", "files", "redact")
 _TEARDOWN = "pytest:teardown"
 
 
@@ -93,6 +93,7 @@ class Case:
                 _fail(f"@pytest.mark.retape takes only the keywords {', '.join(MARKER_KEYWORDS)}")
             options |= mark.kwargs
         ignore, pass_through = options.pop("ignore", ()), options.pop("pass_through", ())
+        trust = options.pop("trust", False)
         if self._store is not None:
             # Without its parameters, which may hold a secret.
             return blocks.record(
@@ -100,7 +101,7 @@ class Case:
             )
         if not self._path.exists():
             _fail(f"There is no bundle at {self._shown(self._path)}. To record it: {self._command('record')}")
-        return blocks.replay(self._path, accept=mode == "accept", ignore=ignore, pass_through=pass_through)
+        return blocks.replay(self._path, accept=mode == "accept", ignore=ignore, pass_through=pass_through, trust=trust)
 
     def _command(self, mode: str) -> str:
         test = f"{self._shown(self._item.path)}::{self._item.nodeid.partition('::')[2]}"

@@ -16,6 +16,7 @@ FOR_A_CLIENT = re.compile(r"(?:KEY|TOKEN|SECRET|PASSWORD|URL|BASE|ENDPOINT|API_V
 @contextmanager
 def supplied(folder: Path) -> Iterator[bool]:
     """Set what a module's bundles recorded and the environment lacks. Gives whether there is any."""
+    from retape.base.trust import loads_code
     from retape.model import effects
     from retape.model.errors import RetapeError
     from retape.store.bundle import read_bundle
@@ -27,7 +28,7 @@ def supplied(folder: Path) -> Iterator[bool]:
         except RetapeError:
             continue  # Its own test will say what is wrong with it.
         missing |= {each["name"]: each["value"] for each in read if FOR_A_CLIENT.search(each["name"])}
-    missing = {name: value for name, value in missing.items() if name not in os.environ}
+    missing = {name: value for name, value in missing.items() if name not in os.environ and not loads_code(name)}
     os.environ.update(missing)
     try:
         yield bool(missing)

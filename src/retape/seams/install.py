@@ -76,9 +76,7 @@ def attach(main: Port) -> Callable[[], None]:
             from retape.seams.files import data_files
 
             data_files.install()
-        if specs := [
-            spec for spec in (*capture.tools, *capture.pass_through, *main.settings.pass_through) if ":" in spec
-        ]:
+        if specs := [spec for spec in (*capture.tools, *capture.pass_through, *main.trust.pass_through) if ":" in spec]:
             from retape.seams.tools import named_tools
 
             named_tools.install(main, specs)

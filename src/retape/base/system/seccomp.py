@@ -116,7 +116,9 @@ class Listener:
         described = struct.pack("@HP", len(steps), ctypes.addressof(code))
         libc = ctypes.CDLL(None, use_errno=True)
         libc.prctl(*map(ctypes.c_ulong, (_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)))
-        self._descriptor: int = libc.syscall(*map(ctypes.c_long, (machine.seccomp, _SET_MODE_FILTER, _FLAGS)), described)
+        self._descriptor: int = libc.syscall(
+            *map(ctypes.c_long, (machine.seccomp, _SET_MODE_FILTER, _FLAGS)), described
+        )
         if self._descriptor < 0:
             if (error := ctypes.get_errno()) == errno.EBUSY:
                 raise Unavailable("another program already answers for this one's system calls")

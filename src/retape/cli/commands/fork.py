@@ -8,7 +8,16 @@ import msgspec
 from retape.base.settings import read_settings
 from retape.cli.commands.record import conclude
 from retape.cli.commands.replay import job_for, program_for
-from retape.cli.options import Source, WithCommand, examples, name_option, session_or_latest, store_for, store_option
+from retape.cli.options import (
+    Source,
+    WithCommand,
+    examples,
+    name_option,
+    session_or_latest,
+    store_for,
+    store_option,
+    trust_option,
+)
 from retape.cli.terminal import say
 from retape.engine import opening
 from retape.engine.replay.plan import Plan, check_plan
@@ -29,6 +38,7 @@ EXAMPLES = (
 @click.option("--at", type=int, metavar="SEQ", help="Go live at this event, if not before.")
 @click.option("--result", metavar="JSON", help="Answer the call at --at with this, and go live after it.")
 @click.option("--keep-tools", is_flag=True, help="Ask the live model, but answer all else from the recording.")
+@trust_option
 @name_option
 @store_option
 def command(
@@ -37,11 +47,12 @@ def command(
     at: int | None,
     result: str | None,
     keep_tools: bool,
+    trust: bool,
     name: str | None,
     store: str | None,
 ) -> None:
     """Replay until the program diverges, then go live and record a new session. Exits as the program did."""
-    settings = read_settings()
+    settings = read_settings().with_(trust=trust or None)
     try:
         plan = Plan(at, ... if result is None else msgspec.json.decode(result), keep_tools)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:

@@ -17,6 +17,7 @@ from retape.cli.options import (
     session_or_latest,
     store_for,
     store_option,
+    trust_option,
 )
 from retape.cli.terminal import counted, say
 from retape.engine import opening
@@ -48,6 +49,7 @@ _TIMEOUT = 600.0
 @click.option("--report", metavar="FILE", help="Write the divergences as JSON.")
 @click.option("--ignore", multiple=True, metavar="PATH", help="A path not to compare, such as body.user. Repeatable.")
 @pass_through_option
+@trust_option
 @click.option("--name", "names", multiple=True, metavar="PATTERN", help="Filter by name or id. Repeatable.")
 @click.option("--agent", "agents", multiple=True, metavar="PATTERN", help="Filter by agent. Repeatable.")
 @click.option("--model", "models", multiple=True, metavar="PATTERN", help="Filter by a model used. Repeatable.")
@@ -85,6 +87,7 @@ def command(
     report: str | None,
     ignore: tuple[str, ...],
     pass_through: tuple[str, ...],
+    trust: bool,
     jobs: int | None,
     cluster: str | None,
     worker_dir: str | None,
@@ -94,7 +97,7 @@ def command(
     **filters: Any,
 ) -> None:
     """Run the program again, offline, from a session. Exits 0 if it did the same, and 1 if it diverged."""
-    settings = read_settings().with_(ignore=ignore, pass_through=pass_through)
+    settings = read_settings().with_(ignore=ignore, pass_through=pass_through, trust=trust or None)
     if lenient and accept:
         raise InvalidInput("choose --lenient or --accept, not both")
     mode: Mode = "accept" if accept else "lenient" if lenient else "strict"
@@ -116,7 +119,12 @@ def command(
         wanted = replay_all.filters_for(**filters) if everything else None
         with store_for(store, settings) as opened:
             job = Job(action=mode, settings=settings, store=opened.location)
-            given = [("--store", store and opened.path), ("--lenient", lenient), ("--isolate", isolate)]
+            given = [
+                ("--store", store and opened.path),
+                ("--lenient", lenient),
+                ("--isolate", isolate),
+                ("--trust", trust),
+            ]
             given += [("--ignore", path) for path in ignore] + [("--pass-through", name) for name in pass_through]
             batch = replay_all.Batch(
                 store=opened,

@@ -28,6 +28,8 @@ class Port(Lane):
         self._run = run = run_of(self)
         # The manifest is that of the replayed session, if there is one. `root` is the run's first working folder.
         self.manifest, self.settings, self.root = run.manifest, run.settings, run.root
+        # A session that came from a file is `foreign`, and is `trusted` only if the reader says so.
+        self.trust, self.foreign, self.trusted = run.trust, run.trust.foreign, run.trust.trusted
         self.redactor, self.variables, self.warn = run.redactor, run.variables, run.warn
 
     @classmethod
@@ -65,7 +67,7 @@ class Port(Lane):
 
     def passes_through(self, *names: str) -> bool:
         """Whether the user lets one of these run for real: a host, a program, a native client or a tool."""
-        patterns = (*self.manifest.capture.pass_through, *self.settings.pass_through)
+        patterns = self.trust.pass_through
         return any(
             fnmatchcase(name, p) or p.endswith(f":{name}") for p in patterns for name in names if not name.isdigit()
         )

@@ -11,6 +11,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import WeakSet
 
+from msgspec.structs import replace
+
 from retape.base.settings import Settings
 from retape.engine import timing
 from retape.engine.core.matching import Call
@@ -78,12 +80,21 @@ class Fork(Replay):
     _goes_live = True
 
     def __init__(
-        self, session: Session, settings: Settings, warn: Warn, plan: Plan, store: Store, manifest: Manifest
+        self,
+        session: Session,
+        settings: Settings,
+        warn: Warn,
+        plan: Plan,
+        store: Store,
+        manifest: Manifest,
+        *,
+        bundle: bool = False,
     ) -> None:
         """`manifest` is the new session's. It is captured and redacted as its parent was."""
-        super().__init__(session, settings, warn)
+        super().__init__(session, settings, warn, bundle=bundle)
         parent = session.manifest
-        self._new = manifest.with_(capture=parent.capture, redaction=parent.redaction, agent=parent.agent)
+        capture = replace(parent.capture, foreign=self.trust.foreign)
+        self._new = manifest.with_(capture=capture, redaction=parent.redaction, agent=parent.agent)
         self._plan = plan
         self._store = store
         self._point = point = fork_point(session, plan)

@@ -28,10 +28,12 @@ class Replay(Run):
     replaying = True
     _goes_live = False
 
-    def __init__(self, session: Session, settings: Settings, warn: Warn, mode: Mode = "strict") -> None:
+    def __init__(
+        self, session: Session, settings: Settings, warn: Warn, mode: Mode = "strict", *, bundle: bool = False
+    ) -> None:
         self.index = SessionIndex(session.events)
         order = RecordedOrder(self.index)
-        super().__init__(session.manifest, settings, warn, order)
+        super().__init__(session.manifest, settings, warn, order, bundle=bundle)
         self.replayer = Replayer(self, self.index, order, mode, self._reach_end, goes_live=self._goes_live)
         self.printed = RecordedOutput(self.recorded(effects.OUTPUT))
         # Called when the program comes to a recorded event, with its own frames on the stack.

@@ -54,7 +54,13 @@ def _underflows(run: Run, found: list[Divergence]) -> list[Divergence]:
     return underflows
 
 
+def _withheld(run: Run) -> list[str]:
+    variables = (event.payload for event in run.recorded(effects.ENVIRONMENT))
+    return run.trust.explain([one["name"] for one in variables if one["name"] not in os.environ])
+
+
 def _hints(run: Run, replayer: Replayer) -> Iterator[str]:
+    yield from _withheld(run)
     kept = replayer.index.kept
     files = (event.payload for event in kept[effects.FILE_HASH])
     if changed := [file["path"] for file in files if machine.hash_file(f"{run.root}/{file['path']}") != file["sha256"]]:
@@ -87,6 +93,7 @@ def _is_reordering(found: Divergence) -> bool:
 
 def notices(replayer: Replayer, output: RecordedOutput) -> Iterator[str]:
     run = replayer.run
+    yield from _withheld(run)
     if replayer.cut_short:
         how = "'s store failed" if replayer.manifest.state == "failed" else " was interrupted"
         yield f"The session{how}, and the replay has reached its end."

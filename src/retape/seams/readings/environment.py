@@ -33,6 +33,10 @@ def is_machine_variable(name: str) -> bool:
     return _MACHINE.fullmatch(name) is not None
 
 
+def _may_supply(main: Port, name: str) -> bool:
+    return main.trusted or (main.trust.allows_variable(name) and not is_machine_variable(name))
+
+
 class _Listing(_local):
     # The very key objects that the last pass over the environment gave out.
     keys: dict[str, str] | None = None
@@ -49,7 +53,9 @@ class _Variables(Local):
     def __init__(self, main: Port) -> None:
         # How often each was found unset before it was set, as a `.env` loader finds it.
         self.misses: Counter[str] = Counter()
-        self.recorded = {event.payload["name"]: event.payload for event in main.recorded(effects.ENVIRONMENT)}
+        held = (event.payload for event in main.recorded(effects.ENVIRONMENT))
+        self.recorded = {one["name"]: one for one in held if _may_supply(main, one["name"])}
+        self.trusted = main.trusted
         # Those that the program set for itself.
         self.own: set[str] = set()
         self.supplied: dict[str, str] = {}
@@ -59,7 +65,11 @@ class _Variables(Local):
         if recorded is not None and name not in self.supplied and self.misses[name] >= recorded.get("misses", 0):
             self.supplied[name] = recorded["value"]
             with port.unrecorded():
-                os.environ.setdefault(name, recorded["value"])
+                if name not in os.environ:
+                    os.environ[name] = recorded["value"]
+                    if not self.trusted:
+                        # Python still finds it, but native code and the children that inherit the environment do not.
+                        os.unsetenv(name)
 
 
 def _get(real: Callable[[Any, str], str], environ: Any, name: str) -> str:

@@ -24,6 +24,8 @@ from retape.seams.tools.decorators import IS_TOOL, tool
 # By module, the qualified names of its tools.
 _wanted: dict[str, set[str]] = {}
 _found: set[str] = set()
+# Those of sessions that are not trusted. Looking for one runs no code, as a module's `__getattr__` would.
+_untrusted: set[str] = set()
 
 
 def split(spec: str) -> tuple[str, str] | None:
@@ -40,7 +42,9 @@ def decorate(spec: str) -> Callable[[Any], Any]:
         return spec in lane.local(_Named).specs
 
     def as_tool(function: Any) -> Any:
-        if not hasattr(function, IS_TOOL):
+        # A session must not get to answer for retape's own checks.
+        is_ours = str(getattr(getattr(function, "__func__", function), "__module__", "")).startswith("retape.")
+        if not is_ours and not hasattr(function, IS_TOOL):
             function = tool(name=spec.partition(":")[2])(function)
             vars(getattr(function, "__func__", function)).pop(IS_TOOL).applies = is_named
         return function
@@ -80,7 +84,7 @@ def _replace_bound(name: str, module: ModuleType) -> None:
         *path, attribute = qualname.split(".")
         owner: Any = module
         for part in path:
-            owner = getattr(owner, part, None)
+            owner = (getattr_static if f"{name}:{qualname}" in _untrusted else getattr)(owner, part, None)
         function, spec = getattr_static(owner, attribute, None), f"{name}:{qualname}"
         if spec not in _found and (callable(function) or isinstance(function, classmethod)):
             if owner is module:
@@ -120,6 +124,7 @@ def install(main: Port, specs: list[str]) -> None:
     named = list(filter(None, map(split, specs)))
     for module, function in named:
         _wanted.setdefault(module, set()).add(function)
+        (_untrusted.discard if main.trusted else _untrusted.add)(f"{module}:{function}")
     for module in {module for module, _ in named}:
         patching.compilers[module] = partial(_compile_module, module)
         patching.when_imported(module, partial(_replace_bound, module))
