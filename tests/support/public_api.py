@@ -21,11 +21,11 @@ MODULES = ("retape", "retape.workflow", "retape.drift", "retape.mock")
 # The objects that users are given and never import. These may move.
 HOMES = {
     "Analysis": "analysis.analyzer",
-    "Block": "seams.blocks",
+    "Block": "api.blocks",
     "Change": "timeline.states",
     "Determinism": "timeline.determinism",
     "Diff": "analysis.diff",
-    "Divergence": "engine.outcome",
+    "Divergence": "engine.runtime.outcome",
     "Found": "store.queries",
     "LogEntry": "model.manifest",
     "Message": "model.conversation",

@@ -16,6 +16,9 @@ class Folder:
         self.notes = os.path.join(path, "notes")
         self.result = os.path.join(path, "result")
         self.missing = os.path.join(path, "missing")
+        # The seal's: a file that the program writes to, and a pipe that it reads.
+        self.permits = os.path.join(path, "permits")
+        self.refusals = os.path.join(path, "refusals")
 
     @classmethod
     def new(cls) -> "Folder":
