@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from retape.model import effects
 from retape.model.errors import Damaged
 from retape.model.event import Event
-from retape.model.frozen import to_bytes
+from retape.model.frozen import Payload, to_bytes
 
 
 def channel_of(event: Event) -> str:
@@ -27,6 +27,8 @@ class RecordedEffect:
         # The lane that it has been given to.
         self.taken_by: str | None = None
         self._data: dict[int, bytes] = {}
+        # The lengths of the chunks in each event that lacks bytes.
+        self._sizes: dict[int, list[int]] = {}
         self._owed: dict[str, list[Event]] = {}
 
     def add(self, event: Event) -> None:
@@ -45,9 +47,14 @@ class RecordedEffect:
         if not owed and "size" not in event.payload:
             return
         data = to_bytes(event.payload)
+        changes = list(event.payload.get("resized", ()))
+        for short in reversed(owed if changes else ()):
+            sizes = self._sizes[short.seq]
+            for number in reversed(range(len(sizes))):
+                sizes[number] += changes.pop() if changes else 0
         while owed and data:
             short = owed[0]
-            missing = short.payload["size"] - len(self._data[short.seq])
+            missing = sum(self._sizes[short.seq]) - len(self._data[short.seq])
             last = len(owed) == 1 and step != "chunk"
             cut = len(data) if last else max(missing, 0)
             self._data[short.seq] += data[:cut]
@@ -59,6 +66,7 @@ class RecordedEffect:
         if step == "chunk":
             self._data[event.seq] = data
             if "size" in event.payload:
+                self._sizes[event.seq] = list(event.payload.get("sizes") or [event.payload["size"]])
                 owed.append(event)
                 return
         owed.clear()
@@ -77,6 +85,13 @@ class RecordedEffect:
         """The bytes of a chunk, as the program got them."""
         known = self._data.get(event.seq)
         return to_bytes(event.payload) if known is None else known
+
+    def payload(self, event: Event) -> Payload:
+        """An event's payload without its bytes, and as it would be if none had been held back."""
+        payload = {k: v for k, v in event.payload.items() if k not in ("size", "resized", "text", "base64")}
+        return (
+            payload | {"sizes": self._sizes[event.seq]} if "sizes" in payload and "size" in event.payload else payload
+        )
 
     @property
     def finished(self) -> bool:

@@ -3,6 +3,7 @@
 Events wait in a buffer until `commit`, and are redacted then, so that a secret that spans two chunks is found. If a
 commit comes in the middle of a stream's line, that part of the line may hold half a secret. It is held back and stored
 with the stream's next event. The chunks that lost bytes keep their `size`, from which a replay restores the borders.
+If a secret then turns out to lie in them, the later event's `resized` says how much each chunk's length has changed.
 Joining a stream's bytes in order always gives its body.
 
 The caller holds the gate's lock. A failing store never fails the program: the journal warns once and writes no more.
@@ -10,7 +11,8 @@ The caller holds the gate's lock. A failing store never fails the program: the j
 
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from operator import add
+from itertools import dropwhile
+from operator import add, not_, sub
 from typing import Any
 
 from retape.base import machine
@@ -57,7 +59,7 @@ class Journal:
         self._redactor = redactor
         self._warn = warn
         self._buffer: list[Entry] = []
-        self._held: dict[Hashable, tuple[bytes, Entry]] = {}
+        self._held: dict[Hashable, tuple[list[bytes], Entry]] = {}
         self._committing = False
         self._stopped: State | None = None
 
@@ -150,17 +152,18 @@ class Journal:
             if entry.stream is not None:
                 streams.setdefault(entry.stream, []).append(entry)
         for stream, parts in streams.items():
-            held, _ = self._held.pop(stream, (b"", None))
-            chunks = [chunk for entry in parts for chunk in (entry.data or b"", *entry.more)]
-            chunks[0] = held + chunks[0]
+            held, _ = self._held.pop(stream, ([], None))
+            chunks = [*held, *(chunk for entry in parts for chunk in (entry.data or b"", *entry.more))]
             kept = [b""] * len(chunks)
             if self._redactor.is_active and parts[-1].data is not None and not (final or parts[-1].last):
                 kept = _cut_tail(chunks)
                 if any(kept):
-                    self._held[stream] = (b"".join(kept), parts[-1])
+                    self._held[stream] = (list(dropwhile(not_, kept)), parts[-1])
             chunks = self._redactor.chunks(chunks)
-            sizes = [*map(add, map(len, chunks), map(len, kept))]
-            sizes[0], end = max(sizes[0] - len(held), 0), 0
+            sizes, end = [*map(add, map(len, chunks), map(len, kept))], len(held)
+            if any(resized := FrozenList(map(sub, sizes, map(len, held)))):
+                parts[0].payload = {**parts[0].payload, "resized": resized}
+            chunks[end] = b"".join(chunks[: end + 1])
             for entry in parts:
                 own = slice(end, end := end + 1 + len(entry.more))
                 if any(kept[own]) and entry.data is not None:
@@ -172,7 +175,7 @@ class Journal:
 
 
 def _channel(entry: Entry) -> Payload:
-    return {key: value for key, value in entry.payload.items() if key not in ("size", "sizes")}
+    return {key: value for key, value in entry.payload.items() if key not in ("size", "sizes", "resized")}
 
 
 def _cut_tail(chunks: list[bytes]) -> list[bytes]:

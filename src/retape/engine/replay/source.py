@@ -12,7 +12,7 @@ from retape.model.event import Event
 from retape.model.frozen import Payload, freeze
 
 # What the engine added to an answer's payload.
-_ADDED = ("ticks", "overlap", "size", "channel", "text", "base64")
+_ADDED = ("ticks", "overlap", "channel")
 
 
 class RecordedSource(Source):
@@ -91,7 +91,7 @@ class RecordedSource(Source):
             receipt.error = RecordedError(event.payload["error"])
         else:
             binary = step == "chunk" and ("text" in event.payload or "base64" in event.payload)
-            payload = {key: value for key, value in event.payload.items() if key not in _ADDED}
+            payload = {key: value for key, value in self.recorded.payload(event).items() if key not in _ADDED}
             data = self.recorded.data(event) if binary else None
             receipt.answer = Answer(END if step == self._family.end else step, payload, data)
 
