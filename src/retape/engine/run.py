@@ -60,6 +60,8 @@ class Run(Status):
         # The environment variables that the program has read, with the values that it got.
         self.variables: dict[str, str] = {}
         self.has_children = False
+        # What differed, or could not be compared, without being a divergence. Only the keys are used.
+        self.notices: dict[str, None] = {}
         # The objects that last as long as the run, by their class.
         self.locals: dict[type, Any] = {}
         self.on_stop: list[Callable[[], object]] = []

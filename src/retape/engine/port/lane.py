@@ -143,6 +143,11 @@ class Port(Lane):
 
     # What cannot be replayed
 
+    def notice(self, what: str) -> None:
+        """Tell the user, after a replay that matched, of something that differed or could not be compared."""
+        if self.replaying:
+            self._run.notices[self.redactor.text(printable(what))] = None
+
     def hazard(self, kind: str, what: str, remedy: str) -> None:
         """Tell the user, after the recording, of something that the program did and a replay will not repeat."""
         self._run.hazards.add(self, kind, what, remedy)

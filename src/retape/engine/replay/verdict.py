@@ -94,6 +94,7 @@ def _is_reordering(found: Divergence) -> bool:
 def notices(replayer: Replayer, output: RecordedOutput) -> Iterator[str]:
     run = replayer.run
     yield from _withheld(run)
+    yield from run.notices
     if replayer.cut_short:
         how = "'s store failed" if replayer.manifest.state == "failed" else " was interrupted"
         yield f"The session{how}, and the replay has reached its end."
