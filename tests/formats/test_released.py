@@ -12,6 +12,7 @@ import pytest
 from support.postgres import sql
 
 import retape
+from retape.model import effects
 
 FIELDS = ("seq", "timestamp", "type", "category", "lane", "caused_by", "correlation_id", "duration", "payload")
 
@@ -68,3 +69,31 @@ def test_a_bundle_holds_what_it_did_and_replays(project, released, ending):
     for bundle in bundles:
         name = bundle.name.removesuffix(ending)
         assert project.replay(bundle, "--", "python", "agent.py", name).stdout == released["printed"][name]
+
+
+def test_a_session_keeps_its_format_wherever_it_goes(project, stored, released):
+    version = json.loads((project.folder / "chat.jsonl").read_text().partition("\n")[0])["retape"]
+    project.retape("export", "stream", "-o", "again.jsonl")
+    project.retape("fork", "stream", "--name", "of the store")
+    project.retape("fork", "stream.jsonl.zst", "--name", "of a bundle", "--", "python", "agent.py", "stream")
+    assert {session["format_version"] for session in project.sessions()} == {version}
+    with retape.open_store(stored) as store, retape.open_store(":memory:") as other:
+        for id, expected in released["sessions"].items():
+            store.copy(id, to=other)
+            assert described(other, id) == expected
+    project.retape("verify", "again.jsonl")
+    project.retape("record", "--", "python", "-c", "")
+    assert project.sessions()[0]["format_version"] == 2
+
+
+def test_a_bundle_is_exported_as_it_was_written(project, released):
+    project.retape("export", "chat.jsonl", "-o", "again.jsonl")
+    assert (project.folder / "again.jsonl").read_bytes() == (project.folder / "chat.jsonl").read_bytes()
+
+
+def test_hashes_outlast_a_change_in_what_counts_as_behaviour(project, released, monkeypatch):
+    monkeypatch.setattr(effects, "NOT_COMPARED", frozenset())
+    with retape.open_store(project.folder / "store.db") as store, retape.open_store(":memory:") as other:
+        for id, expected in released["sessions"].items():
+            other.add(*store.load(id))
+            assert described(other, id) == expected

@@ -212,8 +212,8 @@ def test_a_few_bytes_that_stand_for_a_great_many_are_refused(path, payload):
         ('"paths":{}', '"paths":3', Damaged, r"line 1: .*`manifest\.environment\.paths`"),
         ("[[1,2]]", "[[1,99]]", Damaged, "line 7: pieces 1 to 99"),
         ('"text":', '"text":' + "[" * 100_000, Damaged, "line 9"),
-        ('1,"manifest":{"format_version":1', '2,"manifest":{"format_version":2', InvalidInput, "format 2.*Upgrade"),
-        ('"format_version":1', '"format_version":2', Damaged, "format 2.*Upgrade"),
+        ('2,"manifest":{"format_version":2', '3,"manifest":{"format_version":3', InvalidInput, "format 3.*Upgrade"),
+        ('"format_version":2', '"format_version":3', Damaged, "format 3.*Upgrade"),
     ],
     ids=range(7),
 )

@@ -16,12 +16,10 @@ from retape.model.compare import without_ports
 from retape.model.errors import Damaged
 from retape.model.event import Event
 from retape.model.frozen import Payload, digest, encode, to_bytes
-from retape.model.manifest import Manifest
+from retape.model.manifest import Manifest, without_defaults
 
 # The fields of these parts of a payload repeat from one call to the next.
 REPEATING = ("body", "arguments")
-# The fields of a manifest and its parts that have no default.
-_REQUIRED = frozenset({"id", "kind", "what"})
 
 
 def payload_digest(payload: Payload) -> bytes:
@@ -38,18 +36,8 @@ def payload_digest(payload: Payload) -> bytes:
 def integrity(manifest: Manifest, chain: bytes) -> str:
     # As it will be read back, so that `5` given for a time hashes as `5.0`.
     read = msgspec.json.decode(encode(manifest.with_(integrity="", replay_count=0, source=None)), type=Manifest)
-    return "sha256:" + sha256(chain + encode(_without_defaults(read))).hexdigest()
-
-
-def _without_defaults(value: Any) -> Any:
-    """A field that a later version adds must not change the hash of a session that lacks it."""
-    if isinstance(value, tuple):
-        return list(map(_without_defaults, value))
-    if not isinstance(value, msgspec.Struct):
-        return value
-    blank = msgspec.structs.asdict(type(value)(**dict.fromkeys(_REQUIRED.intersection(value.__struct_fields__))))
-    fields = msgspec.structs.asdict(value).items()
-    return {name: _without_defaults(item) for name, item in fields if item != blank[name] or name == "format_version"}
+    # A field that a later version adds must not change the hash of a session that lacks it.
+    return "sha256:" + sha256(chain + encode(without_defaults(read, {Manifest: "format_version"}))).hexdigest()
 
 
 def extend(chain: bytes, event: Event, content: bytes | None = None) -> bytes:
@@ -124,11 +112,13 @@ class Totals:
         """The manifest with its totals and hashes filled in."""
         lanes = b"".join(self._lanes[lane].digest() for lane in sorted(self._lanes))
         bodies = b"".join(sorted(body.digest() for body in self._bodies.values()))
+        # A session that is only being moved keeps its fingerprint, whatever this version would count as behaviour.
+        unchanged = manifest.integrity and manifest.integrity == integrity(manifest, self.chain)
         manifest = manifest.with_(
             event_count=self.count,
             counts=dict(sorted(self._counts.items())),
             models=tuple(self._models),
-            fingerprint="sha256:" + sha256(lanes + bodies).hexdigest(),
+            fingerprint=manifest.fingerprint if unchanged else "sha256:" + sha256(lanes + bodies).hexdigest(),
             **self._tokens,
         )
         return manifest.with_(integrity=integrity(manifest, self.chain))

@@ -1,6 +1,12 @@
-"""The manifest, which describes a session, and the states that a session can be in."""
+"""The manifest, which describes a session, and the states that a session can be in.
+
+A session keeps the `format_version` that it was recorded with, and so do its forks, and that decides which rules apply
+to it. A new field needs a default, since defaults are left out of the integrity hash. For the same reason, a released
+field keeps its name, its default and its place among the other released fields.
+"""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
@@ -8,7 +14,7 @@ import msgspec
 from retape.model.errors import InvalidInput
 from retape.model.event import Event
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 State = Literal["recording", "complete", "failed", "interrupted"]
 _STATES = get_args(State)
@@ -103,6 +109,41 @@ class Manifest(_Part, frozen=True, kw_only=True):
         if state != self.state and self.state != "recording":
             raise InvalidInput(f"session {self.id} is {self.state}, so it cannot become {state}")
         return msgspec.structs.replace(self, **changes)
+
+
+_FORMAT_1_FIELDS: dict[type, str] = {
+    Environment: "retape python platform timezone hash_seed paths",
+    Redaction: "profile fields patterns",
+    Capture: "tools pass_through files proxy by_content",
+    Hazard: "kind what location remedy",
+    Manifest: "format_version id name notes agent command state started ended exit_code error environment capture"
+    " redaction hazards parent forked_at edited source event_count counts models input_tokens output_tokens"
+    " fingerprint integrity replay_count",
+}
+
+
+def as_written(manifest: Manifest) -> Any:
+    """What to encode. A format 1 manifest gains no empty fields, which the release that wrote it would refuse."""
+    return without_defaults(manifest, _FORMAT_1_FIELDS) if manifest.format_version == 1 else manifest
+
+
+def without_defaults(value: Any, kept: dict[type, str]) -> Any:
+    """A manifest or a part of one as plain data. `kept` names the fields that stay even if they have their default."""
+    if isinstance(value, tuple):
+        return [without_defaults(item, kept) for item in value]
+    if not isinstance(value, msgspec.Struct):
+        return value
+    defaults, always = _defaults(type(value)), kept.get(type(value), "").split()
+    fields = msgspec.structs.asdict(value).items()
+    return {name: without_defaults(item, kept) for name, item in fields if name in always or item != defaults[name]}
+
+
+@cache
+def _defaults(part: type[msgspec.Struct]) -> dict[str, Any]:
+    return {
+        field.name: field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
+        for field in msgspec.structs.fields(part)
+    }
 
 
 class LogEntry(_Part, frozen=True, kw_only=True):

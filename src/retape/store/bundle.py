@@ -23,7 +23,7 @@ from retape.model import hashes
 from retape.model.errors import Damaged, InvalidInput, RetapeError
 from retape.model.event import Event
 from retape.model.frozen import Payload, encode, freeze, is_record_list
-from retape.model.manifest import FORMAT_VERSION, Manifest, Session
+from retape.model.manifest import FORMAT_VERSION, Manifest, Session, as_written
 from retape.model.payloads import fault_in
 from retape.store.compression import zstd
 from retape.store.database import newer_format
@@ -94,7 +94,7 @@ def _lines(manifest: Manifest, events: Iterable[Event]) -> Iterator[bytes]:
 
 
 def _records(manifest: Manifest, events: Iterable[Event]) -> Iterator[object]:
-    yield _Head(FORMAT_VERSION, manifest)
+    yield {"retape": manifest.format_version, "manifest": as_written(manifest)}
     packer, quoter = Packer(), Quoter()
     latest: dict[str, tuple[int, Payload]] = {}
     for event in events:

@@ -13,7 +13,7 @@ import msgspec
 from retape.model.errors import Damaged, InvalidInput, RetapeError, StoreError
 from retape.model.frozen import encode, printable
 from retape.model.hashes import Totals
-from retape.model.manifest import FORMAT_VERSION, Action, Manifest
+from retape.model.manifest import FORMAT_VERSION, Action, Manifest, as_written
 from retape.store.database import Database, Step, newer_format
 from retape.store.logs import Filter, LogReader
 
@@ -118,7 +118,7 @@ def register(database: Database, manifest: Manifest, log: int, totals: Totals) -
     database.rows(
         "INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING",
         *(manifest.id, log, manifest.name, manifest.state, manifest.started),
-        *(totals.count, manifest.replay_count, totals.chain, encode(manifest).decode()),
+        *(totals.count, manifest.replay_count, totals.chain, encode(as_written(manifest)).decode()),
     )
     if log_of(database, manifest.id) != log:
         raise taken(database, manifest.id)
@@ -134,7 +134,7 @@ def taken(database: Database, session_id: str) -> InvalidInput:
 
 
 def describing(manifest: Manifest, log: int) -> Step:
-    row = (manifest.name, manifest.state, encode(manifest).decode(), log)
+    row = (manifest.name, manifest.state, encode(as_written(manifest)).decode(), log)
     return "UPDATE sessions SET name = ?, state = ?, manifest = ? WHERE log = ?", [row]
 
 

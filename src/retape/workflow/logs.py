@@ -61,6 +61,7 @@ class StoreLog(Log):
                 self._writer = store.create(manifest)
             else:
                 manifest = manifest.with_(parent=parent.id, forked_at=parent.event_count, redaction=parent.redaction)
+                manifest = manifest.with_(format_version=parent.format_version)
                 self._writer = store.create(manifest, parent=parent.id, prefix=parent.event_count)
             self._redactor = Redactor(manifest.redaction)
             self._redactor.learn_environment(os.environ)

@@ -94,7 +94,9 @@ class Fork(Replay):
         super().__init__(session, settings, warn, bundle=bundle)
         parent = session.manifest
         capture = replace(parent.capture, foreign=self.trust.foreign)
-        self._new = manifest.with_(capture=capture, redaction=parent.redaction, agent=parent.agent)
+        self._new = manifest.with_(
+            format_version=parent.format_version, capture=capture, redaction=parent.redaction, agent=parent.agent
+        )
         self._plan = plan
         self._store = store
         self._point = point = fork_point(session, plan)
