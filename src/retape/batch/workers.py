@@ -15,7 +15,7 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Any, Protocol, TypeVar
 
-from retape.batch import runner
+from retape.launch import runner
 from retape.model.errors import RetapeError
 
 T = TypeVar("T")

@@ -54,7 +54,7 @@ def run(arguments: list[str] | None = None) -> None:
     try:
         group(arguments, prog_name="retape")
     except RetapeError as error:
-        from retape.cli.terminal import say
+        from retape.base.terminal import say
 
         say(f"retape: {error}", "red")
         sys.exit(2)

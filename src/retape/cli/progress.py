@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-from retape.cli.terminal import say
+from retape.base.terminal import say
 
 _LINES = 10
 _SECONDS_BETWEEN_LINES = 60

@@ -18,14 +18,14 @@ from typing import Any
 import msgspec
 
 from retape.base import machine
+from retape.base.terminal import say
 from retape.batch import report
 from retape.batch.picking import Filters, Selection, pick
+from retape.batch.replay_job import ReplayJob
 from retape.batch.tally import Picked, Result, Tally
 from retape.batch.workers import Processes, Workers, WorkersLost
 from retape.cli.progress import Show, progress
-from retape.cli.replay_job import ReplayJob
 from retape.cli.selecting import time_of
-from retape.cli.terminal import say
 from retape.engine import opening
 from retape.engine.runtime.outcome import Outcome
 from retape.launch.job import Job

@@ -4,8 +4,8 @@ import sys
 from collections import defaultdict
 from time import monotonic
 
+from retape.base.terminal import paint
 from retape.cli.commands.show import format_line, lines_of
-from retape.cli.terminal import paint
 from retape.model import effects
 from retape.model.event import Event
 from retape.model.excerpt import inert, one_line, spell

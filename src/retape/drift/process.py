@@ -14,8 +14,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, NoReturn
 
-from retape.base import supervisor
-from retape.drift import jail, programs
+from retape.drift import programs
+from retape.launch import jail, supervisor
 from retape.model.excerpt import one_line
 from retape.wire.dialects.loose import Object, as_text, decode
 

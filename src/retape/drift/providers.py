@@ -19,10 +19,10 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from retape.drift import tools
-from retape.drift.jail import Scratch
 from retape.drift.masks import map_text, under
 from retape.drift.observer import Observer
 from retape.drift.transcripts import Step
+from retape.launch.jail import Scratch
 from retape.model.conversation import Message, ModelReply, Text, ToolCall
 from retape.model.errors import InvalidInput
 from retape.server.loopback import LoopbackServer

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from retape.drift import jail, tools
+from retape.drift import tools
 from retape.drift.cells import Cell, Played, Result, Said
 from retape.drift.masks import Mask
 from retape.drift.observer import Observer, calls_of
@@ -13,6 +13,7 @@ from retape.drift.process import Lost, Process, TurnFailed
 from retape.drift.providers import Endpoint, Live, Scripted
 from retape.drift.runtimes.base import Runtime
 from retape.drift.transcripts import ScriptedTurn, Transcript
+from retape.launch import jail
 from retape.model.conversation import Message, Part, Text
 
 

@@ -10,12 +10,13 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from retape.drift import jail, sides
+from retape.drift import sides
 from retape.drift.cells import Played
 from retape.drift.providers import Endpoint
 from retape.drift.runtimes import Definition, resolve
 from retape.drift.runtimes.base import Runtime
 from retape.drift.transcripts import Transcript
+from retape.launch import jail
 from retape.model.errors import InvalidInput
 from retape.model.frozen import printable
 

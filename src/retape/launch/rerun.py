@@ -36,7 +36,7 @@ def isolation() -> list[str]:
 def rerun(job: Job, manifest: Manifest, program: Sequence[str], prefix: Sequence[str] = ()) -> Outcome:
     """`prefix` isolates the program. A damaged session raises before a line of the program has run."""
     if manifest.capture.proxy:
-        from retape.cli import proxied
+        from retape.launch import proxied
 
         mode, bundle = cast(Mode, job.action), job.bundle is not None
         return _judge(manifest, proxied.replay(job.settings, _load(job), mode, program, bundle=bundle))

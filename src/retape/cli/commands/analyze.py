@@ -5,9 +5,9 @@ import sys
 import click
 
 from retape.analysis.analyzer import analyze
+from retape.base.terminal import paint, print_json
 from retape.cli.options import examples, json_option, session_or_latest, store_option
 from retape.cli.selecting import all_option, selected, since_option, time_of, until_option
-from retape.cli.terminal import paint, print_json
 from retape.model.errors import InvalidInput
 
 EXAMPLES = ("retape analyze", "retape analyze --all --markdown > report.md", "retape analyze triage --slow 0.2 --json")

@@ -2,8 +2,8 @@
 
 import click
 
+from retape.base.terminal import counted, print_json, say
 from retape.cli.options import complete_session, examples, json_option, store_for, store_option
-from retape.cli.terminal import counted, print_json, say
 from retape.model.errors import Damaged, InvalidInput
 from retape.model.manifest import Manifest
 

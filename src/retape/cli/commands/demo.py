@@ -9,8 +9,8 @@ from pathlib import Path
 
 import click
 
+from retape.base.terminal import paint
 from retape.cli.options import examples
-from retape.cli.terminal import paint
 from retape.model.conversation import ModelRequest, ToolCall
 from retape.model.errors import RetapeError
 

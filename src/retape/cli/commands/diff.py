@@ -4,8 +4,8 @@ import click
 
 from retape.analysis.diff import diff
 from retape.base.settings import read_settings
+from retape.base.terminal import paint, print_json
 from retape.cli.options import Source, complete_session, examples, json_option, store_option
-from retape.cli.terminal import paint, print_json
 
 EXAMPLES = ("retape diff before after", "retape diff good.jsonl 3fa8 --ignore body.temperature --json")
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
+from retape.base.terminal import paint, print_json, say
 from retape.cli.cluster_options import check_cluster_options, cluster_option, worker_dir_option
 from retape.cli.options import examples, json_option, store_for, store_option
 from retape.cli.progress import progress
-from retape.cli.terminal import paint, print_json, say
 from retape.model.errors import InvalidInput
 
 EXAMPLES = (

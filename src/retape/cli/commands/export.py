@@ -4,9 +4,9 @@ from contextlib import suppress
 
 import click
 
+from retape.base.terminal import counted, say
 from retape.cli.commands.view import workflow_option
 from retape.cli.options import Source, complete_session, examples, session_or_latest, store_option
-from retape.cli.terminal import counted, say
 from retape.model.errors import InvalidInput, StoreError
 from retape.store.bundle import write_bundle
 from retape.store.store import Store

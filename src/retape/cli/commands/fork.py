@@ -6,6 +6,7 @@ import click
 import msgspec
 
 from retape.base.settings import read_settings
+from retape.base.terminal import say
 from retape.cli.commands.record import conclude
 from retape.cli.commands.replay import job_for, program_for
 from retape.cli.options import (
@@ -18,7 +19,6 @@ from retape.cli.options import (
     store_option,
     trust_option,
 )
-from retape.cli.terminal import say
 from retape.engine import opening
 from retape.engine.replay.plan import Plan, check_plan
 from retape.engine.runtime.outcome import Outcome

@@ -10,8 +10,8 @@ from typing import Any
 import click
 
 from retape.base.settings import read_settings
+from retape.base.terminal import counted, print_json, say
 from retape.cli.options import examples, json_option, name_option, store_for, store_option
-from retape.cli.terminal import counted, print_json, say
 from retape.importers.files import UnknownFormat, files_under
 from retape.importers.source import Source
 from retape.importers.storing import BUNDLE, Report, import_file

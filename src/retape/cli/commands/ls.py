@@ -4,8 +4,8 @@ import time
 
 import click
 
+from retape.base.terminal import paint, print_json, say
 from retape.cli.options import examples, json_option, store_for, store_option
-from retape.cli.terminal import paint, print_json, say
 from retape.model.errors import RetapeError
 from retape.model.excerpt import one_line
 from retape.model.manifest import Manifest

@@ -5,10 +5,10 @@ import sys
 import click
 import msgspec
 
+from retape.base.terminal import counted, print_json, say
 from retape.cli.options import examples, session_or_latest, store_option
 from retape.cli.screen import Screen
 from retape.cli.selecting import all_option, selected, since_option, time_of, until_option
-from retape.cli.terminal import counted, print_json, say
 from retape.model.errors import InvalidInput
 from retape.model.event import Event
 from retape.timeline.player import Player

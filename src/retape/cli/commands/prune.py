@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import click
 
+from retape.base.terminal import counted, print_json, say
 from retape.cli.commands.ls import when
 from retape.cli.options import examples, json_option, store_for, store_option
-from retape.cli.terminal import counted, print_json, say
 from retape.model.errors import InvalidInput, RetapeError
 from retape.model.excerpt import one_line
 from retape.store.store import Store

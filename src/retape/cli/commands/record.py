@@ -7,6 +7,7 @@ from contextlib import suppress
 import click
 
 from retape.base.settings import Settings, read_settings
+from retape.base.terminal import counted, say
 from retape.cli.options import (
     WithCommand,
     examples,
@@ -16,7 +17,6 @@ from retape.cli.options import (
     store_option,
     upstream_option,
 )
-from retape.cli.terminal import counted, say
 from retape.engine import opening
 from retape.engine.runtime.outcome import child_hazard, describe_hazards
 from retape.launch.job import Job
@@ -80,7 +80,7 @@ def command(
         settings, name=name, notes=notes, agent=agent or agent_name(program), command=program, files=files, proxy=proxy
     )
     if proxy:
-        from retape.cli import proxied
+        from retape.launch import proxied
 
         if files or tool:
             raise InvalidInput("a proxy sees only model calls, so --proxy cannot go with --files or --tool")

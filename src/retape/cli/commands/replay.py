@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from retape.base.settings import Settings, read_settings
+from retape.base.terminal import counted, say
 from retape.cli.cluster_options import check_cluster_options, cluster_option, worker_dir_option
 from retape.cli.options import (
     Source,
@@ -19,7 +20,6 @@ from retape.cli.options import (
     store_option,
     trust_option,
 )
-from retape.cli.terminal import counted, say
 from retape.engine import opening
 from retape.engine.runtime.outcome import Mode, Outcome
 from retape.launch.job import Job

@@ -2,8 +2,8 @@
 
 import click
 
+from retape.base.terminal import say
 from retape.cli.options import complete_session, examples, store_for, store_option
-from retape.cli.terminal import say
 
 EXAMPLES = ("retape rm triage", "retape rm 3fa8 91c2")
 

@@ -6,8 +6,8 @@ from collections import Counter
 import click
 
 from retape.base.settings import read_settings
+from retape.base.terminal import counted, print_json, say
 from retape.cli.options import examples, json_option
-from retape.cli.terminal import counted, print_json, say
 from retape.importers.scrubbing import Scrubber
 from retape.importers.source import Source
 from retape.importers.stand_ins import StandIns

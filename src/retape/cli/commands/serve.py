@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 import click
 
 from retape.base.settings import Settings, read_settings
+from retape.base.terminal import counted, say
 from retape.cli.commands.replay import write_report
 from retape.cli.options import Source, complete_session, examples, name_option, store_for, store_option, upstream_option
-from retape.cli.terminal import counted, say
 from retape.engine import opening
 from retape.engine.runtime.outcome import Outcome
 from retape.model.errors import InvalidInput
@@ -73,8 +73,8 @@ def _serve(greeting: str, variables: Mapping[str, str], meanwhile: Callable[[], 
 
 
 def _record(settings: Settings, path: str | None, name: str | None, port: int) -> None:
-    from retape.cli import proxied
     from retape.cli.commands.record import announce
+    from retape.launch import proxied
 
     manifest = opening.new_manifest(settings, name=name, proxy=True)
     with store_for(path, settings, create=True) as store:
@@ -84,7 +84,7 @@ def _record(settings: Settings, path: str | None, name: str | None, port: int) -
 
 
 def _replay(settings: Settings, source: Source, lenient: bool, port: int, report: str | None) -> Outcome:
-    from retape.cli.proxied import warn
+    from retape.launch.proxied import warn
     from retape.server import proxy_routes
     from retape.server.proxy import Proxy
     from retape.server.proxy_clients import Cursors, http_only

@@ -11,9 +11,9 @@ from typing import Any
 import click
 import msgspec
 
+from retape.base.terminal import counted, paint, print_json
 from retape.cli.commands.ls import state_of, when
 from retape.cli.options import Source, examples, session_or_latest, store_option
-from retape.cli.terminal import counted, paint, print_json
 from retape.engine.runtime.outcome import describe_hazards
 from retape.model import conversation, effects
 from retape.model.conversation import Image, Message, Reasoning, Text, ToolCall

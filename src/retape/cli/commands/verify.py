@@ -2,8 +2,8 @@
 
 import click
 
+from retape.base.terminal import counted, paint, print_json
 from retape.cli.options import Source, examples, json_option, session_or_latest, store_for, store_option
-from retape.cli.terminal import counted, paint, print_json
 from retape.model.errors import Damaged, InvalidInput
 
 EXAMPLES = ("retape verify triage", "retape verify run.jsonl", "retape verify --all")

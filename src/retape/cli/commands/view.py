@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import click
 
+from retape.base.terminal import say
 from retape.cli.options import complete_session, examples, store_option
-from retape.cli.terminal import say
 from retape.model.errors import InvalidInput
 
 EXAMPLES = ("retape view", "retape view triage", "retape view before after", "retape view s1 --workflow agent:flow")

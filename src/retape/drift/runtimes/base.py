@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import msgspec
 
 from retape.drift import programs
-from retape.drift.jail import SYSTEM_PATH, Scratch
 from retape.drift.process import Process
+from retape.launch.jail import SYSTEM_PATH, Scratch
 from retape.model.errors import InvalidInput
 
 _DEFAULT_MODEL = "gpt-5.5"

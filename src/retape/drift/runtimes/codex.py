@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
-from retape.drift.jail import Scratch
 from retape.drift.process import Lost, Process, TurnFailed
 from retape.drift.runtimes.base import Packaged
+from retape.launch.jail import Scratch
 from retape.wire.dialects.loose import Object, mapping, string
 
 _OFF = ("apps", "plugins", "remote_plugin", "daemon_auto_start", "daemon_updates", "unbounded_connection_retries")

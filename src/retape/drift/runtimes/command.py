@@ -5,9 +5,9 @@ import re
 from typing import Any
 
 from retape.drift import programs
-from retape.drift.jail import Scratch
 from retape.drift.process import Process, TurnFailed
 from retape.drift.runtimes.base import Runtime, Variant, words_of
+from retape.launch.jail import Scratch
 from retape.wire.dialects.loose import as_text
 
 _SETTING = re.compile(r"(\w+)=(.*)", re.DOTALL)

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from retape.drift import programs
-from retape.drift.jail import Scratch
 from retape.drift.process import Process
 from retape.drift.runtimes import function_host
 from retape.drift.runtimes.base import Variant
 from retape.drift.runtimes.command import Lines
+from retape.launch.jail import Scratch
 from retape.model.errors import InvalidInput
 
 _HOSTED = "RETAPE_RUNTIME_FUNCTION"

@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
-from retape.drift.jail import Scratch
 from retape.drift.process import Process, TurnFailed
 from retape.drift.runtimes.base import Packaged
+from retape.launch.jail import Scratch
 from retape.wire.dialects.loose import blocks, mapping, string
 
 _SETTINGS = {

@@ -1,4 +1,4 @@
-"""The process in which jobs run, one after another: `python -m retape.batch.runner DESCRIPTOR`.
+"""The process in which jobs run, one after another: `python -m retape.launch.runner DESCRIPTOR`.
 
 A job has the main thread, the working folder and the standard streams to itself, as a command would, without paying
 for a command's start. When the socket closes, because its owner is done or dead, all that the job started is killed.
@@ -17,7 +17,7 @@ from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import NoReturn
 
-from retape.base import supervisor
+from retape.launch import supervisor
 from retape.model.errors import InvalidInput, RetapeError
 
 # How long a job that is abandoned has to clear away its files.

@@ -9,11 +9,11 @@ import msgspec
 
 from retape.base import machine
 from retape.batch import causes
-from retape.batch.runner import confined
 from retape.batch.tally import Failure, Result
 from retape.engine.runtime.outcome import ENDED_DIFFERENTLY, Divergence, Outcome, divergence
 from retape.launch.job import Job
 from retape.launch.rerun import isolation, open_store, rerun
+from retape.launch.runner import confined
 from retape.model import store_passwords
 from retape.model.compare import Comparer
 from retape.model.errors import InvalidInput, RetapeError

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from retape.base.settings import Settings
-from retape.cli.terminal import say
+from retape.base.terminal import say
 from retape.engine import opening
 from retape.engine.port import Port
 from retape.engine.protocols.http import passes_through
