@@ -11,7 +11,8 @@ from importlib import import_module
 import pytest
 from support.sessions import conversation, event
 
-from retape.cli import COMMANDS, app
+from retape.cli import app
+from retape.cli.app import COMMANDS
 from retape.model.manifest import Manifest
 from retape.store.store import Store
 

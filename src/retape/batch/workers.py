@@ -5,17 +5,15 @@ A job is a picklable function of no arguments. It passes only between retape's o
 
 import os
 import pickle
-import signal
-import subprocess
 import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import suppress
-from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 from typing import Any, Protocol, TypeVar
 
 from retape.launch import runner
+from retape.launch.supervised import Supervised
 from retape.model.errors import RetapeError
 
 T = TypeVar("T")
@@ -50,31 +48,18 @@ def unpack(answer: bytes) -> Any:
     return result
 
 
-class _Runner:
+class _Runner(Supervised):
     def __init__(self) -> None:
-        self._socket, theirs = Pipe()
-        with theirs:
-            command = [sys.executable, "-P", "-m", runner.__name__, str(theirs.fileno())]
-            # In a session of its own it has no terminal, and lives to clear up if its owner's group is killed.
-            self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], start_new_session=True
-            )
+        super().__init__()
+        self.spawn([sys.executable, "-P", "-m", runner.__name__], piped=False)
 
     def call(self, order: bytes, abandoned: Callable[[], bool]) -> bytes:
-        self._socket.send_bytes(order)
-        while not self._socket.poll(_POLL_SECONDS):
-            if abandoned():
-                raise CancelledError
-        return self._socket.recv_bytes()
-
-    def close(self) -> None:
-        self._socket.close()
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(2 * runner.GRACE_SECONDS)
-        if self._process.returncode != 0:
-            with suppress(OSError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
+        with Connection(os.dup(self.control.fileno())) as connection:
+            connection.send_bytes(order)
+            while not connection.poll(_POLL_SECONDS):
+                if abandoned():
+                    raise CancelledError
+            return connection.recv_bytes()
 
 
 class Runners:

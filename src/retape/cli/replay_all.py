@@ -8,7 +8,7 @@ import shlex
 import signal
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, islice
@@ -29,6 +29,7 @@ from retape.cli.selecting import time_of
 from retape.engine import opening
 from retape.engine.runtime.outcome import Outcome
 from retape.launch.job import Job
+from retape.launch.process import STOPPING, handling
 from retape.launch.rerun import isolation
 from retape.model.errors import InvalidInput, RetapeError, StoreError
 from retape.model.frozen import printable
@@ -133,7 +134,10 @@ class Batch:
 
                 workers = cluster = stack.enter_context(closing(Cluster(self.cluster, self.worker_dir, self.jobs)))
                 cluster.check(first[1].check)
-            with _noting_signals() as signals, progress("Replaying", "Finished {} sessions.") as show:
+            # Signals end the batch between two results. Under nohup a hang-up is to be ignored.
+            signals: list[int] = []
+            heeded = [each for each in STOPPING if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN]
+            with handling(heeded, signals.append), progress("Replaying", "Finished {} sessions.") as show:
                 try:
                     self._drive(workers, chain([first], jobs), tally, show, signals)
                 except RetapeError as error:
@@ -229,17 +233,3 @@ def _check_writable(path: str) -> None:
         folder = os.path.dirname(folder)
     if not path or os.path.isdir(path) or not os.path.isdir(folder) or not os.access(folder, os.W_OK):
         raise InvalidInput(f"cannot write {path}: it has to be a file in a folder that you can write to")
-
-
-@contextmanager
-def _noting_signals() -> Iterator[list[int]]:
-    """They end the batch between two results, never in the middle of one."""
-    noted: list[int] = []
-    # Under nohup a hang-up is to be ignored.
-    numbers = [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)]
-    before = {number: signal.signal(number, lambda number, _: noted.append(number)) for number in numbers}
-    try:
-        yield noted
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

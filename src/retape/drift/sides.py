@@ -63,7 +63,7 @@ def _run(runtime: Runtime, transcript: Transcript, scratch: jail.Scratch, condit
                 observer.begin(number, turn.prompt)
                 provider.begin(turn.steps)
                 if process is None:
-                    fresh, state = Process(scratch, provider.server.port, conditions.stop), {}
+                    fresh, state = Process(scratch, provider.server, conditions.stop), {}
                     runtime.start(fresh, scratch, provider.environ)
                     process = fresh
                     observer.restarted()

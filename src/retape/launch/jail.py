@@ -6,10 +6,8 @@ only its own loopback, where one port leads to the provider. Its paths are the s
 
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -136,27 +134,3 @@ def _not_copied(folder: str, names: list[str]) -> list[str]:
 
     ours = (".retape", ".runtimes", "retape-drift-")
     return [name for name in names if name.startswith(ours) or is_special(os.path.join(folder, name))]
-
-
-def bridge(listener: socket.socket, port: int) -> None:
-    """Joins each connection to a listener in the jail with the provider's port, until the listener is shut down."""
-    with suppress(OSError):
-        while True:
-            threading.Thread(target=_join, args=(listener.accept()[0], port), daemon=True).start()
-
-
-def _join(inner: socket.socket, port: int) -> None:
-    with suppress(OSError), inner, socket.create_connection(("127.0.0.1", port)) as outer:
-        back = threading.Thread(target=_pump, args=(outer, inner), daemon=True)
-        back.start()
-        _pump(inner, outer)
-        back.join()
-
-
-def _pump(source: socket.socket, target: socket.socket) -> None:
-    with suppress(OSError):
-        target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        while data := source.recv(2**16):
-            target.sendall(data)
-    with suppress(OSError):
-        target.shutdown(socket.SHUT_WR)

@@ -4,30 +4,29 @@ import fcntl
 import os
 import signal
 import subprocess
-import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
-from retape.base import boot
+from retape.base import boot, system
 from retape.launch.folder import Folder
 from retape.model.errors import InvalidInput
 
-_PR_SET_PDEATHSIG = 1
+STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+@contextmanager
+def handling(signals: Iterable[int], handler: Callable[[int], object]) -> Iterator[None]:
+    before = {number: signal.signal(number, lambda number, _: handler(number)) for number in signals}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
 
 
 def exit_code(status: int) -> int:
     return status if status >= 0 else 128 - status
-
-
-def _die_with_parent() -> Callable[[], object] | None:
-    """If retape is killed, an agent must not go on spending unwatched."""
-    if sys.platform != "linux" or threading.current_thread() is not threading.main_thread():
-        return None
-    import ctypes
-
-    prctl = ctypes.CDLL(None).prctl
-    return lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _has_terminal() -> bool:
@@ -39,8 +38,10 @@ def _has_terminal() -> bool:
 
 
 def start(command: Sequence[str], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
+    # If retape is killed, an agent must not go on spending unwatched.
+    tie = system.die_with_parent() if threading.current_thread() is threading.main_thread() else None
     try:
-        return subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=_die_with_parent())
+        return subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=tie)
     except OSError as error:
         hint = f" Try: retape record -- python {command[0]}" if command[0].endswith(".py") else ""
         raise InvalidInput(f"cannot run {command[0]!r}: {error.strerror}.{hint}") from None
@@ -49,7 +50,7 @@ def start(command: Sequence[str], environment: Mapping[str, str]) -> subprocess.
 def wait(child: subprocess.Popen[bytes]) -> int:
     """Wait for its end, passing on the signals that were meant for it."""
 
-    def pass_on(number: int, _: object) -> None:
+    def pass_on(number: int) -> None:
         if number != signal.SIGINT:
             child.send_signal(number)
         elif not _has_terminal():
@@ -58,12 +59,8 @@ def wait(child: subprocess.Popen[bytes]) -> int:
             later.daemon = True
             later.start()
 
-    before = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
-    try:
+    with handling(STOPPING, pass_on):
         return child.wait()
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 class Waiting:

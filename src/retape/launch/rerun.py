@@ -7,6 +7,7 @@ from typing import cast
 
 import msgspec
 
+from retape.base import system
 from retape.engine import opening
 from retape.engine.runtime.outcome import ENDED_DIFFERENTLY, Mode, Outcome, child_divergence, divergence
 from retape.launch.job import Job
@@ -24,12 +25,8 @@ _QUICK_TO_COPY = 1000
 
 def isolation() -> list[str]:
     """The words to put before a command, to cut it off from the network."""
-    import shutil
-    import subprocess
-
-    for flags in (["--net"], ["--net", "--user", "--map-current-user"]):
-        if shutil.which("unshare") and subprocess.run(["unshare", *flags, "true"], capture_output=True).returncode == 0:
-            return ["unshare", *flags, "--"]
+    if words := system.without_network():
+        return words
     raise InvalidInput("--isolate needs Linux's network namespaces and `unshare`, which this system does not offer")
 
 

@@ -17,11 +17,12 @@ from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import NoReturn
 
-from retape.launch import supervisor
+from retape.base import system
+from retape.launch import supervised, supervisor
 from retape.model.errors import InvalidInput, RetapeError
 
 # How long a job that is abandoned has to clear away its files.
-GRACE_SECONDS = 5.0
+_UNWINDING_SECONDS = supervised.GRACE_SECONDS / 2
 _KILLING_SECONDS = 0.05
 _OUTPUT_BYTES = 2**15
 
@@ -69,7 +70,7 @@ def confined(timeout: float) -> Iterator[Confined]:
             os.dup2(copy, descriptor)
             os.close(copy)
         # A server that was already running may have been handed the pipe.
-        reader.join(GRACE_SECONDS)
+        reader.join(_UNWINDING_SECONDS)
 
 
 def _answer(order: bytes) -> bytes:
@@ -100,7 +101,7 @@ def _listen(owner: Connection, deliver: Callable[[bytes], None]) -> NoReturn:
             deliver(owner.recv_bytes())
     # The job unwinds, and removes its temporary files on the way.
     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
-    time.sleep(GRACE_SECONDS)
+    time.sleep(_UNWINDING_SECONDS)
     _leave()
 
 
@@ -111,7 +112,7 @@ def _leave() -> NoReturn:
 
 def _serve(descriptor: int) -> NoReturn:
     os.set_inheritable(descriptor, False)
-    supervisor.adopt_orphans()
+    system.adopt_orphans()
     owner = Connection(descriptor)
     orders: SimpleQueue[bytes] = SimpleQueue()
     signal.signal(signal.SIGUSR1, lambda *_: sys.exit())

@@ -1,11 +1,10 @@
-"""Makes a process the last parent of all that it starts, so that nothing outlives it. It needs no package.
+"""Makes a process the last parent of all that it starts, so that nothing outlives it. It needs no other package.
 
-As a script it is the parent of a runtime, inside the jail if there is one, and holds one end of a socket. When the
-runtime ends, or the other end is closed because retape is done or dead, it kills all that the runtime started. In a
-jail it first opens the provider's port, and sends that listener over the socket.
+`main` is the parent of a runtime, inside the jail if there is one, and holds one end of a socket. When the runtime
+ends, or the other end is closed because retape is done or dead, it kills all that the runtime started. In a jail it
+first opens the provider's port, and sends that listener over the socket.
 """
 
-import ctypes
 import os
 import signal
 import socket
@@ -15,18 +14,21 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-_PR_SET_CHILD_SUBREAPER = 36
+from retape.base import system
+
+# The folder that a jail has to show.
+PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
-def adopt_orphans() -> None:
-    """From now on they come to this process, even those that left their session."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+def program(python: str) -> list[str]:
+    """The words that start `main`, whatever the runtime's variables say to Python."""
+    code = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import main; main(*sys.argv[2:])"
+    return [python, "-I", "-S", "-c", code, os.path.dirname(PACKAGE)]
 
 
 def kill_children() -> int:
     """Returns how many there were. Whoever waits for them still learns how they ended."""
-    children = _children()
+    children = system.children()
     for child in children:
         _kill(child)
     return len(children)
@@ -40,7 +42,7 @@ def kill_descendants() -> None:
 
 
 def supervise(control: socket.socket, run: Callable[[], object]) -> NoReturn:
-    adopt_orphans()
+    system.adopt_orphans()
     child = os.fork()
     if not child:
         control.close()
@@ -74,19 +76,7 @@ def _kill(process: int) -> None:
         os.kill(process, signal.SIGKILL)
 
 
-def _children() -> list[int]:
-    if sys.platform != "linux":
-        with os.popen(f"exec pgrep -P {os.getpid()}") as listed:
-            return [*map(int, listed)]
-    found = []
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
-            if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.append(int(name))
-    return found
-
-
-def _main(descriptor: str, port: str, *command: str) -> None:
+def main(descriptor: str, port: str, *command: str) -> None:
     control = socket.socket(fileno=int(descriptor))
     if int(port):
         with socket.create_server(("127.0.0.1", int(port))) as listener:
@@ -99,7 +89,3 @@ def _main(descriptor: str, port: str, *command: str) -> None:
         os.execvp(command[0], command)
 
     supervise(control, run)
-
-
-if __name__ == "__main__":
-    _main(*sys.argv[1:])

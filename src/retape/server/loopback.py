@@ -6,7 +6,6 @@ for a client: open connections are dropped and their handlers cancelled. Only wa
 
 import asyncio
 import errno
-import os
 import re
 import socket
 import threading
@@ -34,10 +33,14 @@ def is_loopback(host: str) -> bool:
 
 
 class LoopbackServer:
-    """Port 0 takes any free port. Entering raises InvalidInput if the port cannot be had."""
+    """Port 0 takes any free port. Entering raises InvalidInput if the port cannot be had.
 
-    def __init__(self, app: ASGIApp, *, port: int = 0) -> None:
-        self._app = app
+    A `listener` that is open already, such as one inside a jail, takes the place of the port.
+    """
+
+    def __init__(self, app: ASGIApp, *, port: int = 0, listener: socket.socket | None = None) -> None:
+        self.app = app
+        self._listener = listener
         self.port = port
 
     @property
@@ -45,8 +48,8 @@ class LoopbackServer:
         return f"http://{_HOST}:{self.port}"
 
     def __enter__(self) -> Self:
-        self._server = _Server(self._app)
-        listener = _listen(self.port)
+        self._server = _Server(self.app)
+        listener = self._listener or _listen(self.port)
         self.port = listener.getsockname()[1]
         self._thread = threading.Thread(target=self._server.serve_on, args=(listener,), name=self.url, daemon=True)
         self._thread.start()
@@ -117,9 +120,7 @@ def _listen(port: int) -> socket.socket:
     # waits 40 ms for the client's delayed acknowledgement.
     listener = socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
     try:
-        # On Windows this option would let two servers share the port.
-        if os.name == "posix":
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind((_HOST, port))
         listener.listen()
     except OSError as error:

@@ -4,16 +4,15 @@ A connection says nothing of who made it, since one client pools many. A client 
 in its base URL or, failing that, its process and its API keys. Only Linux says which process owns a connection.
 """
 
-import os
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 import msgspec
 
 from retape.base.settings import Settings
+from retape.base.system import connection_owner, is_alive
 from retape.engine.replay.run import Replay
 from retape.engine.run import Run
 from retape.engine.runtime.outcome import Mode, Outcome
@@ -57,7 +56,7 @@ class Cursors:
     def run_for(self, caller: Caller) -> Run:
         with self._lock:
             known = [cursor.process for cursor in self._cursors if cursor.process]
-            process = None if caller.name else _owner(caller.ports, known)
+            process = None if caller.name else connection_owner(caller.ports, known)
             for cursor in self._cursors:
                 if (cursor.name, cursor.process) != (caller.name, process):
                     continue
@@ -75,33 +74,7 @@ class Cursors:
             over = [
                 cursor
                 for cursor in self._cursors
-                if is_busy is None or (cursor.process and not _is_alive(cursor.process) and not is_busy(cursor.run))
+                if is_busy is None or (cursor.process and not is_alive(cursor.process) and not is_busy(cursor.run))
             ]
             self._cursors = [cursor for cursor in self._cursors if cursor not in over]
         return [(cursor.label, cursor.run.finish(compare_ending=False)) for cursor in over]
-
-
-def _is_alive(process: int) -> bool:
-    return os.path.exists(f"/proc/{process}/exe")
-
-
-def _owner(ports: tuple[int, int], likely: list[int]) -> int | None:
-    """The process at the other end of a loopback connection, if the system says."""
-    ends = [f":{port:04X}" for port in ports]
-    for table in ("tcp", "tcp6"):
-        with suppress(OSError), open(f"/proc/net/{table}") as rows:
-            for row in map(str.split, rows):
-                local, remote, inode = row[1], row[2], row[9]
-                if [local[-5:], remote[-5:]] == ends and inode != "0":
-                    newest = sorted((int(name) for name in os.listdir("/proc") if name.isdigit()), reverse=True)
-                    return next((pid for pid in (*likely, *newest) if _holds(pid, f"socket:[{inode}]")), None)
-    return None
-
-
-def _holds(process: int, socket: str) -> bool:
-    with suppress(OSError), os.scandir(f"/proc/{process}/fd") as descriptors:
-        for descriptor in descriptors:
-            with suppress(OSError):
-                if os.readlink(descriptor) == socket:
-                    return True
-    return False

@@ -65,7 +65,7 @@ class Runtime(ABC):
 
     def spawn(self, process: Process, arguments: list[str], environ: dict[str, str]) -> None:
         command = [*self.program.command, *arguments, *self.variant.args]
-        process.spawn(command, environ, [*self.program.mounts, *self.variant.mounts])
+        process.start(command, environ, [*self.program.mounts, *self.variant.mounts])
 
 
 class Packaged(Runtime):

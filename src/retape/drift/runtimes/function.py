@@ -45,4 +45,4 @@ class Function(Lines):
         if scratch.jailed:
             self.spawn(process, [], environ)
         else:
-            process.fork(lambda: function_host.serve(lambda: self._function), environ)
+            process.fork(lambda: function_host.serve(lambda: self._function), cwd=scratch.workspace, env=environ)
