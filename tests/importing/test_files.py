@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.transcripts import KEY, Claude, Result, result, text, use, write
 
-from retape.cli.commands.show import lines_of
 from retape.importers import ahead, claude_code, limits
 from retape.importers.files import sessions
 from retape.importers.source import Source
@@ -17,6 +16,7 @@ from retape.model.errors import InvalidInput
 from retape.model.manifest import Redaction
 from retape.store.compression import zstd
 from retape.store.store import Store
+from retape.wire.rendering import lines_of
 
 
 def conversation():

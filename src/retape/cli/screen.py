@@ -1,20 +1,34 @@
-"""Prints events as they are played. In a terminal, a streamed answer types itself out, chunk by chunk."""
+"""A conversation's lines on a terminal. When it is played, a streamed answer types itself out, chunk by chunk."""
 
+import re
 import sys
 from collections import defaultdict
 from time import monotonic
 
 from retape.base.terminal import paint
-from retape.cli.commands.show import format_line, lines_of
 from retape.model import effects
 from retape.model.event import Event
 from retape.model.excerpt import inert, one_line, spell
 from retape.model.frozen import to_bytes
 from retape.wire.dialects import Dialect
+from retape.wire.rendering import lines_of
 from retape.wire.transcript import Entry, Reader, dialect_of
 
+# The lines and characters that a text may take. What nobody typed or answered gets fewer.
+_ROOM = (12, 1200)
+_ROOMS = dict.fromkeys(("context", "command", "summary", "note", "unknown"), (2, 200)) | {"system": (4, 400)}
+_COLOURS = {"system": "magenta", "user": "cyan", "assistant": "green", "tool": "yellow", "error": "red"}
 # A stream is read from its start each time, so a long one is read less often: never more than a share of the time.
 _REST = 5
+
+
+def format_line(seq: int, label: str, text: str, *, full: bool) -> str:
+    text, (lines, characters) = text.replace("\r\n", "\n").rstrip("\n"), _ROOMS.get(label, _ROOM)
+    shown = text if full else "\n".join(text[:characters].split("\n")[:lines])
+    if len(shown) < len(text):
+        shown += f"… ({len(text) - len(shown):,} more characters; see --full)"
+    indented = re.sub("\n(?!\n)", "\n" + " " * 17, inert(shown))
+    return f"{seq:5}  {paint(f'{one_line(label, 40):9}', _COLOURS.get(label, 'dim'))} {indented}".rstrip()
 
 
 class _Stream:

@@ -4,17 +4,14 @@ A row has all that there is to show of its event, except the payload of a call. 
 so it is a resource of its own.
 """
 
-from typing import Any
-
 import msgspec
 
 from retape.analysis.analyzer import error_of
 from retape.model import conversation, effects
 from retape.model.conversation import Message, Usage
 from retape.model.event import Event
-from retape.model.excerpt import spell
 from retape.model.frozen import Payload
-from retape.wire.dialects.loose import string
+from retape.wire.rendering import title_of
 from retape.wire.transcript import Entry
 
 _TITLE = 140
@@ -58,7 +55,7 @@ def row_of(event: Event, entry: Entry | None) -> Row:
         type=event.type,
         category=event.category,
         lane=event.lane,
-        title=brief(error or _title(entry)),
+        title=brief(error or title_of(entry)),
         cause=event.caused_by,
         duration=event.duration,
         error=error,
@@ -84,26 +81,3 @@ def _text(body: bytes) -> str:
         return body.decode()
     except UnicodeDecodeError:
         return f"({len(body):,} bytes that are not text)"
-
-
-def _call(name: str, arguments: Any) -> str:
-    return f"{name}({', '.join(map(spell, arguments.values())) if isinstance(arguments, dict) else arguments})"
-
-
-def _title(entry: Entry) -> str:
-    event, payload = entry.event, entry.event.payload
-    if entry.messages:
-        last = entry.messages[-1]
-        calls = " ".join(f"→ {_call(call.name, call.arguments)}" for call in last.tool_calls)
-        return last.text.strip() or calls or " ".join(result.content for result in last.tool_results)
-    if event.type == conversation.CALL and "name" in payload:
-        return _call(string(payload["name"]), payload.get("arguments", {}))
-    if effects.is_start(event):
-        return effects.title(payload)
-    if entry.start is not None and "value" not in payload:
-        status = entry.head.payload.get("status", "") if entry.head else ""
-        return f"{status} {effects.title(entry.start.payload)}"
-    shown = next((payload[key] for key in ("value", "text", "summary") if key in payload), payload)
-    if shown == {}:
-        return ""
-    return shown if isinstance(shown, str) else spell(shown)

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import yaml
 
-from retape.cli.commands.show import lines_of
 from retape.importers import FORMATS
 from retape.importers.scrubbing import Scrubber
 from retape.importers.source import Source
 from retape.importers.stand_ins import StandIns
 from retape.model.manifest import Redaction
+from retape.wire.rendering import lines_of
 from support.fuzz.mutation import damaged, mutated
 from support.transcripts import KEY, Claude, Result, result, text, use
 

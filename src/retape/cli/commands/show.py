@@ -3,10 +3,8 @@
 import re
 import shlex
 import sys
-from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from itertools import islice
-from typing import Any
 
 import click
 import msgspec
@@ -14,15 +12,14 @@ import msgspec
 from retape.base.terminal import counted, paint, print_json
 from retape.cli.commands.ls import state_of, when
 from retape.cli.options import Source, examples, session_or_latest, store_option
+from retape.cli.screen import format_line
 from retape.engine.runtime.outcome import describe_hazards
-from retape.model import conversation, effects
-from retape.model.conversation import Image, Message, Reasoning, Text, ToolCall
 from retape.model.errors import InvalidInput
 from retape.model.event import MAIN_LANE
-from retape.model.excerpt import inert, one_line, spell
+from retape.model.excerpt import one_line
 from retape.model.manifest import Manifest
-from retape.wire.dialects.loose import as_text, mapping, string
-from retape.wire.transcript import Entry, Reader, entries
+from retape.wire.rendering import lines_of
+from retape.wire.transcript import Reader, entries
 from retape.wire.turns import turns
 
 EXAMPLES = (
@@ -31,17 +28,6 @@ EXAMPLES = (
     "retape show triage --turn 3-5 --full",
     "retape show triage --json | jq .type",
 )
-
-# The lines and characters that a text may take. What nobody typed or answered gets fewer.
-_ROOM = (12, 1200)
-_ROOMS = dict.fromkeys(("context", "command", "summary", "note", "unknown"), (2, 200)) | {"system": (4, 400)}
-_COLOURS = {"system": "magenta", "user": "cyan", "assistant": "green", "tool": "yellow", "error": "red"}
-_NOTES = {
-    conversation.COMPACTION: "compacted",
-    conversation.INTERRUPTION: "stopped",
-    conversation.ERROR: "error",
-    conversation.NOTE: "note",
-}
 
 
 @click.command(epilog=examples(EXAMPLES))
@@ -171,109 +157,3 @@ def _heading(manifest: Manifest) -> str:
         one_line(f"Session {named}: {state_of(manifest)}, {counted(manifest.replay_count, 'replay')}", 200), "bold"
     )
     return "\n".join([title, *(f"  {key:8} {one_line(value, 400)}" for key, value in facts.items() if value), ""])
-
-
-def format_line(seq: int, label: str, text: str, *, full: bool) -> str:
-    text, (lines, characters) = text.replace("\r\n", "\n").rstrip("\n"), _ROOMS.get(label, _ROOM)
-    shown = text if full else "\n".join(text[:characters].split("\n")[:lines])
-    if len(shown) < len(text):
-        shown += f"… ({len(text) - len(shown):,} more characters; see --full)"
-    indented = re.sub("\n(?!\n)", "\n" + " " * 17, inert(shown))
-    return f"{seq:5}  {paint(f'{one_line(label, 40):9}', _COLOURS.get(label, 'dim'))} {indented}".rstrip()
-
-
-def _call(name: str, arguments: Any) -> str:
-    if not isinstance(arguments, dict):
-        return f"{name}({arguments})"
-    return f"{name}({', '.join(f'{key}={_plain(value)}' for key, value in arguments.items())})"
-
-
-def _plain(value: Any) -> str:
-    """A recorded value, without the marks that keep its types."""
-
-    def bare(data: Any) -> Any:
-        if isinstance(data, dict) and "$" in data:
-            return bare(
-                next(
-                    (data[key] for key in ("message", "state", "items", "value", "text", "repr") if key in data),
-                    data.get("class", "…"),
-                )
-            )
-        if isinstance(data, dict):
-            return {key: bare(item) for key, item in data.items()}
-        return [bare(item) for item in data] if isinstance(data, list) else data
-
-    return spell(bare(value))
-
-
-def _message_lines(message: Message, speaker: str) -> Iterator[tuple[str, str]]:
-    for part in message.parts:
-        if isinstance(part, Text):
-            if part.text.strip():
-                yield speaker, part.text.lstrip("\n")
-        elif isinstance(part, Reasoning):
-            yield "thinking", part.text
-        elif isinstance(part, Image):
-            yield speaker, f"[image {part.media_type or one_line(part.url)}]"
-        elif isinstance(part, ToolCall):
-            yield message.role, f"→ {_call(part.name, part.arguments)}"
-        else:
-            yield "tool", f"{part.name or part.call_id} {'failed:' if part.is_error else '←'} {part.content}".lstrip()
-
-
-def lines_of(entry: Entry) -> Iterator[tuple[str, str]]:
-    """A label and a text for each thing that an entry has to say."""
-    event, payload = entry.event, entry.event.payload
-    family, _, step = event.type.partition(":")
-    for message in entry.messages:
-        injected = event.type == conversation.USER and string(payload.get("kind"))
-        yield from _message_lines(message, injected or message.role)
-    if not effects.is_effect(event):
-        yield from _other_lines(entry)
-    elif entry.start is None:
-        if family == "tool":
-            yield "call", _call(payload.get("name", ""), payload.get("arguments", {}))
-        elif family == "llm" and not entry.messages:
-            yield "llm", f"{effects.title(payload)}, with no new messages"
-        elif family not in ("llm", "user"):
-            yield family, "$ " * (family == "process") + effects.title(payload)
-    elif step == "error":
-        error = mapping(payload.get("error"))
-        yield "error", f"{str(error.get('class')).rpartition(':')[2]}: {error.get('message')}"
-    elif step == "cancelled":
-        yield family, f"cancelled: {effects.title(entry.start.payload)}"
-    elif step == "send":
-        yield "send", string(payload.get("text")) or _plain(payload.get("body", payload))
-    elif step != "cancel":
-        yield from _answer_lines(entry, family)
-
-
-def _other_lines(entry: Entry) -> Iterator[tuple[str, str]]:
-    """What an event that is no effect has to say, its messages aside."""
-    event, payload = entry.event, entry.event.payload
-    if entry.reply is not None:
-        if entry.reply.error:
-            yield "error", entry.reply.error
-    elif event.type in _NOTES and payload.keys() in ({"text"}, {"summary"}):
-        yield _NOTES[event.type], as_text(*payload.values())
-    elif event.type == conversation.UNKNOWN and "record" in payload:
-        yield "unknown", spell(payload["record"])
-    elif not entry.messages:
-        yield event.category, f"{event.type} {spell(payload) if payload else ''}"
-
-
-def _answer_lines(entry: Entry, family: str) -> Iterator[tuple[str, str]]:
-    payload, body = entry.event.payload, entry.body.decode(errors="replace")
-    status = entry.head.payload.get("status", "") if entry.head else ""
-    if entry.reply is not None:
-        if entry.reply.error:
-            yield "error", f"{status} {entry.reply.error}"
-    elif family in ("http", "llm"):
-        yield "response", f"{status} {body}"
-    elif family == "process":
-        yield "output", f"{body.rstrip()}\n".lstrip("\n") + f"(exit {payload.get('returncode')})"
-    elif family == "user":
-        yield "stdin", payload["value"] if isinstance(payload.get("value"), str) else _plain(payload.get("value"))
-    elif payload.get("value") is not None or family == "tool":
-        name = entry.start.payload.get("name") if entry.start and family == "tool" else None
-        yield "result", f"{name} ← " * bool(name) + _plain(payload.get("value"))
