@@ -15,8 +15,8 @@ from retape.drift import report
 from retape.drift.classify import CLASSES, NONE, STRUCTURAL, judge
 from retape.drift.providers import Endpoint
 from retape.drift.runtimes import Definition
-from retape.drift.sessions import plain, store_side
-from retape.drift.summary import NEVER, Summary, TranscriptDrift
+from retape.drift.sessions import store_side
+from retape.drift.summary import NEVER, Summary, TranscriptDrift, plain
 from retape.drift.transcripts import read_transcripts
 from retape.drift.trial import Runs, Side, Trial
 from retape.engine import opening

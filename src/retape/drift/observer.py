@@ -13,6 +13,7 @@ from retape.drift import tools
 from retape.drift.cells import Call, Cell, Played, Said
 from retape.drift.envelopes import unwrap
 from retape.model.conversation import Message, ModelReply, ModelRequest, Text, ToolCall, ToolResult
+from retape.wire.turns import ToolUse
 
 _Part = TypeVar("_Part", ToolCall, ToolResult)
 # What agents add in the user's role to describe their surroundings.
@@ -21,17 +22,13 @@ _CONTEXT = re.compile(
 )
 
 
-def calls_of(call: ToolCall, meant: list[ToolCall], result: ToolResult | None) -> list[Call]:
+def calls_of(use: ToolUse, meant: list[ToolCall]) -> list[Call]:
     """One native call as the neutral calls that it stands for, which share its result."""
+    call, result = use.call, use.result
     return [
-        Call(
-            each.name,
-            each.arguments,
-            call.name,
-            call.arguments,
-            None if result is None else unwrap(each.name, result),
-            None if result is None else result.content,
-        )
+        Call(each.name, each.arguments, call.name, call.arguments, unwrap(each.name, result), result.content)
+        if result
+        else Call(each.name, each.arguments, call.name, call.arguments)
         for each in meant
     ]
 
@@ -51,7 +48,7 @@ class Observer:
     def begin(self, turn: int, prompt: str) -> None:
         with self._lock:
             self._played = Played(Cell(turn, prompt), time.time(), [])
-            self._uses: list[tuple[ToolCall, ToolResult | None]] = []
+            self._uses: list[ToolUse] = []
             self._asked: dict[str, ToolCall] = {}
             self._meant: dict[str, tuple[ToolCall, list[ToolCall]]] = {}
             self._in_request: Counter[str] = Counter()
@@ -88,14 +85,11 @@ class Observer:
             reply.message = Message("assistant", (*[Text(reply.message.text)] * bool(reply.message.text), *calls))
             self._played.said.append(reply)
         self._last_reply = None
-        self._uses += [(call, None) for call in calls]
+        self._uses += [ToolUse(0, call) for call in calls]
         for result in results:
-            for index, (call, answer) in enumerate(self._uses):
-                if answer is None and call.id == result.call_id:
-                    self._uses[index] = call, result
-                    named = ToolResult(call.id, call.name, result.content, result.is_error)
-                    self._played.said.append(Said(time.time(), Message("tool", (named,))))
-                    break
+            if use := next((use for use in self._uses if use.result is None and use.call.id == result.call_id), None):
+                use.result = ToolResult(use.call.id, use.call.name, result.content, result.is_error)
+                self._played.said.append(Said(time.time(), Message("tool", (use.result,))))
 
     def _note_tail(self, messages: tuple[Message, ...]) -> None:
         """Note what follows the model's last reply. However many results there are, they count as one message."""
@@ -134,10 +128,10 @@ class Observer:
             # These were never answered. If a later turn makes up for that, they are still not its calls.
             self._calls_seen.update(self._asked.keys())
             self._settle(list(self._asked.values()), [])
-            for call, result in self._uses:
-                sent, meant = self._meant.get(call.id, (None, []))
+            for use in self._uses:
+                sent, meant = self._meant.get(use.call.id, (None, []))
                 cell.tool_calls += calls_of(
-                    call, meant if sent == call else tools.neutral(call, self._workspace), result
+                    use, meant if sent == use.call else tools.neutral(use.call, self._workspace)
                 )
             if self._provider_error and not errors:
                 errors = [f"the provider answered with an error: {self._provider_error}"]

@@ -1,80 +1,53 @@
-"""Stores a side as a session, in the events of an imported transcript, so that every other command opens it."""
-
-from collections import defaultdict, deque
-from typing import Any
+"""Stores a side as a session, made as an imported transcript is, so that every other command opens it."""
 
 import msgspec
 
 from retape.drift.cells import Played, Said
+from retape.importers.builder import Builder, said
+from retape.importers.source import Account
 from retape.model import conversation
-from retape.model.conversation import Message, Text
-from retape.model.event import Event, category_of
+from retape.model.conversation import Message
 from retape.model.manifest import Manifest
 from retape.model.redaction import Redactor
 from retape.store.store import Store
 
 
-def plain(value: Any) -> Any:
-    """A value as JSON data."""
-    return msgspec.json.decode(msgspec.json.encode(value))
-
-
 def store_side(store: Store, manifest: Manifest, turns: list[Played], redactor: Redactor) -> str:
     """Returns the session's id, and sets each cell's `seq`."""
-    writer = _Writer(redactor)
+    out = Builder(Account(manifest.label), redactor)
     for played in turns:
-        writer.turn(played)
-    times = [event.timestamp for event in writer.events]
+        # An argument's name can give away a secret that the text before it holds too.
+        redactor.data([call.native_arguments for call in played.cell.tool_calls])
+        _add_turn(out, played)
+    events = list(out.remaining())
+    for played, prompt in zip(turns, (event for event in events if event.payload.get("turn")), strict=True):
+        played.cell.seq = prompt.seq
+    times = [event.timestamp for event in events]
     state = "failed" if any(played.cell.errors for played in turns) else "complete"
-    return store.add(manifest.with_(state=state, started=min(times), ended=max(times)), writer.events).id
+    return store.add(manifest.with_(state=state, started=min(times), ended=max(times)), events).id
 
 
-class _Writer:
-    def __init__(self, redactor: Redactor) -> None:
-        self.events: list[Event] = []
-        self._redactor = redactor
-        self._waiting: dict[str, deque[Event]] = defaultdict(deque)
-
-    def turn(self, played: Played) -> None:
-        cell, said, ended = played.cell, played.said, played.started + played.cell.seconds
-        cell.seq = len(self.events)
-        self._waiting.clear()
-        self._add(conversation.USER, played.started, {"turn": True, "message": Message("user", (Text(cell.prompt),))})
-        # The session ends a turn with what the runtime told its user, which need not be what the model said.
-        answer = Message("assistant", (Text(cell.final_text),) * bool(cell.final_text))
-        if said and said[-1].message.role == "assistant" and not said[-1].message.tool_calls:
-            said = [*said[:-1], msgspec.structs.replace(said[-1], message=answer)]
-        elif cell.final_text:
-            said = [*said, Said(ended, answer)]
-        for each in said:
-            self._said(each)
-        for error in cell.errors:
-            self._add(conversation.ERROR, ended, {"text": error})
-
-    def _said(self, said: Said) -> None:
-        if said.message.role == "assistant":
-            payload = {"message": said.message, "usage": said.usage} | ({"model": said.model} if said.model else {})
-            reply = self._add(conversation.REPLY, said.time, payload)
-            for call in said.message.tool_calls:
-                link = {"caused_by": reply.seq, "correlation_id": f"{conversation.CALL_PREFIX}{len(self.events)}"}
-                fields = {"name": call.name, "arguments": call.arguments}
-                self._waiting[call.id].append(self._add(conversation.CALL, said.time, fields, **link))
-        elif said.message.role == "user":
-            self._add(conversation.USER, said.time, {"kind": "context", "message": said.message})
-        elif said.message.role == "system":
-            self._add(conversation.SYSTEM, said.time, {"message": said.message})
-        for result in said.message.tool_results:
-            payload, link = {"name": result.name, "message": said.message}, {}
-            if self._waiting[result.call_id]:
-                start = self._waiting[result.call_id].popleft()
-                link = {"caused_by": start.seq, "correlation_id": start.correlation_id}
-                link["duration"] = max(said.time - start.timestamp, 0.0)
-            self._add(conversation.RESULT, said.time, payload | ({"is_error": True} if result.is_error else {}), **link)
-
-    def _add(self, type: str, time: float, fields: dict[str, Any], **link: Any) -> Event:
-        payload = self._redactor.data(plain(fields))
-        event = Event(
-            seq=len(self.events), timestamp=time, type=type, category=category_of(type), payload=payload, **link
-        )
-        self.events.append(event)
-        return event
+def _add_turn(out: Builder, played: Played) -> None:
+    cell, spoken, ended = played.cell, played.said, played.started + played.cell.seconds
+    out.at(played.started)
+    out.prompt(said(cell.prompt))
+    # The session ends a turn with what the runtime told its user, which need not be what the model said.
+    answer = Message("assistant", tuple(said(cell.final_text)))
+    if spoken and spoken[-1].message.role == "assistant" and not spoken[-1].message.tool_calls:
+        spoken = [*spoken[:-1], msgspec.structs.replace(spoken[-1], message=answer)]
+    elif cell.final_text:
+        spoken = [*spoken, Said(ended, answer)]
+    for each in spoken:
+        out.at(each.time)
+        role, parts = each.message.role, list(each.message.parts)
+        if role == "assistant":
+            out.reply(parts, each.usage, model=each.model)
+        elif role == "user":
+            out.context(parts)
+        elif role == "system":
+            out.system(parts)
+        else:
+            out.results(parts)
+    out.at(ended)
+    for error in cell.errors:
+        out.note(conversation.ERROR, error)

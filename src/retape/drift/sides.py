@@ -94,7 +94,7 @@ def _recorded(number: int, turn: ScriptedTurn, folder: str) -> Played:
         parts: tuple[Part, ...] = (*[Text(step.text)] * bool(step.text), *(use.call for use in step.tools))
         said.append(Said(turn.started, Message("assistant", parts)))
         for use in step.tools:
-            cell.tool_calls += calls_of(use.call, tools.neutral(use.call, folder), use.result)
+            cell.tool_calls += calls_of(use, tools.neutral(use.call, folder))
             if use.result is not None:
                 said.append(Said(turn.started, Message("tool", (use.result,))))
     said[-1].usage = cell.usage

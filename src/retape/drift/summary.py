@@ -1,5 +1,7 @@
 """The outcome of a comparison. Its JSON form is `summary.json`."""
 
+from typing import Any
+
 import msgspec
 
 from retape.drift.cells import Cell
@@ -37,3 +39,8 @@ class Summary(msgspec.Struct):
 
     def fails(self, kind: str) -> bool:
         return self.fail_on != NEVER and CLASSES.index(kind) <= CLASSES.index(self.fail_on)
+
+
+def plain(outcome: Summary | TranscriptDrift) -> Any:
+    """As JSON data."""
+    return msgspec.json.decode(msgspec.json.encode(outcome))

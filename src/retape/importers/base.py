@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from retape.importers import limits
-from retape.importers.source import Source
+from retape.importers.source import Account, Source
 from retape.model.event import Event
 from retape.model.frozen import freeze
 from retape.model.redaction import Redactor
@@ -35,7 +35,7 @@ class Format(NamedTuple):
     unpack: Callable[[Object, Source], None] | None = None
 
 
-def cleaned(value: Any, source: Source, redactor: Redactor) -> Any:
+def cleaned(value: Any, source: Account, redactor: Redactor) -> Any:
     """A file's own JSON data, fit for a payload."""
     if limits.is_too_deep(value):
         raise limits.too_deep(source.place())

@@ -12,7 +12,7 @@ import msgspec
 
 from retape.importers.base import Found, cleaned
 from retape.importers.content import results_apart
-from retape.importers.source import Source
+from retape.importers.source import Account, Source
 from retape.model import conversation
 from retape.model.conversation import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult, Usage
 from retape.model.event import MAIN_LANE, Category, Event
@@ -50,7 +50,7 @@ class _Call(msgspec.Struct, gc=False):
 
 
 class Builder:
-    def __init__(self, source: Source, redactor: Redactor) -> None:
+    def __init__(self, source: Account, redactor: Redactor) -> None:
         self.source = source
         self.lane = MAIN_LANE
         self.facts: dict[str, Any] = {}
@@ -79,8 +79,11 @@ class Builder:
                 source.count(rule)
             while drafts and (len(drafts) > _WINDOW_DRAFTS or source.offset - drafts[0].offset > _WINDOW_BYTES):
                 yield from self._emit(drafts.popleft())
-        while drafts:
-            yield from self._emit(drafts.popleft())
+        yield from self.remaining()
+
+    def remaining(self) -> Iterator[Event]:
+        while self._drafts:
+            yield from self._emit(self._drafts.popleft())
 
     # What a reader says
 

@@ -72,7 +72,9 @@ def _cause(error: ValueError) -> str:
     return str(error)
 
 
-class Source:
+class Account:
+    """Where the reading of some records has got to, and what has become of them. `path` names them in messages."""
+
     def __init__(self, path: str, *, strict: bool = False, tally: Tally | None = None) -> None:
         self.path = path
         self.strict = strict
@@ -84,15 +86,8 @@ class Source:
         self.progress: Callable[[float], None] | None = None
         self.unit = "line"
         self._noticed: set[str] = set()
-        try:
-            status = os.stat(path)
-        except OSError as error:
-            raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
-        if not os.path.isfile(path):
-            raise InvalidInput(f"{path} is not a regular file, and has to be read twice. Save it to a file first.")
-        self.size, self.modified = status.st_size, status.st_mtime
-
-    # The account
+        # The time of a record that has none, if no other has.
+        self.modified = 0.0
 
     def warn(self, text: str, number: int | None = None) -> None:
         if len(self.tally.warnings) < _MOST_WARNINGS:
@@ -162,7 +157,17 @@ class Source:
         self.warn_once("time", f"{text[:40]!r} is not a time like 2030-01-31T09:00:00Z, so it is not used")
         return None
 
-    # The content
+
+class Source(Account):
+    def __init__(self, path: str, *, strict: bool = False, tally: Tally | None = None) -> None:
+        super().__init__(path, strict=strict, tally=tally)
+        try:
+            status = os.stat(path)
+        except OSError as error:
+            raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
+        if not os.path.isfile(path):
+            raise InvalidInput(f"{path} is not a regular file, and has to be read twice. Save it to a file first.")
+        self.size, self.modified = status.st_size, status.st_mtime
 
     def lines(self, *, tell: bool = False) -> Iterator[tuple[int, bytes]]:
         """Every line with its ending, blank ones too. `tell` reports progress."""

@@ -72,7 +72,7 @@ def command(
 ) -> None:
     """Run transcripts through two runtimes, and name the first turn where they part. Exits 1 on drift."""
     from retape.drift import compare_runtimes, report
-    from retape.drift.sessions import plain
+    from retape.drift.summary import plain
     from retape.viewer.report import write_drift_report
 
     pair = [name.strip() for name in runtime_pair.split(",")]
