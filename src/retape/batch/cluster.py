@@ -15,14 +15,11 @@ from typing import Any
 from uuid import uuid4
 
 import retape
-from retape.batch.workers import Runners, T, WorkersLost, pack, unpack
+from retape.batch.workers import T, WorkersLost, pack, unpack
 from retape.model.errors import InvalidInput, RetapeError
 
 _WATCH_SECONDS = 1.0
 _NO_LIMIT = 2**30
-
-# Those of this process, when it is a worker.
-_runners = Runners()
 
 
 def _task(order: bytes) -> Callable[[], bytes | str]:
@@ -35,28 +32,12 @@ def _task(order: bytes) -> Callable[[], bytes | str]:
 
             if version != wanted:
                 return f"it has retape {version}, and this is {wanted}. Install one version on both."
-            from retape.batch.cluster import work
+            from retape.batch.workers import work
         except ImportError as error:
             return f"its Python lacks retape ({error}). Install retape {wanted} there."
         return work(order)
 
     return task
-
-
-def work(order: bytes) -> bytes:
-    """Runs on a worker, as a task or as the check before the first."""
-    from distributed import Reschedule, get_worker
-
-    try:
-        worker = get_worker()
-    except ValueError:
-        return _runners.call(order, lambda: False)
-    # Dask cannot stop a thread. It marks the task, when the client has cancelled it or has gone.
-    task = worker.state.tasks[worker.get_current_task()]
-    try:
-        return _runners.call(order, lambda: task.state == "cancelled")
-    except CancelledError:
-        raise Reschedule from None
 
 
 def _result(answer: bytes | str) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
+from retape.base.terminal import counted
 from retape.batch.tally import Finding, Picked, Result, Status, Tally
 from retape.engine.runtime.outcome import Divergence, Outcome
 from retape.model import junit
@@ -27,10 +28,6 @@ _VERDICTS: dict[Status, Literal["failure", "error", "skipped"]] = {
 }
 
 
-def _sessions(count: int) -> str:
-    return f"{count:,} session{'s' * (count != 1)}"
-
-
 def _label(session: Picked) -> str:
     return f"{session.name} ({session.id})" if session.name else session.id
 
@@ -48,9 +45,11 @@ def totals(tally: Tally) -> str:
     if not tally.picked:
         return "No session was picked, so nothing was replayed."
     counts = [(tally.counts[status], _WORDS.get(status, status)) for status in get_args(Status)]
-    text = f"{_sessions(len(tally.picked))}: {', '.join(f'{count:,} {word}' for count, word in counts if count)}."
+    text = (
+        f"{counted(len(tally.picked), 'session')}: {', '.join(f'{count:,} {word}' for count, word in counts if count)}."
+    )
     if found := len(tally.findings):
-        text += f" {found:,} finding{'s' * (found != 1)}."
+        text += f" {counted(found, 'finding')}."
     return text + " Nothing was replayed." * (tally.counts["skipped"] == len(tally.picked))
 
 
@@ -64,7 +63,7 @@ def findings(tally: Tally, again: Again) -> Iterator[str]:
         lines += (one_line(line, 400) for hint in tally.result(finding.example).notices for line in hint.split("\n"))
         lines.append(f"To replay this example: {again(example.id)}")
         body = "".join(f"\n  {line}".rstrip(" ") for line in lines)
-        yield f"Finding {finding.number}, in {_sessions(count)}: {failure.summary}{body}\n"
+        yield f"Finding {finding.number}, in {counted(count, 'session')}: {failure.summary}{body}\n"
     if (hidden := len(tally.findings) - _MOST_FINDINGS) > 0:
         yield f"Findings not shown: {hidden:,}. --report FILE lists them all.\n"
 
@@ -79,7 +78,7 @@ def reasons(tally: Tally, status: Status) -> Iterator[str]:
             first[result.reason] = [*first[result.reason], session][:_MOST_NAMES]
     opening = "Skipped" if status == "skipped" else "Could not replay"
     for reason, count in counts.most_common():
-        yield f"{opening} {_sessions(count)}: {one_line(reason, 600)}\n  {_names(first[reason], count)}"
+        yield f"{opening} {counted(count, 'session')}: {one_line(reason, 600)}\n  {_names(first[reason], count)}"
     if hidden := tally.counts[status] - counts.total():
         yield f"{opening} {hidden:,} more, for other reasons. --report FILE lists them all."
 
@@ -92,9 +91,9 @@ def remarks(tally: Tally) -> Iterator[str]:
             noticed, accepted = noticed + bool(result.notices), accepted + bool(result.accepted)
             first = first or "".join(f"{one_line(_label(session))}: {each}" for each in result.notices[:1])
     if noticed:
-        yield f"{_sessions(noticed)} passed with a notice, such as {first}"
+        yield f"{counted(noticed, 'session')} passed with a notice, such as {first}"
     if accepted:
-        yield f"Accepted the changes of {_sessions(accepted)}, and saved each as a new one, marked as edited."
+        yield f"Accepted the changes of {counted(accepted, 'session')}, and saved each as a new one, marked as edited."
 
 
 def as_json(tally: Tally, again: Again) -> Iterator[bytes]:

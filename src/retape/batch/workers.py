@@ -121,3 +121,23 @@ class Processes:
         self._closed.set()
         self._threads.shutdown(cancel_futures=True)
         self._runners.close()
+
+
+# Those of this process, when it is a cluster's worker.
+_runners = Runners()
+
+
+def work(order: bytes) -> bytes:
+    """Runs on a cluster's worker, as a task or as the check before the first."""
+    from distributed import Reschedule, get_worker
+
+    try:
+        worker = get_worker()
+    except ValueError:
+        return _runners.call(order, lambda: False)
+    # Dask cannot stop a thread. It marks the task, when the client has cancelled it or has gone.
+    task = worker.state.tasks[worker.get_current_task()]
+    try:
+        return _runners.call(order, lambda: task.state == "cancelled")
+    except CancelledError:
+        raise Reschedule from None

@@ -4,32 +4,13 @@ import gc
 import sys
 from contextlib import ExitStack
 
-COMMANDS = {
-    "demo": "demo",
-    "record": "record",
-    "replay": "replay",
-    "fork": "fork",
-    "serve": "serve",
-    "ls": "ls",
-    "show": "show",
-    "view": "view",
-    "play": "play",
-    "analyze": "analyze",
-    "diff": "diff",
-    "drift": "drift",
-    "jsonl-replay": "drift",
-    "verify": "verify",
-    "rm": "rm",
-    "prune": "prune",
-    "copy": "copy",
-    "export": "export",
-    "import": "import_",
-    "scrub": "scrub",
-    "completion": "completion",
-}
+from retape.base import system
 
 
 def main() -> None:
+    if system.UNSUPPORTED:
+        print(f"retape: {system.UNSUPPORTED}", file=sys.stderr)
+        sys.exit(2)
     # Most commands make few objects and are soon gone, and collecting them would be a fifth of their time.
     gc.set_threshold(100_000)
     try:

@@ -9,6 +9,7 @@ from itertools import groupby
 
 import msgspec
 
+from retape.base.terminal import counted
 from retape.drift.cells import Cell
 from retape.drift.classify import CLASSES, NONE
 from retape.drift.summary import Summary, TranscriptDrift
@@ -40,16 +41,12 @@ def write_reports(summary: Summary, folder: str) -> None:
             file.write(content)
 
 
-def _turns(count: int) -> str:
-    return f"{count:,} turn{'s' * (count != 1)}"
-
-
 def headline(result: TranscriptDrift) -> str:
     if result.error:
         return f"not run: {one_line(result.error, 400)}"
     turn = result.first_drift_at_turn
     outcome = "no drift" if turn is None else f"first drift at turn {turn} ({result.drift[turn - 1]})"
-    return f"{_turns(result.user_turn_count)}, {outcome}"
+    return f"{counted(result.user_turn_count, 'turn')}, {outcome}"
 
 
 def totals(summary: Summary) -> str:
@@ -58,8 +55,10 @@ def totals(summary: Summary) -> str:
     drifted = sum(result.first_drift_at_turn is not None for result in summary.transcripts)
     unstable = sum(bool(names) for result in summary.transcripts for names in result.unstable)
     broken = sum(result.error is not None for result in summary.transcripts)
-    text = f"Drift in {drifted} of {len(summary.transcripts)} transcripts. {_turns(counts.total())}: {classes}."
-    return text + f" Unstable: {_turns(unstable)}." * bool(unstable) + f" Not run: {broken}." * bool(broken)
+    text = (
+        f"Drift in {drifted} of {len(summary.transcripts)} transcripts. {counted(counts.total(), 'turn')}: {classes}."
+    )
+    return text + f" Unstable: {counted(unstable, 'turn')}." * bool(unstable) + f" Not run: {broken}." * bool(broken)
 
 
 def details(summary: Summary, result: TranscriptDrift) -> Iterator[str]:

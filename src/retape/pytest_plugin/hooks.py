@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from retape.base.system import UNSUPPORTED
 from retape.pytest_plugin import variables
 from retape.pytest_plugin.places import bundle_of, folder_of
 
@@ -34,7 +35,7 @@ class Hooks:
         self._refused: pytest.Item | None = None
 
     def _watching(self, reader: str) -> AbstractContextManager[None]:
-        if self._mode not in ("record", "new"):
+        if self._mode not in ("record", "new") or UNSUPPORTED:
             return nullcontext()
         from retape.seams.readings.environment import watching
 
@@ -61,9 +62,11 @@ class Hooks:
         if item.get_closest_marker("retape") is None:
             return
         if self._mode != "off" or "retape_session" in getattr(item, "fixturenames", ()):
+            self._refused = item
+            if UNSUPPORTED:
+                pytest.fail(f"retape: {UNSUPPORTED}", pytrace=False)
             from retape.pytest_plugin.case import Case
 
-            self._refused = item
             self.case = Case(item, self._mode)
             self._refused = None
 

@@ -14,6 +14,7 @@ from collections.abc import Sequence, Sized
 from contextlib import AbstractContextManager
 from typing import Any
 
+from retape.base import system
 from retape.model.errors import InvalidInput
 from retape.model.manifest import FORMAT_VERSION
 
@@ -129,4 +130,5 @@ def _after_fork() -> None:
         database.disown()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+if not system.UNSUPPORTED:
+    os.register_at_fork(after_in_child=_after_fork)

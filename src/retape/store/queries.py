@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
@@ -12,12 +12,19 @@ from retape.model.clock import moment
 from retape.model.errors import InvalidInput
 from retape.model.event import CATEGORIES, Event
 from retape.model.manifest import Manifest
-
-if TYPE_CHECKING:
-    from retape.store.store import Store
+from retape.store.logs import Span
 
 Sessions = str | Iterable[str] | None
 Time = float | str | datetime | None
+
+
+class Readable(Protocol):
+    """What a query needs of a store."""
+
+    def sessions(self) -> list[Manifest]: ...
+    def manifest(self, session: str) -> Manifest: ...
+    def events(self, session: str, *, limit: int | None, offset: int) -> Iterator[Event]: ...
+    def summary(self, session: str) -> list[Span]: ...
 
 
 class Found(NamedTuple):
@@ -38,7 +45,7 @@ class Statistics(msgspec.Struct, frozen=True, kw_only=True):
     output_tokens: int
 
 
-def manifests(store: "Store", sessions: Sessions) -> list[Manifest]:
+def manifests(store: Readable, sessions: Sessions) -> list[Manifest]:
     """The sessions that are named, each once, or else all of them, oldest first."""
     if isinstance(store, str | os.PathLike):
         raise InvalidInput("this takes an open store, not its path. Pass retape.open_store(path).")
@@ -66,7 +73,7 @@ def check_paging(limit: int | None, offset: int) -> None:
 
 
 def query(
-    store: "Store",
+    store: Readable,
     sessions: Sessions = None,
     *,
     types: Sequence[str] = (),
@@ -82,7 +89,7 @@ def query(
 
 
 def _pages(
-    store: "Store", chosen: list[Manifest], wanted: dict[str, Any], limit: int | None, offset: int
+    store: Readable, chosen: list[Manifest], wanted: dict[str, Any], limit: int | None, offset: int
 ) -> Iterator[Found]:
     for manifest in chosen:
         if limit == 0:
@@ -96,7 +103,7 @@ def _pages(
         offset = 0
 
 
-def statistics(store: "Store") -> Statistics:
+def statistics(store: Readable) -> Statistics:
     """What the store holds. No payload is read."""
     sessions = store.sessions()
     types: Counter[str] = Counter()

@@ -3,7 +3,6 @@
 A claim is a lock on a side file, which the system lets go of when the process dies.
 """
 
-import fcntl
 import os
 import sqlite3
 from _thread import RLock
@@ -12,6 +11,7 @@ from contextlib import contextmanager, suppress
 from time import monotonic, sleep
 from typing import Any
 
+from retape.base import system
 from retape.model.errors import Damaged, InvalidInput, RetapeError, StoreError
 from retape.model.manifest import FORMAT_VERSION
 from retape.store.database import SCHEMA, Database, Step, newer_format
@@ -179,7 +179,7 @@ class SqliteDatabase(Database):
                 with suppress(FileNotFoundError):
                     os.unlink(self._side_file(log, "failed"))
                 descriptor = os.open(self._side_file(log, "recording"), os.O_CREAT | os.O_RDWR, 0o600)
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                system.lock(descriptor)
         self._claims[log] = descriptor
         self._failed.discard(log)
 
@@ -205,7 +205,7 @@ class SqliteDatabase(Database):
     def _is_locked(self, log: int) -> bool:
         try:
             with open(self._side_file(log, "recording"), "rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                system.lock(file.fileno(), shared=True, wait=False)
         except OSError as error:
             return not isinstance(error, FileNotFoundError)
         return False

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from time import sleep
 from typing import Any, Self
 
+from retape.base import system
 from retape.model import hashes
 from retape.model.errors import InvalidInput, RetapeError, StoreError
 from retape.model.event import Event
@@ -32,6 +33,8 @@ class Store:
         self, database: Database | str | os.PathLike[str], *, durable: bool = False, create: bool = True
     ) -> None:
         """Text is a SQLite file's path, or `:memory:`. `retape.open_store` also takes a URL."""
+        if system.UNSUPPORTED:
+            raise RetapeError(system.UNSUPPORTED)
         if not isinstance(database, Database):
             if is_url(os.fspath(database)):
                 raise InvalidInput("Store takes a SQLite file's path. Open a URL with retape.open_store.")

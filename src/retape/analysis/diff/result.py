@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from retape.base.terminal import counted
 from retape.model.event import MAIN_LANE
 from retape.model.excerpt import one_line
 
@@ -61,7 +62,7 @@ class Diff(msgspec.Struct, frozen=True, kw_only=True):
 
     def lines(self, most: int | None = None) -> Iterator[str]:
         if self.same:
-            yield f"The same: {self.a.steps:,} {'step' if self.a.steps == 1 else 'steps'} in each."
+            yield f"The same: {counted(self.a.steps, 'step')} in each."
         else:
             yield from _in_full(self.differences[0])
             counts: Counter[str] = Counter(found.kind for found in self.differences)

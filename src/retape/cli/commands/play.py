@@ -1,6 +1,7 @@
 """`retape play`"""
 
 import sys
+from typing import Any
 
 import click
 import msgspec
@@ -40,16 +41,12 @@ def command(
     everything: bool,
     speed: float | None,
     no_delay: bool,
-    max_gap: float | None,
-    types: tuple[str, ...],
-    categories: tuple[str, ...],
     since: str | None,
     until: str | None,
-    limit: int | None,
-    offset: int,
     full: bool,
     json: bool,
     store: str | None,
+    **options: Any,
 ) -> None:
     """Play sessions again with their recorded timing. No code is run."""
     if no_delay and speed is not None:
@@ -57,22 +54,11 @@ def command(
     if speed is None and not no_delay:
         speed = 1.0
     with selected(session, everything, store) as (opened, chosen):
-        player = Player(
-            opened,
-            chosen,
-            speed=speed,
-            max_gap=max_gap,
-            types=types,
-            categories=categories,
-            since=time_of(since),
-            until=time_of(until),
-            limit=limit,
-            offset=offset,
-        )
+        player = Player(opened, chosen, speed=speed, since=time_of(since), until=time_of(until), **options)
         if not player.total:
             say("There is nothing to play: no events match the selection.")
             return
-        filtered = bool(types or categories or since or until or offset) or limit is not None
+        filtered = bool(since or until) or any(map(options.get, ("types", "categories", "limit", "offset")))
         screen = Screen(every_event=filtered, name_sessions=everything, full=full)
         failures: list[Exception] = []
 
