@@ -8,7 +8,7 @@ from typing import Any
 
 from retape.engine import port
 from retape.engine.port import Port
-from retape.seams import patching, stdio
+from retape.seams import patching, selecting, stdio
 from retape.seams.concurrency import threads
 from retape.seams.files import watch
 from retape.seams.net import guard, native
@@ -47,7 +47,7 @@ def install() -> None:
         if _installed:
             return
         _installed = True
-        for seam in (clock, entropy, threads, environment, stdio, children, native):
+        for seam in (clock, entropy, threads, environment, selecting, stdio, children, native):
             seam.install()
         sys.addaudithook(_audit)
         for library, name in ON_IMPORT.items():
