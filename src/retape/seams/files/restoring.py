@@ -1,0 +1,214 @@
+"""On replay: shows the program each held path as it was at that point of the recording, through an overlay.
+
+A version is put in place when the program looks at its path. So the names in a session are only looked up, and
+decide nothing about where anything is written.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+import msgspec
+
+from retape.engine.port import Port
+from retape.model import effects
+from retape.model.held import LARGEST_FILE, START, Entry, Moment, Version
+from retape.seams.files import databases, disk
+from retape.seams.files.disk import CHECK, CREATE, READ, REPLACE, UPDATE, WRITES, child_of, parent_of, status_of
+from retape.seams.files.names import Names, is_system
+from retape.seams.files.overlay import Overlay
+from retape.seams.files.untrusted import Untrusted
+
+_UNREAD = "the recorded run did not read it"
+# A blank takes no room, but a file system has a largest size.
+_LARGEST_BLANK = 2**40
+
+
+class Restorer:
+    """Its caller holds a lock, and calls `port` for what is `due` only after letting go of it."""
+
+    def __init__(self, port: Port, names: Names, scratch: str) -> None:
+        self.due: list[Callable[[], object]] = []
+        self.names = names
+        self.overlay = Overlay(scratch, self._is_fresh)
+        self.untrusted = None if port.trusted else Untrusted()
+        self.answers = 0
+        self.notices: dict[str, None] = {}
+        # By name: the paths that the program has set out to change, and those that it was given from the session.
+        self.written: dict[str, str] = {}
+        self.restored: dict[str, str] = {}
+        self.read: set[str] = set()
+        self.databases: set[str] = set()
+        # Stand-ins that lack their content, with the reason if the session is to blame, and those that once did.
+        self._blank: dict[str, str] = {}
+        self.incomplete: set[str] = set()
+        self.links_restored = False
+        found: dict[str, dict[Moment, Version]] = defaultdict(dict)
+        for event in port.recorded(effects.HELD):
+            version = msgspec.convert(event.payload, Version)
+            found[version.path][version.moment] = version
+        # Those still to come, last first.
+        self.versions = {name: [at[moment] for moment in sorted(at, reverse=True)] for name, at in found.items()}
+        self._standing: dict[str, Version] = {}
+        self._looks: dict[str, int] = {}
+        self._resolver = disk.Resolver(self._target_of)
+
+    def _is_fresh(self, path: str) -> bool:
+        made = self.names.temporary_above(path)
+        return made is not None and (parent_of(made) == self.names.temp or self._is_fresh(parent_of(made)))
+
+    def resolve(self, path: str, follow: bool) -> str:
+        return self._resolver.resolve(self.overlay.path_of(path), follow)
+
+    def _target_of(self, path: str) -> str | None:
+        self._restore(path)
+        try:
+            return self.overlay.path_of(os.readlink(self.overlay.where(path)))
+        except (OSError, ValueError):
+            return None
+
+    def has_written(self, path: str) -> bool:
+        return bool(self.written) and self.names.of(path) in self.written
+
+    def look(self, path: str, use: int, *, database: bool = False, logged: bool = False) -> str:
+        """The program is about to use this path. Returns where it is to do so."""
+        overlay = self.overlay
+        name = self._restore(path, count=True)
+        if use & CREATE:
+            use = REPLACE if overlay.kind(path) == "absent" else CHECK
+        if use & READ:
+            self.read.add(path)
+        if use & READ or (use & UPDATE and self._blank.get(path) == ""):
+            self._fill(path, name, database=database)
+        if use & READ and self.untrusted and (version := self._standing.get(path)):
+            self.due += self.untrusted.given(version)
+        if not use & WRITES or (overlay.kind(path) is None and use != REPLACE):
+            return overlay.where(path)
+        if database:
+            self.databases.add(path)
+            for ending in databases.SIDE_FILES if overlay.where(path) == path else ():
+                overlay.claim(path + ending) if status_of(path) and ending != "-shm" else overlay.remove(path + ending)
+        self.written[name] = path
+        if use == REPLACE and overlay.where(path) != overlay.stand_in(path) and overlay.kind(path) == "file":
+            self._blank[path] = ""
+        if overlay.kind(path) != "file":
+            self._resolver.forget()
+        return overlay.claim(path, content=use != REPLACE)
+
+    def replaced(self, path: str) -> None:
+        """What was at this path is gone, so nothing of it can be lacking."""
+        self._blank.pop(path, None)
+        self._standing.pop(path, None)
+        self.incomplete.discard(path)
+        self._resolver.forget()
+
+    def is_reference(self, path: str) -> bool:
+        """Whether it is a database that the recording left as it was, and that is too large to copy in case."""
+        status = status_of(path)
+        return bool(status and status.st_size > LARGEST_FILE and self.names.of(path) not in self.versions)
+
+    def module_at(self, path: str) -> str | None:
+        """Where to import a module from, if the run made it. Code that was there before is never replayed."""
+        name = self._restore(path)
+        version = self._standing.get(path)
+        held = version is not None and version.moment != START and version.body is not None
+        if (name not in self.written and not held) or self.overlay.kind(path) != "file" or path in self._blank:
+            return None
+        if self.untrusted and version is not None and version.body is not None:
+            self.due += self.untrusted.imported(version)
+        return self.overlay.where(path)
+
+    def listed(self, folder: str) -> list[str]:
+        self.look(folder, READ)
+        return [entry.name for entry in self.entries(folder) or ()] or disk.names_in(self.overlay.where(folder)) * (
+            self.entries(folder) is None
+        )
+
+    def entries(self, folder: str) -> list[Entry] | None:
+        """What is in a folder, or None if that is just what is really there."""
+        overlay, version = self.overlay, self._standing.get(folder)
+        recorded = {entry.name: entry for entry in version.entries or ()} if version else {}
+        if overlay.kind(folder) != "folder":
+            return None
+        if version is not None and version.exact:
+            # What an edited program adds is not in the recorded list.
+            added = (name for name in disk.names_in(overlay.stand_in(folder)) if name not in recorded)
+            names = (self.names.of(child_of(folder, name)) for name in added)
+            own = [self.written[name] for name in names if name in self.written and name not in self.versions]
+            return [*recorded.values(), *self._described(own)]
+        for name in {*overlay.names(folder), *recorded}:
+            self._restore(child_of(folder, name))
+        if not recorded and status_of(overlay.scratch + folder) is None and overlay.where(folder) == folder:
+            if len(overlay.names(folder)) == len(disk.names_in(folder)):
+                return None
+        order = {name: number for number, name in enumerate(recorded)}
+        shown = sorted(overlay.names(folder), key=lambda name: order.get(name, len(order)))
+        return self._described(child_of(folder, name) for name in shown)
+
+    def _described(self, paths: Iterable[str]) -> list[Entry]:
+        return [Entry(path.rpartition("/")[2], self.overlay.kind(path) or "file") for path in paths]
+
+    def others_answered(self) -> None:
+        self.answers += 1
+        self._looks.clear()
+        self._resolver.forget()
+        for path in self.databases:
+            self._restore(path)
+
+    def _restore(self, path: str, *, count: bool = False) -> str:
+        name = self.names.of(path)
+        if to_come := self.versions.get(name):
+            looks = self._looks[name] = self._looks.get(name, 0) + count
+            version = None
+            while to_come and to_come[-1].moment <= (self.answers, looks):
+                version = to_come.pop()
+            if version is not None and not is_system(path) and (version.kind == "folder" or not self.names.is_above(path)):
+                try:
+                    self._put(path, version)
+                except (OSError, databases.Unreadable) as error:
+                    self.incomplete.add(path)
+                    self.notices[f"{name} could not be put back as it was recorded: {error}"] = None
+        return name
+
+    def _put(self, path: str, version: Version) -> None:
+        overlay, content = self.overlay, version.content
+        self.replaced(path)
+        self._standing[path] = version
+        self.restored[version.path] = path
+        if version.kind == "folder":
+            overlay.put_folder(path)
+        elif version.kind == "database" and content and path in self.databases and overlay.kind(path) == "file":
+            databases.write(overlay.where(path), content)
+            overlay.mark_unchanged(path)
+        elif version.kind == "link":
+            if self.untrusted and (version.target.startswith("/") or ".." in version.target.split("/")):
+                self.due += self.untrusted.linked(version)
+                return overlay.remove(path)
+            self.links_restored = True
+            overlay.put_link(path, version.target)
+        elif version.kind == "absent":
+            overlay.remove(path)
+        elif content is not None:
+            overlay.put(path, content, version.mode, version.modified)
+        elif path not in self.databases:
+            overlay.put(path, min(version.size, _LARGEST_BLANK), version.mode, version.modified)
+            self._blank[path] = version.withheld or _UNREAD
+            self.incomplete.add(path)
+        else:
+            self.notices[f"The session does not hold {version.path} as it was changed: {version.withheld}."] = None
+        if version.kind != "folder" and path not in self.databases:
+            for ending in databases.SIDE_FILES if version.kind != "link" else ():
+                if status_of(path + ending) and self.names.of(path + ending) not in self.versions:
+                    overlay.remove(path + ending)
+
+    def _fill(self, path: str, name: str, *, database: bool) -> None:
+        if (why := self._blank.pop(path, None)) is None:
+            return
+        if self.overlay.stand_in(path) != path:
+            self.overlay.fill(path)
+            with suppress(OSError):
+                if database and (log := status_of(path + "-wal")):
+                    self.overlay.put(path + "-wal", path + "-wal", log.st_mode, log.st_mtime_ns)
+        if why:
+            self.notices[f"The replay read the real {name}, which the session does not hold: {why}."] = None

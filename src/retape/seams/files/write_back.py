@@ -1,0 +1,260 @@
+"""After a replay: compares what the program wrote with the recording, and decides what reaches the real folder.
+
+Nothing is ever deleted. A file is written only where there is none, or in place of one that the recording or an earlier
+replay of the same session left. What is held back, and what was replaced, is kept in a private temporary folder.
+"""
+
+import os
+from contextlib import suppress
+from hashlib import sha256
+from stat import S_IMODE, S_ISDIR
+
+import msgspec
+
+from retape.engine.port import Port
+from retape.model import effects
+from retape.model.excerpt import excerpts
+from retape.model.held import Ending, Left
+from retape.seams.files import contents, databases, disk
+from retape.seams.files.disk import kind_of, parent_of, status_of
+from retape.seams.files.overlay import copy_file
+from retape.seams.files.restoring import Restorer
+
+_MOST_LINES = 10
+_PLACEHOLDER = b"__redacted_"
+
+
+def _capped(lines: list[str], rest: str) -> list[str]:
+    more = len(lines) - _MOST_LINES
+    return lines if more <= 1 else [*lines[:_MOST_LINES], rest.format(more)]
+
+
+def _has_placeholder(place: str) -> bool:
+    copy = contents.read(place, database=_is_database(place))
+    if copy.content is not None:
+        inside = contents.unpacked(contents.plain(copy))
+        return _PLACEHOLDER in inside or _PLACEHOLDER in inside.replace(b"\0", b"")
+    with open(place, "rb") as file:
+        tail = b""
+        while block := file.read(2**20):
+            if _PLACEHOLDER in tail + block:
+                return True
+            tail = block[-len(_PLACEHOLDER) :]
+    return False
+
+
+def _is_database(place: str) -> bool:
+    return any(status_of(place + ending) for ending in databases.SIDE_FILES)
+
+
+class WriteBack:
+    def __init__(self, port: Port, restorer: Restorer) -> None:
+        self._port = port
+        self._restorer = restorer
+        self._names, self._overlay = restorer.names, restorer.overlay
+        endings = port.recorded(effects.LEFT)
+        self._left = msgspec.convert(endings[-1].payload, Ending).files if endings else {}
+        self._kept = ""
+        self.remarks: list[str] = []
+        self._held_back: list[str] = []
+        disk.flush([self._overlay.stand_in(path) for path in restorer.written.values() if path not in restorer.databases])
+
+    def _describe(self, path: str, place: str) -> Left:
+        is_open = path in self._restorer.databases and place != path
+        return contents.left(self._names.of(path), place, self._port.redactor, database=is_open)
+
+    # Comparing
+
+    def ending(self) -> dict[str, Left]:
+        """How this replay leaves the files that the program has changed, and those that the recorded one did."""
+        changed, found = set(self._overlay.changed()), {}
+        for name, path in self._restorer.written.items():
+            if (name in self._left or path in changed) and not self._names.temporary_above(path):
+                left = self._describe(path, self._overlay.where(path))
+                if left.digest or name in self._left:
+                    found[name] = left
+        return found
+
+    def accepted(self) -> dict[str, Left]:
+        """For a session that takes this replay's files for its own. The real ones still have the old content."""
+        others = {name: left for name, left in self._left.items() if left.by != "program"}
+        own = self.ending()
+        for name, left in own.items():
+            left.sha256 = self._left.get(name, Left()).sha256
+            left.text = left.text if self._port.manifest.capture.files else None
+        return own | others
+
+    def differences(self) -> list[tuple[str, str, str | None, str | None]]:
+        """For each file: its name, a sentence, and the recorded and the new text if both are known."""
+        now, found = self.ending(), []
+        for name in {**self._left, **now}:
+            old, new, path = self._left.get(name), now.get(name), self._restorer.written.get(name, "")
+            if (old and old.by != "program") or path in self._restorer.incomplete:
+                continue
+            if old is None:
+                found.append((name, f"wrote {name}, which the recorded run did not", None, None))
+            elif new is None or (old.digest and not new.digest):
+                verb = "write" if old.digest else "delete"
+                found.append((name, f"did not {verb} {name}, as the recorded run did", None, None))
+            elif old.digest != new.digest:
+                real = self._describe(path, path)
+                was = real.text if real.digest == old.digest else old.text
+                found.append((name, f"wrote something else to {name}", was, new.text))  # type: ignore[arg-type]
+        return found  # type: ignore[return-value]
+
+    def notices(self) -> list[str]:
+        lines = []
+        for _, what, was, now in self.differences():
+            sides = ":\n    recorded  {}\n    now       {}".format(*excerpts(was, now)) if was and now else "."
+            lines.append(f"The program {what}{sides}")
+        return _capped(lines, "{} more files differ from the recording.")
+
+    def name_hidden_edits(self) -> None:
+        """An edit to a file that the session holds has no effect on a replay, which the user may not expect."""
+        edited = [
+            name
+            for name, path in self._restorer.restored.items()
+            if (left := self._left.get(name)) and left.by == "others" and (left.sha256 or not left.digest)
+            if (real := self._describe(path, path)).digest and real.digest != left.digest
+        ]
+        if edited and not self._port.manifest.capture.files:
+            listed = ", ".join(_capped(edited, "and {} more"))
+            self.remarks.append(f"A tool or a child changed these, so the replay used the session's copy: {listed}")
+
+    # Writing
+
+    def publish(self, paths: list[str], *, matched: bool, live: bool = False) -> list[str]:
+        """Returns the paths that now really are as in the overlay. `live` is for a fork, whose run goes on."""
+        done, opened = [], disk.open_files()
+        for path in paths:
+            place, name = self._overlay.stand_in(path), self._names.of(path)
+            beside_database = path.endswith(databases.SIDE_FILES) and status_of(place.rpartition("-")[0])
+            if beside_database or self._names.temporary_above(path):
+                continue
+            try:
+                why = self._publish(path, place, name, matched, live)
+            except OSError as error:
+                why = f"it cannot be written ({error.strerror})"
+            if why == "":
+                done.append(path)
+                for descriptor in disk.descriptors_of(place, opened) if path not in self._restorer.databases else ():
+                    _reopen(descriptor, path)
+            elif why is not None and kind_of(status_of(place)) == "file":
+                self._hold_back(place, name, why)
+        self.remarks += _capped(self._held_back, f"{{}} more files were held back, in {self._kept}")
+        self._held_back = []
+        return done
+
+    def _publish(self, path: str, place: str, name: str, matched: bool, live: bool) -> str | None:
+        """Returns why not, nothing if it is written, or None if there is nothing to write or to say."""
+        kind, real_kind, recorded = kind_of(status_of(place)), kind_of(status_of(path)), self._left.get(name)
+        if kind != "file":
+            if real_kind == "absent" and name in self._restorer.written and not self._refusal(path, matched):
+                if kind == "folder" or (kind == "link" and self._restorer.untrusted is None):
+                    os.makedirs(parent_of(path), exist_ok=True)
+                    os.mkdir(path) if kind == "folder" else os.symlink(os.readlink(place), path)
+            return None
+        new, real = self._describe(path, place), self._describe(path, path)
+        as_recorded = bool(recorded and recorded.sha256 and recorded.sha256 == real.sha256)
+        if new.sha256 and new.sha256 == real.sha256:
+            return "" if live else None
+        if recorded and not live and (new.digest == recorded.digest) == as_recorded == True:  # noqa: E712
+            return None
+        if recorded and not live and recorded.by != "program" and new.digest != recorded.digest:
+            # The real one has what tools and children added, and this one may not.
+            return None if matched and real_kind != "absent" else "tools or children wrote to it too"
+        if why := self._refusal(path, matched):
+            return why
+        if path in self._restorer.incomplete:
+            return "the session does not hold what was in it"
+        if _has_placeholder(place):
+            return "it has a placeholder for a secret"
+        if contents.is_credential_file(name):
+            return "it holds credentials"
+        if _is_database(path) or (real_kind != "absent" and path in self._restorer.databases and not live):
+            return "a replay does not replace a database"
+        if real_kind != "absent":
+            if real_kind != "file" or not real.sha256 or not (as_recorded or real.sha256 == self._earlier(path)):
+                return "the real one is not as the recording left it"
+            copy_file(path, self._keep("replaced", name))
+        self._write(place, path, replace=real_kind != "absent")
+        with open(self._keep("written", sha256(os.fsencode(path)).hexdigest()), "w") as file:
+            file.write(new.sha256)
+        return ""
+
+    def _refusal(self, path: str, matched: bool) -> str | None:
+        port = self._port
+        if port.manifest.capture.files:
+            return "the session was recorded with --files"
+        if not matched:
+            return "the replay diverged"
+        if port.foreign and not disk.is_within(path, self._names.root):
+            return "it is outside the working folder, and the session came from a file"
+        if port.foreign and self._restorer.links_restored:
+            return "the session came from a file, and holds links"
+        if os.path.realpath(parent_of(path)) != parent_of(path):
+            return "a folder on its path has become a link"
+        return None
+
+    def _earlier(self, path: str) -> str:
+        """What an earlier replay of this session wrote there."""
+        with suppress(OSError), open(self._keep("written", sha256(os.fsencode(path)).hexdigest())) as file:
+            return file.read()
+        return ""
+
+    def _copy_out(self, place: str, target: str) -> None:
+        copy_file(place, target)
+        if (log := status_of(place + "-wal")) and log.st_size:
+            with open(target, "wb") as file, suppress(databases.Unreadable):
+                file.write(databases.read(place))
+
+    def _write(self, place: str, path: str, *, replace: bool) -> None:
+        """The file appears whole or not at all."""
+        os.makedirs(parent_of(path), exist_ok=True)
+        partial = disk.child_of(parent_of(path), f".retape-{os.urandom(6).hex()}")
+        try:
+            os.close(os.open(partial, os.O_CREAT | os.O_EXCL, 0o600))
+            self._copy_out(place, partial)
+            os.chmod(partial, S_IMODE(os.stat(path if replace else place).st_mode) & 0o777)
+            if not replace:
+                # This fails if someone has made the file meanwhile.
+                os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+            os.replace(partial, path)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(partial)
+
+    def _hold_back(self, place: str, name: str, why: str) -> None:
+        try:
+            self._copy_out(place, kept := self._keep("held-back", name))
+            self._held_back.append(f"{name} was not written, because {why}. The replay's is at {kept}")
+        except OSError as error:
+            self._held_back.append(f"{name} was not written, because {why}, and cannot be kept: {error.strerror}")
+
+    def _keep(self, part: str, name: str) -> str:
+        """A path in the folder that is kept for this session in this working folder."""
+        if not self._kept:
+            private = os.path.join(self._names.temp, f"retape-kept-{os.getuid()}")
+            with suppress(FileExistsError):
+                os.mkdir(private, 0o700)
+            status = os.lstat(private)
+            if not S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o077:
+                raise PermissionError(0, f"{private} is not private")
+            key = sha256(os.fsencode(f"{self._port.manifest.id} {self._names.root}")).hexdigest()[:12]
+            self._kept = os.path.join(private, key)
+        plain = {"~": "home", "<temp>": "temp", "": "root"}
+        first, slash, rest = name.partition("/")
+        path = os.path.join(self._kept, part, plain.get(first, first) + slash + rest)
+        os.makedirs(parent_of(path), exist_ok=True)
+        return path
+
+
+def _reopen(descriptor: int, path: str) -> None:
+    """Have what the program still writes to an open file go to the real one."""
+    from fcntl import F_GETFL, fcntl
+
+    with suppress(OSError):
+        real = os.open(path, fcntl(descriptor, F_GETFL) & (os.O_ACCMODE | os.O_APPEND))
+        os.lseek(real, os.lseek(descriptor, 0, os.SEEK_CUR), os.SEEK_SET)
+        os.dup2(real, descriptor, inheritable=os.get_inheritable(descriptor))
+        os.close(real)
