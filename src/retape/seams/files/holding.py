@@ -19,11 +19,16 @@ from retape.model.held import START, Left, Moment, Version
 from retape.seams.files import contents, databases, disk
 from retape.seams.files.contents import Copy
 from retape.seams.files.disk import CHECK, CREATE, READ, REPLACE, UPDATE, WRITES, parent_of, status_of
-from retape.seams.files.names import Names, is_installed
+from retape.seams.files.names import Names, is_installed, is_logging
 
 _REMEDY = "A replay reads the real one, as it is then. Move its use into a function marked @retape.tool."
 _NO_ROOM = f"the session already holds {held.MOST_BYTES >> 20} MiB of files"
 _NO_COPY = "it changed before a copy was made"
+
+
+def _source_of(path: str) -> str:
+    folder, cached, name = path.rpartition("/__pycache__/")
+    return f"{folder}/{name.partition('.')[0]}.py" if cached else path
 
 
 class _Seen:
@@ -67,6 +72,7 @@ class Holder:
         self._open: set[str] = set()
         self._unsure: set[str] = set()
         self._databases: set[str] = set()
+        self._written_earlier: list[str] = []
         self._blocks: set[int] = set()
         self._room = self._room_for_copies = held.MOST_BYTES
 
@@ -87,6 +93,13 @@ class Holder:
     def has_written(self, path: str) -> bool:
         return path in self._seen and self._seen[path].ever_written
 
+    @property
+    def closed(self) -> bool:
+        return self._port.status.closed
+
+    def kind(self, path: str) -> str | None:
+        return disk.kind_of(self._look(path, CHECK, count=False).status)
+
     def holds(self, path: str) -> bool:
         return path in self._seen and (self._seen[path].held is not None or self._seen[path].ever_written)
 
@@ -94,7 +107,7 @@ class Holder:
         self.look(folder, READ)
         return disk.names_in(folder)
 
-    def look(self, path: str, use: int, *, database: bool = False, logged: bool = False) -> None:
+    def look(self, path: str, use: int, *, database: bool = False) -> None:
         """The program is about to use this path."""
         if use & CREATE:
             use = REPLACE if status_of(path) is None else CHECK
@@ -104,7 +117,7 @@ class Holder:
             return
         seen = self._look(path, use)
         if use & WRITES and disk.kind_of(seen.status) is not None:
-            seen.ever_written, seen.logged = True, logged
+            seen.ever_written, seen.logged = True, is_logging()
             self._recent.add(path)
             if use & REPLACE or seen.status is None:
                 self._own_change(path, seen)
@@ -116,7 +129,8 @@ class Holder:
 
     def look_at_code(self, path: str) -> None:
         """A module is about to be imported. It is held only if a tool or a child has made it what it is."""
-        if self._others_ran and not is_installed(path):
+        if self._others_ran and not is_installed(path := _source_of(path)):
+            path = self.resolve(path, True)
             seen = self._look(path, CHECK, count=False)
             if seen.by_others and not seen.written:
                 self._look(path, READ, count=False)
@@ -335,10 +349,12 @@ class Holder:
 
     # The end
 
-    def adopt(self, path: str) -> None:
-        """A fork's replayed part wrote this."""
-        seen = self._look(path, CHECK, count=False) if path not in self._seen else self._seen[path]
-        seen.ever_written = seen.by_others = True
+    def carry_on(self, read: Iterable[str], written: Iterable[str]) -> None:
+        """Start from what a fork's replayed part has read and written."""
+        for path in read:
+            if not is_installed(path) and self._names.of(path) not in self._inherited:
+                self._look(path, READ, count=False)
+        self._written_earlier = list(written)
 
     def finish(self) -> None:
         """Hold what others have changed since the program last looked, and note how each held file is left."""
@@ -354,6 +370,10 @@ class Holder:
                         self._hold_earlier(path, seen)
             if seen.held and (found := self._left(path, seen)):
                 left[self._names.of(path)] = found
+        for path in self._written_earlier:
+            name = self._names.of(path)
+            left[name] = contents.left(name, path, self._port.redactor, database=path in self._databases)
+            left[name].by, left[name].text = "both", None
         if left:
             self.due.append(lambda: self._port.note(effects.LEFT, "file", {"files": msgspec.to_builtins(left)}))
 

@@ -16,6 +16,7 @@ CODE_READERS = frozenset(
     {"importlib", "_frozen_importlib", "_frozen_importlib_external", "importlib_metadata", "zipimport"}
     | {"site", "linecache", "inspect", "traceback", "warnings", "sysconfig", "pdb", "bdb", "_pytest", "coverage"}
 )
+_LOGGERS = ("logging", "loguru._file_sink")
 _NOT_DATA = ("/__pycache__/", "/.retape/", "/site-packages/", "/dist-packages/")
 _STANDARD = os.path.dirname(os.__file__) + "/"
 
@@ -63,13 +64,18 @@ def is_system(path: str) -> bool:
 
 def is_installed(path: str) -> bool:
     """Whether it is part of Python, of a package, or of retape's store."""
-    return ("-packages/" in path or "/_" in path or "/." in path) and any(map(path.__contains__, _NOT_DATA)) or (
-        path.startswith(_STANDARD)
-    )
+    return path.startswith(_STANDARD) or any(map(path.__contains__, _NOT_DATA))
 
 
-def is_tooling() -> bool:
-    """Whether the call is an import's, a traceback's, a debugger's or pytest's, and so none of the program's."""
+def is_logging() -> bool:
+    return any(frames.module_of(frame) in _LOGGERS for frame in frames.stack(sys._getframe(1)))
+
+
+def is_tooling(*, alone: bool) -> bool:
+    """Whether the call is an import's, a traceback's, a debugger's or pytest's, and so none of the program's.
+
+    `alone` is the answer if only the standard library is on the stack, as in a pool's thread or before the main script.
+    """
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         package = frames.module_of(frame).partition(".")[0]
@@ -79,5 +85,4 @@ def is_tooling() -> bool:
         if package != "retape" and package not in sys.stdlib_module_names:
             return False
         frame = frame.f_back
-    # Python itself, opening the main script.
-    return True
+    return alone

@@ -129,6 +129,12 @@ class Overlay:
         os.symlink(target, self._make_way(path, "absent"))
         self.mark_unchanged(path)
 
+    def cover(self, *paths: str) -> None:
+        self._covered.update(paths)
+
+    def discard(self) -> None:
+        remove_tree(self.scratch)
+
     def remove(self, path: str) -> None:
         self._covered.add(path)
         remove_tree(self.stand_in(path))

@@ -9,10 +9,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-import msgspec
-
-from retape.engine.port import Port
-from retape.model import effects
 from retape.model.held import LARGEST_FILE, START, Entry, Moment, Version
 from retape.seams.files import databases, disk
 from retape.seams.files.disk import CHECK, CREATE, READ, REPLACE, UPDATE, WRITES, child_of, parent_of, status_of
@@ -28,11 +24,11 @@ _LARGEST_BLANK = 2**40
 class Restorer:
     """Its caller holds a lock, and calls `port` for what is `due` only after letting go of it."""
 
-    def __init__(self, port: Port, names: Names, scratch: str) -> None:
+    def __init__(self, names: Names, scratch: str, versions: Iterable[Version], *, trusted: bool) -> None:
         self.due: list[Callable[[], object]] = []
         self.names = names
         self.overlay = Overlay(scratch, self._is_fresh)
-        self.untrusted = None if port.trusted else Untrusted()
+        self.untrusted = None if trusted else Untrusted()
         self.answers = 0
         self.notices: dict[str, None] = {}
         # By name: the paths that the program has set out to change, and those that it was given from the session.
@@ -45,14 +41,23 @@ class Restorer:
         self.incomplete: set[str] = set()
         self.links_restored = False
         found: dict[str, dict[Moment, Version]] = defaultdict(dict)
-        for event in port.recorded(effects.HELD):
-            version = msgspec.convert(event.payload, Version)
+        for version in versions:
             found[version.path][version.moment] = version
         # Those still to come, last first.
         self.versions = {name: [at[moment] for moment in sorted(at, reverse=True)] for name, at in found.items()}
+        # Each part of the path of each module that is held or written.
+        self.module_names: set[str] = set()
+        for name in self.versions:
+            self._note_module(name)
+        # The paths that the program has made anew, not only opened to change.
+        self.made: set[str] = set()
         self._standing: dict[str, Version] = {}
         self._looks: dict[str, int] = {}
         self._resolver = disk.Resolver(self._target_of)
+
+    def _note_module(self, name: str) -> None:
+        if name.endswith(".py"):
+            self.module_names.update(name.removesuffix(".py").split("/"))
 
     def _is_fresh(self, path: str) -> bool:
         made = self.names.temporary_above(path)
@@ -71,7 +76,7 @@ class Restorer:
     def has_written(self, path: str) -> bool:
         return bool(self.written) and self.names.of(path) in self.written
 
-    def look(self, path: str, use: int, *, database: bool = False, logged: bool = False) -> str:
+    def look(self, path: str, use: int, *, database: bool = False) -> str:
         """The program is about to use this path. Returns where it is to do so."""
         overlay = self.overlay
         name = self._restore(path, count=True)
@@ -83,13 +88,16 @@ class Restorer:
             self._fill(path, name, database=database)
         if use & READ and self.untrusted and (version := self._standing.get(path)):
             self.due += self.untrusted.given(version)
-        if not use & WRITES or (overlay.kind(path) is None and use != REPLACE):
+        if not use & WRITES or overlay.kind(path) is None:
             return overlay.where(path)
         if database:
             self.databases.add(path)
             for ending in databases.SIDE_FILES if overlay.where(path) == path else ():
                 overlay.claim(path + ending) if status_of(path) and ending != "-shm" else overlay.remove(path + ending)
         self.written[name] = path
+        self._note_module(name)
+        if use & REPLACE or overlay.kind(path) == "absent":
+            self.made.add(path)
         if use == REPLACE and overlay.where(path) != overlay.stand_in(path) and overlay.kind(path) == "file":
             self._blank[path] = ""
         if overlay.kind(path) != "file":
@@ -103,10 +111,30 @@ class Restorer:
         self.incomplete.discard(path)
         self._resolver.forget()
 
+    def removed(self, path: str) -> None:
+        self.overlay.remove(path)
+        self.replaced(path)
+
+    def moved(self, source: str, target: str, tree: list[str]) -> None:
+        self.overlay.cover(source, target)
+        for rest in tree:
+            incomplete, version = source + rest in self.incomplete, self._standing.get(source + rest)
+            self.replaced(source + rest)
+            self.replaced(target + rest)
+            if incomplete:
+                self.incomplete.add(target + rest)
+            if version is not None:
+                self._standing[target + rest] = version
+
+    def kind(self, path: str) -> str | None:
+        self._restore(path)
+        return self.overlay.kind(path)
+
     def is_reference(self, path: str) -> bool:
         """Whether it is a database that the recording left as it was, and that is too large to copy in case."""
         status = status_of(path)
-        return bool(status and status.st_size > LARGEST_FILE and self.names.of(path) not in self.versions)
+        as_it_was = self.names.of(path) not in self.versions and self.overlay.where(path) == path
+        return bool(status and status.st_size > LARGEST_FILE and as_it_was)
 
     def module_at(self, path: str) -> str | None:
         """Where to import a module from, if the run made it. Code that was there before is never replayed."""
@@ -121,27 +149,21 @@ class Restorer:
 
     def listed(self, folder: str) -> list[str]:
         self.look(folder, READ)
-        return [entry.name for entry in self.entries(folder) or ()] or disk.names_in(self.overlay.where(folder)) * (
-            self.entries(folder) is None
-        )
+        return [entry.name for entry in self.entries(folder)]
 
-    def entries(self, folder: str) -> list[Entry] | None:
-        """What is in a folder, or None if that is just what is really there."""
+    def entries(self, folder: str) -> list[Entry]:
         overlay, version = self.overlay, self._standing.get(folder)
         recorded = {entry.name: entry for entry in version.entries or ()} if version else {}
-        if overlay.kind(folder) != "folder":
-            return None
         if version is not None and version.exact:
             # What an edited program adds is not in the recorded list.
             added = (name for name in disk.names_in(overlay.stand_in(folder)) if name not in recorded)
             names = (self.names.of(child_of(folder, name)) for name in added)
             own = [self.written[name] for name in names if name in self.written and name not in self.versions]
-            return [*recorded.values(), *self._described(own)]
+            paths = {name: child_of(folder, name) for name in recorded}
+            listed = [Entry(name, e.kind) if self.has_written(paths[name]) else e for name, e in recorded.items()]
+            return [*listed, *self._described(own)]
         for name in {*overlay.names(folder), *recorded}:
             self._restore(child_of(folder, name))
-        if not recorded and status_of(overlay.scratch + folder) is None and overlay.where(folder) == folder:
-            if len(overlay.names(folder)) == len(disk.names_in(folder)):
-                return None
         order = {name: number for number, name in enumerate(recorded)}
         shown = sorted(overlay.names(folder), key=lambda name: order.get(name, len(order)))
         return self._described(child_of(folder, name) for name in shown)

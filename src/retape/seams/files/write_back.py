@@ -8,10 +8,11 @@ import os
 from contextlib import suppress
 from hashlib import sha256
 from stat import S_IMODE, S_ISDIR
+from typing import NamedTuple
 
 import msgspec
 
-from retape.engine.port import Port
+from retape.engine.port import Outcome, Port
 from retape.model import effects
 from retape.model.excerpt import excerpts
 from retape.model.held import Ending, Left
@@ -22,6 +23,21 @@ from retape.seams.files.restoring import Restorer
 
 _MOST_LINES = 10
 _PLACEHOLDER = b"__redacted_"
+
+
+class _Difference(NamedTuple):
+    name: str
+    what: str
+    # The recorded text and the new one, if both are known.
+    was: str | None = None
+    now: str | None = None
+
+
+def _notice(found: _Difference) -> str:
+    if found.was is None or found.now is None:
+        return f"The program {found.what}."
+    was, now = excerpts(found.was, found.now)
+    return f"The program {found.what}:\n    recorded  {was}\n    now       {now}"
 
 
 def _capped(lines: list[str], rest: str) -> list[str]:
@@ -50,7 +66,7 @@ def _is_database(place: str) -> bool:
 class WriteBack:
     def __init__(self, port: Port, restorer: Restorer) -> None:
         self._port = port
-        self._restorer = restorer
+        self.restorer = restorer
         self._names, self._overlay = restorer.names, restorer.overlay
         endings = port.recorded(effects.LEFT)
         self._left = msgspec.convert(endings[-1].payload, Ending).files if endings else {}
@@ -60,60 +76,70 @@ class WriteBack:
         disk.flush([self._overlay.stand_in(path) for path in restorer.written.values() if path not in restorer.databases])
 
     def _describe(self, path: str, place: str) -> Left:
-        is_open = path in self._restorer.databases and place != path
+        is_open = path in self.restorer.databases and place != path
         return contents.left(self._names.of(path), place, self._port.redactor, database=is_open)
+
+    def conclude(self, outcome: Outcome) -> None:
+        """The replay is over."""
+        port, manifest = self._port, self._port.manifest
+        comparable = outcome.ok and manifest.capture.changed_files and manifest.state == "complete"
+        differences = self._differences() if comparable else []
+        if port.accepts and differences:
+            port.amend(effects.LEFT, {"files": msgspec.to_builtins(self._accepted())})
+        elif manifest.capture.files:
+            for found in differences[:_MOST_LINES]:
+                outcome.differ_at_end(found.name, found.was, found.now, f"the program {found.what}")
+        elif differences:
+            outcome.notices += _capped([*map(_notice, differences)], "{} more files differ from the recording.")
+        (outcome.notices if outcome.ok else outcome.hints).extend(self.restorer.notices)
+        self._name_hidden_edits()
+        self.publish(self._overlay.changed(), matched=outcome.ok)
 
     # Comparing
 
-    def ending(self) -> dict[str, Left]:
+    def _ending(self) -> dict[str, Left]:
         """How this replay leaves the files that the program has changed, and those that the recorded one did."""
         changed, found = set(self._overlay.changed()), {}
-        for name, path in self._restorer.written.items():
+        for name, path in self.restorer.written.items():
             if (name in self._left or path in changed) and not self._names.temporary_above(path):
                 left = self._describe(path, self._overlay.where(path))
-                if left.digest or name in self._left:
+                # Opening a file to change it, or setting its times, need not change it.
+                same = path not in self.restorer.made and left.digest == self._describe(path, path).digest
+                if name in self._left or (left.digest and not same):
                     found[name] = left
         return found
 
-    def accepted(self) -> dict[str, Left]:
+    def _accepted(self) -> dict[str, Left]:
         """For a session that takes this replay's files for its own. The real ones still have the old content."""
         others = {name: left for name, left in self._left.items() if left.by != "program"}
-        own = self.ending()
+        own = self._ending()
         for name, left in own.items():
             left.sha256 = self._left.get(name, Left()).sha256
             left.text = left.text if self._port.manifest.capture.files else None
         return own | others
 
-    def differences(self) -> list[tuple[str, str, str | None, str | None]]:
-        """For each file: its name, a sentence, and the recorded and the new text if both are known."""
-        now, found = self.ending(), []
+    def _differences(self) -> list[_Difference]:
+        now, found = self._ending(), []
         for name in {**self._left, **now}:
-            old, new, path = self._left.get(name), now.get(name), self._restorer.written.get(name, "")
-            if (old and old.by != "program") or path in self._restorer.incomplete:
+            old, new, path = self._left.get(name), now.get(name), self.restorer.written.get(name, "")
+            if (old and old.by != "program") or path in self.restorer.incomplete:
                 continue
             if old is None:
-                found.append((name, f"wrote {name}, which the recorded run did not", None, None))
+                found.append(_Difference(name, f"wrote {name}, which the recorded run did not"))
             elif new is None or (old.digest and not new.digest):
                 verb = "write" if old.digest else "delete"
-                found.append((name, f"did not {verb} {name}, as the recorded run did", None, None))
+                found.append(_Difference(name, f"did not {verb} {name}, as the recorded run did"))
             elif old.digest != new.digest:
                 real = self._describe(path, path)
                 was = real.text if real.digest == old.digest else old.text
-                found.append((name, f"wrote something else to {name}", was, new.text))  # type: ignore[arg-type]
-        return found  # type: ignore[return-value]
+                found.append(_Difference(name, f"wrote something else to {name}", was, new.text))
+        return found
 
-    def notices(self) -> list[str]:
-        lines = []
-        for _, what, was, now in self.differences():
-            sides = ":\n    recorded  {}\n    now       {}".format(*excerpts(was, now)) if was and now else "."
-            lines.append(f"The program {what}{sides}")
-        return _capped(lines, "{} more files differ from the recording.")
-
-    def name_hidden_edits(self) -> None:
+    def _name_hidden_edits(self) -> None:
         """An edit to a file that the session holds has no effect on a replay, which the user may not expect."""
         edited = [
             name
-            for name, path in self._restorer.restored.items()
+            for name, path in self.restorer.restored.items()
             if (left := self._left.get(name)) and left.by == "others" and (left.sha256 or not left.digest)
             if (real := self._describe(path, path)).digest and real.digest != left.digest
         ]
@@ -123,9 +149,9 @@ class WriteBack:
 
     # Writing
 
-    def publish(self, paths: list[str], *, matched: bool, live: bool = False) -> list[str]:
-        """Returns the paths that now really are as in the overlay. `live` is for a fork, whose run goes on."""
-        done, opened = [], disk.open_files()
+    def publish(self, paths: list[str], *, matched: bool = True, live: bool = False) -> None:
+        """`live` is for a fork, whose run goes on."""
+        opened = disk.open_files()
         for path in paths:
             place, name = self._overlay.stand_in(path), self._names.of(path)
             beside_database = path.endswith(databases.SIDE_FILES) and status_of(place.rpartition("-")[0])
@@ -136,21 +162,19 @@ class WriteBack:
             except OSError as error:
                 why = f"it cannot be written ({error.strerror})"
             if why == "":
-                done.append(path)
-                for descriptor in disk.descriptors_of(place, opened) if path not in self._restorer.databases else ():
+                for descriptor in disk.descriptors_of(place, opened) if path not in self.restorer.databases else ():
                     _reopen(descriptor, path)
             elif why is not None and kind_of(status_of(place)) == "file":
                 self._hold_back(place, name, why)
         self.remarks += _capped(self._held_back, f"{{}} more files were held back, in {self._kept}")
         self._held_back = []
-        return done
 
     def _publish(self, path: str, place: str, name: str, matched: bool, live: bool) -> str | None:
         """Returns why not, nothing if it is written, or None if there is nothing to write or to say."""
         kind, real_kind, recorded = kind_of(status_of(place)), kind_of(status_of(path)), self._left.get(name)
         if kind != "file":
-            if real_kind == "absent" and name in self._restorer.written and not self._refusal(path, matched):
-                if kind == "folder" or (kind == "link" and self._restorer.untrusted is None):
+            if real_kind == "absent" and name in self.restorer.written and not self._refusal(path, matched):
+                if kind == "folder" or (kind == "link" and self.restorer.untrusted is None):
                     os.makedirs(parent_of(path), exist_ok=True)
                     os.mkdir(path) if kind == "folder" else os.symlink(os.readlink(place), path)
             return None
@@ -158,20 +182,20 @@ class WriteBack:
         as_recorded = bool(recorded and recorded.sha256 and recorded.sha256 == real.sha256)
         if new.sha256 and new.sha256 == real.sha256:
             return "" if live else None
-        if recorded and not live and (new.digest == recorded.digest) == as_recorded == True:  # noqa: E712
+        if recorded and not live and as_recorded and new.digest == recorded.digest:
             return None
         if recorded and not live and recorded.by != "program" and new.digest != recorded.digest:
             # The real one has what tools and children added, and this one may not.
             return None if matched and real_kind != "absent" else "tools or children wrote to it too"
         if why := self._refusal(path, matched):
             return why
-        if path in self._restorer.incomplete:
+        if path in self.restorer.incomplete:
             return "the session does not hold what was in it"
         if _has_placeholder(place):
             return "it has a placeholder for a secret"
         if contents.is_credential_file(name):
             return "it holds credentials"
-        if _is_database(path) or (real_kind != "absent" and path in self._restorer.databases and not live):
+        if _is_database(path) or (real_kind != "absent" and path in self.restorer.databases and not live):
             return "a replay does not replace a database"
         if real_kind != "absent":
             if real_kind != "file" or not real.sha256 or not (as_recorded or real.sha256 == self._earlier(path)):
@@ -190,7 +214,7 @@ class WriteBack:
             return "the replay diverged"
         if port.foreign and not disk.is_within(path, self._names.root):
             return "it is outside the working folder, and the session came from a file"
-        if port.foreign and self._restorer.links_restored:
+        if port.foreign and self.restorer.links_restored:
             return "the session came from a file, and holds links"
         if os.path.realpath(parent_of(path)) != parent_of(path):
             return "a folder on its path has become a link"

@@ -1,6 +1,6 @@
-"""`--files`: the working folder's data is part of the outside world.
+"""Replays a session that was recorded with `--files` in format 1, and records its forks. Nothing else loads this.
 
-Each read, listing and check there is an effect, answered from the session. Each write is an effect too: compared
+Each read, listing and check in the working folder is an effect, answered from the session. Each write is an effect too: compared
 on replay, and not made. A file is read whole when it is opened, and written when it is flushed or closed.
 """
 
@@ -9,7 +9,6 @@ import io
 import os
 from collections.abc import Callable, Iterator
 from functools import partial
-from stat import S_ISDIR, S_ISLNK, S_ISREG
 from types import ModuleType
 from typing import Any
 
@@ -19,6 +18,7 @@ from retape.model import effects, values
 from retape.model.frozen import Payload, from_bytes, printable
 from retape.seams.callers import called_by_user, is_housekeeping
 from retape.seams.files import workspace
+from retape.seams.files.listing import DirEntries, DirEntry
 from retape.seams.patching import patch, replace, when_imported
 
 Real = Callable[..., Any]
@@ -50,7 +50,7 @@ def _data_file(path: Any, options: dict[str, Any] | None = None) -> tuple[Port, 
     lane = port.here()
     if (
         lane is None
-        or not lane.manifest.capture.files
+        or not workspace.has_file_effects(lane)
         or any(v is not None for k, v in (options or {}).items() if "dir_fd" in k)
     ):
         return None
@@ -220,54 +220,6 @@ def _on_two_paths(name: str, real: Real, src: Any, dst: Any, *args: Any, **optio
     return _call(found[0], name, names[0], really, to=names[1])
 
 
-class _Entry:
-    """As `os.DirEntry`, which cannot be made from Python."""
-
-    def __init__(self, folder: Any, name: Any, mode: int, target_mode: int) -> None:
-        self.name, self.path = name, os.path.join(folder, name)
-        self._modes = {False: mode, True: target_mode}
-
-    def __fspath__(self) -> Any:
-        return self.path
-
-    def __repr__(self) -> str:
-        return f"<DirEntry {self.name!r}>"
-
-    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
-        return S_ISDIR(self._modes[follow_symlinks])
-
-    def is_file(self, *, follow_symlinks: bool = True) -> bool:
-        return S_ISREG(self._modes[follow_symlinks])
-
-    def is_symlink(self) -> bool:
-        return S_ISLNK(self._modes[False])
-
-    def is_junction(self) -> bool:
-        return False
-
-    def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
-        return os.stat(self.path, follow_symlinks=follow_symlinks)
-
-    def inode(self) -> int:
-        return self.stat(follow_symlinks=False).st_ino
-
-
-class _Entries:
-    def __init__(self, entries: Iterator[_Entry]) -> None:
-        self._entries = entries
-
-    def __iter__(self) -> "_Entries":
-        return self
-
-    def __next__(self) -> _Entry:
-        return next(self._entries)
-
-    def close(self, *_: object) -> None:
-        self._entries = iter(())
-
-    __enter__, __exit__ = __iter__, close
-
-
 def _scandir(real: Real, path: Any = ".") -> Any:
     folder = "." if path is None else path
     found = _data_file(folder)
@@ -280,14 +232,14 @@ def _scandir(real: Real, path: Any = ".") -> Any:
         return [[entry.name, mode, entry.stat().st_mode if os.path.exists(entry) else 0] for entry, mode in modes]
 
     listed = _call(found[0], "scandir", found[1], really) or []
-    return _Entries(_Entry(os.fspath(folder), *fields) for fields in listed)
+    return DirEntries(DirEntry(os.fspath(folder), *fields) for fields in listed)
 
 
 def _make_temporary(real: Real, *args: Any) -> Any:
     """A temporary file in the working folder is a data file, so its name has to be the same on replay."""
     lane = port.here()
     names = real(*args)
-    return names if lane is None or not lane.manifest.capture.files else _Names(lane, names)
+    return names if lane is None or not workspace.has_file_effects(lane) else _Names(lane, names)
 
 
 class _Names:
