@@ -136,7 +136,7 @@ class Block:
             self._task.uncancel()
         if outcome.recorded is not None and outcome.recorded.hazards:
             _warn(describe_hazards(outcome.recorded.hazards))
-        for notice in outcome.notices:
+        for notice in (*outcome.notices, *outcome.remarks):
             _warn(notice)
         if outcome.ok:
             return outcome.stopped_at_end
@@ -162,10 +162,14 @@ def record(
     agent: str | None = None,
     tools: Iterable[str] = (),
     pass_through: Iterable[str] = (),
-    files: bool = False,
+    files: bool | Literal["changed"] = False,
     redact: Literal["none", "default", "strict"] | None = None,
 ) -> Block:
-    """Record what the block, and the tasks and threads that it starts, get from the outside world."""
+    """Record what the block, and the tasks and threads that it starts, get from the outside world.
+
+    With `files="changed"` the session holds the files that the run changes, and with `True` also those that it reads in
+    the working folder. A replay of it then writes to a scratch folder.
+    """
     settings = read_settings().with_(tools=tools, pass_through=pass_through, redact=redact)
 
     def make(block: Block) -> Run:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Literal
 
 from retape.base import machine
 from retape.base.settings import Settings
@@ -53,13 +54,20 @@ def new_manifest(
     notes: str = "",
     agent: str | None = None,
     command: Sequence[str] = (),
-    files: bool = False,
+    files: bool | Literal["changed"] = False,
     proxy: bool = False,
 ) -> Manifest:
     redactor = Redactor(settings.redaction)
     redactor.learn_environment(os.environ)
+    if isinstance(files, str) and files != "changed":
+        raise InvalidInput(f"files is False, 'changed' or True, not {files!r}")
     capture = Capture(
-        tools=settings.tools, pass_through=settings.pass_through, files=files, proxy=proxy, by_content=proxy
+        tools=settings.tools,
+        pass_through=settings.pass_through,
+        files=bool(files) and files != "changed",
+        changed_files=bool(files) and not proxy,
+        proxy=proxy,
+        by_content=proxy,
     )
     return Manifest(
         id=id or new_id(),

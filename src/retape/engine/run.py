@@ -66,6 +66,12 @@ class Run(Status):
         self.locals: dict[type, Any] = {}
         self.on_stop: list[Callable[[], object]] = []
         self.on_finish: list[Callable[[], object]] = []
+        self.on_live: list[Callable[[int], object]] = []
+        self.on_verdict: list[Callable[[Outcome], object]] = []
+        # Each pair is called with an effect: before it starts or is sent something, and after each of its answers.
+        self.effect_watchers: list[tuple[Callable[[Any, bool], None], Callable[[Any], None]]] = []
+        # Bookkeeping events that an accepted replay adds to its session.
+        self.amendments: list[tuple[str, Payload]] = []
 
     def _write_to(self, writer: SessionWriter) -> None:
         self.commits.journal, self.replaying = Journal(writer, self.redactor, self.warn), False
@@ -140,6 +146,8 @@ class Run(Status):
                 callback()
             ending = None if error is None or self.stopped else self._ending(error)
             outcome = self._judge(ending, compare_ending=compare_ending)
+            for judged in self.on_verdict:
+                judged(outcome)
             self.commits.drain()
             self.closed = True
             if not self.replaying:

@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 
+from retape.base import system
 from retape.model.errors import InvalidInput
 
 
@@ -15,6 +16,8 @@ class Folder:
         self.claim = os.path.join(path, "claim")
         self.notes = os.path.join(path, "notes")
         self.result = os.path.join(path, "result")
+        # Where a replay writes.
+        self.scratch = os.path.join(path, "scratch")
         self.missing = os.path.join(path, "missing")
         # The seal's: a file that the program writes to, and a pipe that it reads.
         self.permits = os.path.join(path, "permits")
@@ -34,6 +37,4 @@ class Folder:
 
     def remove(self) -> None:
         with suppress(OSError):
-            for name in os.listdir(self.path):
-                os.unlink(os.path.join(self.path, name))
-            os.rmdir(self.path)
+            system.remove_tree(self.path)

@@ -26,6 +26,7 @@ from retape.model.errors import RetapeError
 from retape.model.excerpt import inert
 from retape.model.manifest import Session
 from retape.seams import patching
+from retape.seams.files import watch
 from retape.seams.install import attach, install
 from retape.seams.process import children
 from retape.store.store import Store
@@ -58,6 +59,8 @@ def start() -> None:
     if guard is not None:
         install()
         children.guard(guard)
+        if scratch := os.environ.pop(boot.SCRATCH_VARIABLE, None):
+            watch.attach_child(scratch)
 
 
 def _refuse(folder: Folder, why: str) -> NoReturn:
@@ -101,7 +104,7 @@ class _Program:
             frames.own_packages.add(package)
         try:
             self._run = run = self._open(job)
-            attach(main := Port.main(run))
+            attach(main := Port.main(run), folder.scratch)
             run.begin(main)
         except RetapeError as error:
             _refuse(folder, str(error))

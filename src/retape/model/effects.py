@@ -40,8 +40,10 @@ READINGS = "system:readings"
 ENVIRONMENT = "system:environment"
 OUTPUT = "system:output"
 FILE_HASH = "system:file"
+HELD = "system:held"
+LEFT = "system:left"
 TURN = "system:turn"
-BOOKKEEPING = frozenset({READINGS, ENVIRONMENT, OUTPUT, FILE_HASH, TURN})
+BOOKKEEPING = frozenset({READINGS, ENVIRONMENT, OUTPUT, FILE_HASH, HELD, LEFT, TURN})
 
 # Fields that describe a call for its reader. Two calls that differ only in these are the same call.
 NOT_COMPARED = frozenset({"headers", "location", "model", "dialect", "background"})

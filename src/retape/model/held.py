@@ -33,6 +33,10 @@ class Entry(msgspec.Struct, array_like=True, frozen=True):
 class Body(msgspec.Struct):
     blocks: list[dict[str, str]]
 
+    def __post_init__(self) -> None:
+        if sum(len(to_bytes(block)) for block in self.blocks) > 2 * LARGEST_FILE:
+            raise ValueError("the file is larger than a session may hold")
+
 
 class Version(msgspec.Struct, kw_only=True, omit_defaults=True):
     """What was at a path from a moment on. A later event for the same moment says more, and takes its place."""

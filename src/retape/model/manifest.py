@@ -50,6 +50,8 @@ class Capture(_Part, frozen=True, kw_only=True):
     tools: tuple[str, ...] = ()
     pass_through: tuple[str, ...] = ()
     files: bool = False
+    # It holds the files that the run changed. With `files` too, it also holds those that it read in the working folder.
+    changed_files: bool = False
     proxy: bool = False
     # The events hold no lanes or readings, so calls are matched by their content alone.
     by_content: bool = False

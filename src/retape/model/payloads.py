@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from retape.model import effects
+from retape.model import effects, held
 from retape.model.event import Event
 from retape.model.frozen import to_bytes
 
@@ -73,6 +73,8 @@ _SHAPES: dict[str, type] = {
     effects.READINGS: _Readings,
     effects.ENVIRONMENT: _Variable,
     effects.OUTPUT: _Output,
+    effects.HELD: held.Version,
+    effects.LEFT: held.Ending,
     effects.TURN: _Turn,
 }
 

@@ -64,18 +64,15 @@ class _Unpatched(port.Local):
             )
 
 
-def attach(main: Port) -> Callable[[], None]:
-    """Prepare the process for a run. Returns a function that undoes that."""
+def attach(main: Port, scratch: str | None = None) -> Callable[[], None]:
+    """Prepare the process for a run. Returns a function that undoes that. Only the command gives a `scratch` folder."""
     install()
     capture = main.manifest.capture
     with _lock, port.unrecorded(), ExitStack() as undo:
         wall_clock.check()
         undo.enter_context(wall_clock.Traveller())
         main.local(_Unpatched)
-        if capture.files:
-            from retape.seams.files import data_files
-
-            data_files.install()
+        watch.attach(main, scratch)
         if specs := [spec for spec in (*capture.tools, *capture.pass_through, *main.trust.pass_through) if ":" in spec]:
             from retape.seams.tools import named_tools
 

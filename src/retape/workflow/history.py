@@ -68,7 +68,7 @@ def read_history(store: Store, session: str, name: str) -> History:
             if busy:
                 history.with_effects.add(event.seq)
             busy = False
-        elif event.type not in (effects.OUTPUT, effects.ENVIRONMENT, effects.FILE_HASH):
+        elif event.type not in (effects.OUTPUT, effects.ENVIRONMENT, effects.FILE_HASH, effects.HELD, effects.LEFT):
             busy = True
     if not history.records:
         raise InvalidInput(f"session {manifest.id} stopped before its first event. Start a new run.")

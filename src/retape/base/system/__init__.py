@@ -21,6 +21,9 @@ die_with_parent = _here.die_with_parent
 without_network = _here.without_network
 connection_owner = _here.connection_owner
 is_alive = _here.is_alive
+path_of_descriptor = _here.path_of_descriptor
+wait_for_file_time = _here.wait_for_file_time
+remove_tree = portable.remove_tree
 
 # Why retape cannot run here, if it cannot. Importing it has to work even so.
 try:

@@ -3,12 +3,15 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from os import readlink
+from time import clock_gettime_ns, sleep
 
 from retape.base.system import portable
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _SIGKILL = 9
+_CLOCK_REALTIME_COARSE = 5
 
 
 def _status(task: str) -> list[bytes]:
@@ -86,3 +89,13 @@ def _holds(process: int, socket: str) -> bool:
 def is_alive(process: int) -> bool:
     # Unlike a signal, this tells a process that has ended from a live one even before its parent has waited for it.
     return os.path.exists(f"/proc/{process}/exe")
+
+
+def path_of_descriptor(descriptor: int) -> str:
+    return readlink(f"/proc/self/fd/{descriptor}")
+
+
+def wait_for_file_time(then: int) -> None:
+    # A step is at most 10 ms. A time further ahead is another machine's, or was set.
+    while 0 <= then - clock_gettime_ns(_CLOCK_REALTIME_COARSE) < 20_000_000:
+        sleep(0.0005)

@@ -40,7 +40,7 @@ EXAMPLES = (
 @click.option(
     "--tool", multiple=True, metavar="MODULE:FUNCTION", help="A function that a replay is not to run. Repeatable."
 )
-@click.option("--files", is_flag=True, help="Also record the working folder's data files.")
+@click.option("--files", is_flag=True, help="Also hold the working folder's files that were only read.")
 @click.option("--proxy", is_flag=True, help="Record model calls through a proxy, for a program in any language.")
 @upstream_option
 @pass_through_option
@@ -77,7 +77,13 @@ def command(
     if path == MEMORY:
         raise InvalidInput("a store in memory would be gone when the program ends. Name a file with --store.")
     manifest = opening.new_manifest(
-        settings, name=name, notes=notes, agent=agent or agent_name(program), command=program, files=files, proxy=proxy
+        settings,
+        name=name,
+        notes=notes,
+        agent=agent or agent_name(program),
+        command=program,
+        files=files or "changed",
+        proxy=proxy,
     )
     if proxy:
         from retape.launch import proxied

@@ -181,6 +181,8 @@ def program_for(source: Source, typed: Sequence[str], verb: str) -> Sequence[str
 
 def tell(outcome: Outcome, label: str, report: str | None) -> None:
     manifest = outcome.replayed
+    for remark in outcome.remarks:
+        say(remark)
     if not outcome.ok:
         say(outcome.report(label), "red")
     elif manifest is not None:

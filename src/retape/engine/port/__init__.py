@@ -28,6 +28,7 @@ from retape.engine.runtime.lanes import (
     unrecorded,
     within,
 )
+from retape.engine.runtime.outcome import Outcome
 from retape.engine.runtime.readings import WALL
 
 # Every lane is a Port.

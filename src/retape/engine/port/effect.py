@@ -41,6 +41,8 @@ class Effect:
         self._start(freeze(run.redactor.data(request)), blank)
         if self.recorded is not None:
             run.reached(self.recorded.start)
+        for before, _ in run.effect_watchers:
+            before(self, True)
 
     def _start(self, request: Payload, blank: Sequence[Answer]) -> None:
         run, lane, family = self._run, self._lane, self.family
@@ -207,6 +209,8 @@ class Effect:
             run.commits.commit()
         elif answer is not None and answer.data and not answer.last:
             run.commits.commit_soon()
+        for _, after in run.effect_watchers:
+            after(self)
         if turn.loop is None:
             run.reached(turn.event)
         if error is not None:
@@ -221,6 +225,8 @@ class Effect:
         self._outgoing("send", payload)
         if self._run.stopped:
             raise Unwind
+        for before, _ in self._run.effect_watchers:
+            before(self, False)
 
     def cancel(self) -> bool:
         """Note that the program gives up waiting. Returns whether an answer to that will come."""

@@ -12,6 +12,7 @@ from retape.engine.record.journal import Entry
 from retape.engine.run import Run, run_of
 from retape.engine.runtime.answers import Answer
 from retape.engine.runtime.lanes import Lane, Status, Unwind, unrecorded
+from retape.engine.runtime.outcome import Outcome
 from retape.engine.runtime.readings import IMPORTS, MISSING, Place
 from retape.model.effects import Family
 from retape.model.errors import RetapeError
@@ -51,6 +52,8 @@ class Port(Lane):
         if cls not in run.locals and run.locals.setdefault(cls, made := cls(Port.main(run))) is made:
             run.on_stop.append(made.stop)
             run.on_finish.append(made.finish)
+            run.on_live.append(made.went_live)
+            run.on_verdict.append(made.judged)
         kept: Kept = run.locals[cls]
         return kept
 
@@ -59,6 +62,10 @@ class Port(Lane):
     def start(self, family: Family, request: Payload, blank: Sequence[Answer] = ()) -> Effect:
         """Begin an effect. `blank` is what a lenient replay answers if the session has nothing like this request."""
         return Effect(self, family, request, blank)
+
+    def watch_effects(self, before: Callable[[Effect, bool], None], after: Callable[[Effect], None]) -> None:
+        """`before` is called as any effect starts (with True) or is sent something, and `after` with each answer."""
+        self._run.effect_watchers.append((before, after))
 
     def with_secrets(self, value: T) -> T:
         """What to really send. A fork may have been given placeholders, which this turns back into secrets."""
@@ -121,6 +128,15 @@ class Port(Lane):
         self._run.commits.add(entry)
 
     @property
+    def accepts(self) -> bool:
+        """Whether this is a replay that takes what has changed, and saves that as a new session."""
+        return self._run.accepts
+
+    def amend(self, type: str, payload: Payload) -> None:
+        """Add a bookkeeping event to the session that such a replay saves."""
+        self._run.amendments.append((type, self.redactor.data(payload)))
+
+    @property
     def next_seq(self) -> int:
         """Only a run that is not replaying has one."""
         return self._run.commits.journal.next_seq
@@ -155,6 +171,12 @@ class Port(Lane):
     def lost(self, problems: Sequence[str]) -> None:
         """The hazard for a value that could not be stored whole."""
         self._run.hazards.lost(self, problems)
+
+    def refuse(self, detail: str) -> None:
+        """The program does something that this replay does not allow. That is a divergence."""
+        self._run.refuse(self, "event_unexpected", self.redactor.text(printable(detail)))
+        if self._run.stopped:
+            raise Unwind
 
     def refuse_on_replay(self, kind: str, what: str, remedy: str) -> None:
         """The program reaches outside in a way that cannot be recorded. That is a hazard, and on replay this raises."""
@@ -194,3 +216,9 @@ class Local:
 
     def finish(self) -> None:
         """The run is about to close."""
+
+    def went_live(self, shared: int) -> None:
+        """A fork has begun to record. Its session starts with the first `shared` events of the replayed one."""
+
+    def judged(self, outcome: Outcome) -> None:
+        """The run has finished, and this may add to its outcome."""

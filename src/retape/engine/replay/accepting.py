@@ -19,7 +19,7 @@ def save_accepted(run: Run, outcome: Outcome, home: Store | str | None) -> Sessi
     assert isinstance(run, Replay) and home is not None
     replayer = run.replayer
     printed = run.printed.notice(run.redactor, replayer.comparer, partial=replayer.cut_short)
-    if not outcome.ok or not (replayer.accepted or (printed and not replayer.by_content)):
+    if not outcome.ok or not (replayer.accepted or run.amendments or (printed and not replayer.by_content)):
         return None
     events = [
         msgspec.structs.replace(event, payload=replayer.accepted[event.seq])
@@ -42,6 +42,8 @@ def save_accepted(run: Run, outcome: Outcome, home: Store | str | None) -> Sessi
     if printed:
         [output] = run.redactor.chunks([b"".join(run.printed.own)])
         add(effects.OUTPUT, MAIN_LANE, {"restart": True, **from_bytes(output)})
+    for type, payload in run.amendments:
+        add(type, MAIN_LANE, payload)
     old = replayer.manifest
     manifest = old.with_(id=new_id(), parent=old.id, forked_at=None, edited=True, replay_count=0)
     if isinstance(home, Store):

@@ -255,6 +255,8 @@ class Fork(Replay):
         for lane in self._lanes:
             lane.last_effect = renumber(lane.last_effect)
         self.readings.go_live(prefix, renumber)
+        for went_live in list(self.on_live):
+            went_live(prefix)
         if not at_exit:
             self.gate.switch(ArrivalOrder())
 

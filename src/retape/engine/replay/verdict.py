@@ -62,7 +62,8 @@ def _withheld(run: Run) -> list[str]:
 def _hints(run: Run, replayer: Replayer) -> Iterator[str]:
     yield from _withheld(run)
     kept = replayer.index.kept
-    files = (event.payload for event in kept[effects.FILE_HASH])
+    held = {event.payload["path"] for event in kept[effects.HELD]}
+    files = (event.payload for event in kept[effects.FILE_HASH] if event.payload["path"] not in held)
     if changed := [file["path"] for file in files if machine.hash_file(f"{run.root}/{file['path']}") != file["sha256"]]:
         yield (
             f"Files that the program read have changed since the recording: {', '.join(changed[:20])}\n"

@@ -54,6 +54,8 @@ class Outcome(msgspec.Struct, kw_only=True):
     recorded: Manifest | None = None
     divergences: list[Divergence] = []
     notices: list[str] = []
+    # Lines that only inform, such as where a file was held back.
+    remarks: list[str] = []
     # What may explain a divergence.
     hints: list[str] = []
     matched: int = 0
@@ -65,6 +67,11 @@ class Outcome(msgspec.Struct, kw_only=True):
     @property
     def ok(self) -> bool:
         return not self.divergences
+
+    def differ_at_end(self, path: str, expected: str | None, observed: str | None, detail: str) -> None:
+        """Add a divergence that no one event shows. The two sides are left out unless both are known."""
+        difference = None if expected is None or observed is None else Difference(path, expected, observed)
+        self.divergences.append(divergence("event_payload_mismatch", [], difference, type="file", detail=detail))
 
     def report(self, session: str | None = None) -> str:
         """The divergences, for people. `session` is what to call the session in a command."""

@@ -50,13 +50,14 @@ def _like(place: str | None, asked: Any) -> Any:
     return os.fsencode(place) if isinstance(os.fspath(asked), bytes) else place
 
 
-def _use(view: View, found: str, use: int, asked: Any, call: Real, **facts: bool) -> Any:
+def _use(view: View, found: str, use: int, asked: Any, call: Real) -> Any:
     try:
-        place = view.look(found, use, **facts)
+        result = _as_asked(partial(call, _like(view.look(found, use), asked)), asked)
     except OSError as error:
-        error.filename = os.fspath(asked)
+        error.filename = error.filename or os.fspath(asked)
+        if view.holder is not None and use & REPLACE:
+            view.do(view.holder.failed, found)
         raise
-    result = _as_asked(partial(call, _like(place, asked)), asked)
     if view.restorer is not None and use & (REPLACE | CREATE):
         view.do(view.restorer.replaced, found)
     return result
@@ -119,7 +120,7 @@ def _on_two_paths(moves: bool, real: Real, src: Any, dst: Any, **options: Any) -
         tree = [""]
     uses = (READ | (REPLACE if moves else UPDATE), REPLACE if moves else CREATE) if exists else (CHECK, CHECK)
     ends = list(zip((source, target), uses, strict=True))
-    places = [[end and view.look(end + rest, use) for end, use in ends] for rest in tree][0]
+    places, *_ = ([end and view.look(end + rest, use) for end, use in ends] for rest in tree)
     if view.restorer is not None and not exists:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(src), None, os.fspath(dst))
     _as_asked(partial(real, _like(places[0], src), _like(places[1], dst), **options), src, dst)
@@ -158,7 +159,9 @@ def _scanned(path: str, folder: Any, name: Any, entry: Entry) -> DirEntry:
             return os.lstat(path)
         times = {f"st_{which}time": entry.modified / 1e9 for which in "amc"}
         times |= {f"{field}_ns": entry.modified for field in times}
-        return os.stat_result((mode, 0, 0, 1, os.getuid(), os.getgid(), entry.size, *[entry.modified // 10**9] * 3), times)
+        return os.stat_result(
+            (mode, 0, 0, 1, os.getuid(), os.getgid(), entry.size, *[entry.modified // 10**9] * 3), times
+        )
 
     return DirEntry(folder, name, mode, target_mode, stat)
 
@@ -175,7 +178,15 @@ def _chdir(real: Real, path: Any) -> Any:
 
 def _getcwd(real: Real) -> Any:
     view, folder = state.of_program(), real()
-    return folder if view is None or view.restorer is None else _like(view.restorer.overlay.path_of(os.fsdecode(folder)), folder)
+    return (
+        folder
+        if view is None or view.restorer is None
+        else _like(view.restorer.overlay.path_of(os.fsdecode(folder)), folder)
+    )
+
+
+def _plainly(path: Any, flags: int) -> int:
+    return os.open(path, flags, 0o666)
 
 
 def _opened(make: Real, file: Any, opener: Real | None) -> Any:
@@ -184,7 +195,7 @@ def _opened(make: Real, file: Any, opener: Real | None) -> Any:
     if view is None or view.restorer is None or state.absolute(file) is None:
         return make(opener)
     # The program's context is back while the opener runs, so `os.open` sends it to the right place.
-    through = partial(copy_context().run, opener or (lambda path, flags: os.open(path, flags, 0o666)))
+    through: Real = partial(copy_context().run, opener or _plainly)
     with port.unrecorded():
         return make(through)
 
@@ -233,7 +244,9 @@ def _install_tempfile(tempfile: ModuleType) -> None:
     """It keeps the real `os.unlink` as a default argument."""
     for method in vars(tempfile._TemporaryFileCloser).values():
         if defaults := getattr(method, "__defaults__", None):
-            method.__defaults__ = tuple(os.unlink if getattr(one, "__name__", "") == "unlink" else one for one in defaults)
+            method.__defaults__ = tuple(
+                os.unlink if getattr(one, "__name__", "") == "unlink" else one for one in defaults
+            )
 
 
 @cache

@@ -10,8 +10,8 @@ import msgspec
 
 from retape.base import machine
 from retape.model.compare import Comparer
-from retape.model.held import LARGEST_FILE, Entry, Kind, Left
 from retape.model.frozen import printable
+from retape.model.held import LARGEST_FILE, Entry, Kind, Left
 from retape.model.patterns import deferred
 from retape.model.redaction import PLACEHOLDER, Redactor, placeholder
 from retape.seams.files import databases

@@ -1,7 +1,7 @@
 """Replays a session that was recorded with `--files` in format 1, and records its forks. Nothing else loads this.
 
-Each read, listing and check in the working folder is an effect, answered from the session. Each write is an effect too: compared
-on replay, and not made. A file is read whole when it is opened, and written when it is flushed or closed.
+Each read, listing and check in the working folder is an effect, answered from the session. Each write is one
+too: compared on replay, and not made. A file is read whole when it is opened, and written when it is flushed or closed.
 """
 
 import builtins

@@ -15,6 +15,7 @@ import msgspec
 from retape.base import machine, system
 from retape.engine.port import Port
 from retape.model import effects, held
+from retape.model.frozen import printable
 from retape.model.held import START, Left, Moment, Version
 from retape.seams.files import contents, databases, disk
 from retape.seams.files.contents import Copy
@@ -45,6 +46,8 @@ class _Seen:
     read = database = logged = False
     # The program has changed it since `since`, and at any time.
     written = ever_written = False
+    # `written`, as it was before the latest call.
+    was_written = False
     # Someone else has changed it: since the last look, and at any time.
     stale = by_others = False
 
@@ -61,7 +64,7 @@ class Holder:
         self._everything = port.manifest.capture.files
         self._seen: dict[str, _Seen] = {}
         self._resolver = disk.Resolver(self._target_of)
-        self._began = system.file_time()
+        self._began = machine.wall_ns()
         # When each answer of a tool or a child came.
         self._answers = [0] * answers
         self._others_ran = self._children = False
@@ -100,9 +103,6 @@ class Holder:
     def kind(self, path: str) -> str | None:
         return disk.kind_of(self._look(path, CHECK, count=False).status)
 
-    def holds(self, path: str) -> bool:
-        return path in self._seen and (self._seen[path].held is not None or self._seen[path].ever_written)
-
     def listed(self, folder: str) -> list[str]:
         self.look(folder, READ)
         return disk.names_in(folder)
@@ -117,7 +117,7 @@ class Holder:
             return
         seen = self._look(path, use)
         if use & WRITES and disk.kind_of(seen.status) is not None:
-            seen.ever_written, seen.logged = True, is_logging()
+            seen.ever_written, seen.logged, seen.was_written = True, is_logging(), seen.written
             self._recent.add(path)
             if use & REPLACE or seen.status is None:
                 self._own_change(path, seen)
@@ -126,6 +126,11 @@ class Holder:
                 self._unsure.add(path)
                 self._copy(path, seen, always=True)
                 system.wait_for_file_time(seen.status.st_ctime_ns)
+
+    def failed(self, path: str) -> None:
+        """The call that was to change this path did not."""
+        if (seen := self._seen.get(path)) is not None and disk.kind_of(seen.status) != "folder":
+            seen.written = seen.was_written
 
     def look_at_code(self, path: str) -> None:
         """A module is about to be imported. It is held only if a tool or a child has made it what it is."""
@@ -274,7 +279,7 @@ class Holder:
                 system.wait_for_file_time(max(s.st_ctime_ns for s in (status, status_of(path + "-wal")) if s))
 
     def others_answered(self) -> None:
-        self._answers.append(int(machine.wall() * 1e9))
+        self._answers.append(machine.wall_ns())
         self._resolver.forget()
         for path in self._open - self._recent:
             seen = self._seen[path]
@@ -307,8 +312,9 @@ class Holder:
             if use & READ and contents.plain(copy := self._read(path)) != (seen.held and contents.plain(seen.held)):
                 seen.since = seen.looked
                 self._hold(path, seen, copy)
-        elif kind and not seen.written and (seen.held is None or (whole and seen.held.content is None)):
-            if seen.held is None or not seen.held.withheld:
+        elif kind and not seen.written:
+            lacks_content = seen.held is not None and seen.held.content is None and not seen.held.withheld
+            if seen.held is None or (whole and lacks_content):
                 seen.copy = self._read(path) if whole else None
                 self._hold(path, seen, seen.copy or contents.outline(seen.status))
 
@@ -323,7 +329,7 @@ class Holder:
             version.mode = status.st_mode & (0o777 if os.access(path, os.W_OK) or not status_of(path) else 0o555)
         blocks = None
         if copy.kind == "link":
-            version.target = contents.printable(copy.content or contents.read(path).content or "")
+            version.target = printable(copy.content or contents.read(path).content or "")
         elif copy.kind == "folder" and copy.content is not None:
             version.entries = copy.content
             version.exact = seen.by_others or (self._everything and disk.is_within(path, self._names.root))
@@ -363,11 +369,11 @@ class Holder:
         left: dict[str, Left] = {}
         for path, seen in list(self._seen.items()):
             own = path in self._recent or path in self._open
-            if seen.stale or (self._others_ran and not own and self._mark(path, status_of(path)) != seen.mark):
-                if seen.written or not self._is_same(path, seen, disk.kind_of(status_of(path))):
-                    seen.by_others = True
-                    if seen.read or not self._names.is_above(path):
-                        self._hold_earlier(path, seen)
+            changed = seen.stale or (self._others_ran and not own and self._mark(path, status_of(path)) != seen.mark)
+            if changed and (seen.written or not self._is_same(path, seen, disk.kind_of(status_of(path)))):
+                seen.by_others = True
+                if seen.read or not self._names.is_above(path):
+                    self._hold_earlier(path, seen)
             if seen.held and (found := self._left(path, seen)):
                 left[self._names.of(path)] = found
         for path in self._written_earlier:

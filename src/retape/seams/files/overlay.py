@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 
+from retape.base.system import remove_tree
 from retape.model.held import Kind
 from retape.seams.files.disk import child_of, is_within, kind_of, names_in, parent_of, status_of
 
@@ -22,17 +23,6 @@ def copy_file(source: str, target: str) -> None:
     with open(source, "rb") as old, open(target, "wb") as new:
         while block := old.read(2**20):
             new.write(block)
-
-
-def remove_tree(place: str) -> None:
-    if kind_of(status_of(place)) == "folder":
-        os.chmod(place, 0o700)
-        for name in names_in(place):
-            remove_tree(child_of(place, name))
-        os.rmdir(place)
-    else:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            os.unlink(place)
 
 
 class Overlay:

@@ -185,7 +185,11 @@ class Restorer:
             version = None
             while to_come and to_come[-1].moment <= (self.answers, looks):
                 version = to_come.pop()
-            if version is not None and not is_system(path) and (version.kind == "folder" or not self.names.is_above(path)):
+            if (
+                version is not None
+                and not is_system(path)
+                and (version.kind == "folder" or not self.names.is_above(path))
+            ):
                 try:
                     self._put(path, version)
                 except (OSError, databases.Unreadable) as error:
@@ -203,10 +207,10 @@ class Restorer:
         elif version.kind == "database" and content and path in self.databases and overlay.kind(path) == "file":
             databases.write(overlay.where(path), content)
             overlay.mark_unchanged(path)
+        elif version.kind == "link" and self.untrusted and (version.target[:1] == "/" or ".." in version.target):
+            self.due += self.untrusted.linked(version)
+            overlay.remove(path)
         elif version.kind == "link":
-            if self.untrusted and (version.target.startswith("/") or ".." in version.target.split("/")):
-                self.due += self.untrusted.linked(version)
-                return overlay.remove(path)
             self.links_restored = True
             overlay.put_link(path, version.target)
         elif version.kind == "absent":

@@ -8,8 +8,7 @@ import posix
 from _thread import RLock
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 from zlib import crc32
 
 import msgspec
@@ -108,7 +107,7 @@ class View:
         times = lane.read(f"file times {crc32(self.names.of(path).encode()):08x}", lambda: real)
         if times == real or len(times) != len(real):
             return status
-        fields, extra = status.__reduce__()[1]
+        fields, extra = cast("tuple[Any, Any]", status.__reduce__()[1])
         for name, time in zip(("st_atime", "st_mtime", "st_ctime"), times, strict=True):
             extra |= {name: time // 10**9 + time % 10**9 * 1e-9, f"{name}_ns": time}
         return os.stat_result((*fields[:7], *(time // 10**9 for time in times)), extra)
@@ -152,6 +151,8 @@ class Files(Local, View):
             spawning = starting and effect.family is effects.PROCESS
             busy = bool(self._tools - {effect}) or (spawning and disk.has_children())
             self.do(self.holder.program_pauses, for_others=effect.family in _OTHERS, others_busy=busy)
+            if spawning:
+                self.do(self.holder.child_will_start)
             if effect.family is effects.TOOL:
                 self._tools.add(effect)
 
@@ -247,19 +248,21 @@ def of_effect() -> View | None:
 
 def will_change(path: Any, folder: int | None = None, *, follow: bool = True, surely: bool = True) -> None:
     """Code that is not the program's own is about to change a path."""
-    if (view := of_effect()) is not None and (holder := view.holder) is not None:
-        if found := view.locate(path, WRITES, folder, follow=follow):
-            view.do(partial(holder.tool_will_change, surely=surely), found)
+    view = of_effect()
+    if view and view.holder and (found := view.locate(path, WRITES, folder, follow=follow)):
+        view.do(view.holder.tool_will_change, found, surely=surely)
 
 
 def will_move(source: Any, target: Any, source_folder: int | None, target_folder: int | None) -> None:
-    if of_effect() is not None and (old := absolute(source, source_folder)) and (new := absolute(target, target_folder)):
-        tree = [""]
-        for rest in tree:
-            will_change(old + rest, follow=False)
-            will_change(new + rest, follow=False)
-            if disk.kind_of(disk.status_of(old + rest)) == "folder":
-                tree += (f"{rest}/{name}" for name in disk.names_in(old + rest))
+    old, new = absolute(source, source_folder), absolute(target, target_folder)
+    if of_effect() is None or old is None or new is None:
+        return
+    tree = [""]
+    for rest in tree:
+        will_change(old + rest, follow=False)
+        will_change(new + rest, follow=False)
+        if disk.kind_of(disk.status_of(old + rest)) == "folder":
+            tree += (f"{rest}/{name}" for name in disk.names_in(old + rest))
 
 
 def cover_child(scratch: str) -> None:

@@ -1,10 +1,12 @@
-"""Watches the program's use of files, through Python's audit events.
+"""Watches the program's use of files through Python's audit events, and starts the other file seams.
 
-A file that it writes is a hazard, since a replay writes it again. A data file that it reads is hashed, to notice edits.
+If the session holds what the run changes, this tells it of each file that is opened, and refuses any change that got
+past `calls`. If not, a change is a hazard, since a replay makes it again. Files that are read are hashed either way.
 """
 
 import os
 import sys
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -12,79 +14,173 @@ from typing import Any
 from retape.base import frames
 from retape.base.machine import hash_file
 from retape.engine import port
-from retape.engine.port import Port
+from retape.engine.port import Local, Outcome, Port
 from retape.model import effects
 from retape.model.frozen import printable
-from retape.seams import stdio
+from retape.seams import patching, stdio
 from retape.seams.callers import is_housekeeping
-from retape.seams.files import workspace
+from retape.seams.files import calls, disk, native_files, state, workspace
+from retape.seams.files.disk import CREATE, READ, REPLACE, WRITES
+from retape.seams.files.names import is_system
 
-_FILE_REMEDY = "A replay does this again. Move it into a function marked @retape.tool, or record with --files."
-_UNCOVERED_REMEDY = "Use open(), or move the call into a function marked @retape.tool."
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_NOT_HELD = 'A replay does this again. Record with files="changed", or move it into a function marked @retape.tool.'
+_UNCOVERED = "Use open() and the functions of os, or move the call into a function marked @retape.tool."
 _LARGEST_HASHED = 64 * 2**20
 _MOST_HASHED = 2000
 _VERBS = {"os.remove": "deleted", "os.rename": "moved", "os.rmdir": "deleted", "os.truncate": "truncated"}
+_SPAWNS = ("subprocess.Popen", "os.system", "os.fork", "os.forkpty")
+_LOADS = ("pickle.find_class", "marshal.loads", "compile", "exec")
 
 
-def _changed(lane: Port, path: Any, verb: str) -> None:
-    if isinstance(path, int) or is_housekeeping(*workspace.CODE_READERS, "tempfile"):
+class _Paths(Local):
+    def __init__(self, main: Port) -> None:
+        super().__init__(main)
+        self.written: set[str] = set()
+        self.hashed: set[str] = set()
+        self.temporary: deque[str] = deque(maxlen=100)
+        self.changed_for_real: dict[str, None] = {}
+
+    def is_temporary(self, path: str) -> bool:
+        return any(disk.is_within(path, made) for made in self.temporary)
+
+    def judged(self, outcome: Outcome) -> None:
+        if self.changed_for_real and outcome.ok:
+            done = ", ".join(list(self.changed_for_real)[:5])
+            outcome.notices.append(f"This session is of format 1, so the replay really {done}. Record it again.")
+
+
+def attach(main: Port, scratch: str | None) -> None:
+    """Under the command, only a user's own session of format 1 is replayed in the real folder."""
+    old = main.manifest.format_version == 1 and not main.foreign
+    if main.manifest.capture.changed_files or (scratch is not None and main.replaying and not old):
+        _install(replaying=main.replaying)
+        main.local(state.Files).begin(scratch)
+    if workspace.has_file_effects(main):
+        from retape.seams.files import format_1
+
+        format_1.install()
+
+
+def attach_child(scratch: str) -> None:
+    with port.unrecorded():
+        _install(replaying=True)
+        state.cover_child(scratch)
+        patching.rebind()
+
+
+def _install(*, replaying: bool) -> None:
+    calls.install()
+    native_files.install()
+    if replaying:
+        from retape.seams.files import modules
+
+        calls.install_for_replay()
+        modules.install()
+
+
+def _changed(path: Any, verb: str, folder: int | None = None) -> None:
+    """The program itself is about to change a real file, and nothing has been told of it."""
+    lane, view = port.here(), state.of_program()
+    if view is not None and (found := view.locate(path, REPLACE, folder, follow=False)) is not None:
+        if view.names.temporary_above(found):
+            return
+        if lane is not None:
+            lane.refuse_on_replay("file", f"{verb} {view.names.of(found)} in a way that is not covered", _UNCOVERED)
+        elif view.restorer is not None:
+            raise PermissionError(f"retape: a replay does not change {found}")
+    # A path relative to a descriptor is part of something larger, which has an event of its own.
+    if view or lane is None or isinstance(path, int) or folder:
         return
-    full = os.path.abspath(os.fsdecode(path))
+    full, paths = os.path.abspath(os.fsdecode(path)), lane.local(_Paths)
+    paths.written.add(full)
     name = workspace.relative(lane, full)
-    if name is not None and lane.manifest.capture.files:
-        lane.refuse_on_replay("file", f"{verb} {name} in a way that --files does not cover", _UNCOVERED_REMEDY)
-    elif not lane.replaying and not workspace.is_scratch(lane, full):
-        lane.hazard("file", f"{verb} {name or full}", _FILE_REMEDY)
+    if is_housekeeping(*workspace.CODE_READERS, "tempfile"):
+        return
+    if name is not None and workspace.has_file_effects(lane):
+        lane.refuse_on_replay("file", f"{verb} {name} in a way that --files does not cover", _UNCOVERED)
+    elif is_system(full) or "__pycache__" in full or paths.is_temporary(full):
+        return
+    elif not lane.replaying:
+        lane.hazard("file", f"{verb} {name or full}", _NOT_HELD)
+    elif port.everywhere:
+        paths.changed_for_real[f"{verb} {name or frames.short_path(full)}"] = None
 
 
 def _open(_: str, args: Any) -> None:
-    path, _mode, flags = args
-    lane = port.here()
+    path, mode, flags = args
     stdio.reads_descriptor(0 if path == "/dev/stdin" else path)
     # With no frame of the program's below this hook, it is Python opening the main script.
-    if lane is None or isinstance(path, int) or sys._getframe(1).f_back is None:
+    if isinstance(path, int) or sys._getframe(1).f_back is None:
         return
-    full, written = os.path.abspath(os.fsdecode(path)), lane.local(workspace.Paths).written
-    if flags & _WRITING:
-        written.add(full)
-        _changed(lane, path, "wrote")
-    elif workspace.is_temporary(lane, full) and full not in written and os.path.isfile(full):
-        remedy = "On replay it is not there. Make it and read it in one function marked @retape.tool."
-        lane.hazard("file", f"read {os.path.basename(full)}, a temporary file that a child or a tool made", remedy)
-    elif not lane.replaying and not lane.manifest.capture.files:
-        name, seen = workspace.relative(lane, path), lane.local(workspace.Paths).hashed
-        if name and name not in seen and len(seen) < _MOST_HASHED and not is_housekeeping(*workspace.CODE_READERS):
-            seen.add(name)
-            with port.unrecorded(), suppress(OSError):
-                if os.path.getsize(path) <= _LARGEST_HASHED and (digest := hash_file(path)):
-                    lane.note(effects.FILE_HASH, "file", {"path": printable(name), "sha256": digest})
+    use, view = disk.use_of(flags), state.of_program()
+    # `os.open` has no mode, and has told of itself.
+    if view is not None and view.holder is not None and mode is not None:
+        found = view.locate(path, use, follow=use != CREATE)
+        # `tempfile` names the folder, and leaves the file to an opener.
+        if found is None or (use & WRITES and disk.kind_of(disk.status_of(found)) == "folder"):
+            return
+        view.look(found, use)
+    elif use & WRITES:
+        state.will_change(path)
+        _changed(path, "wrote")
+    elif view is None and (lane := port.here()) is not None:
+        _check_temporary(lane, os.path.abspath(os.fsdecode(path)))
+    if use == READ and (lane := port.here()) is not None and not lane.replaying and not lane.manifest.capture.files:
+        _hash(lane, path)
+
+
+def _check_temporary(lane: Port, path: str) -> None:
+    paths = lane.local(_Paths)
+    if paths.is_temporary(path) and path not in paths.written and os.path.isfile(path):
+        remedy = 'On replay it is not there. Record with files="changed".'
+        lane.hazard("file", f"read {os.path.basename(path)}, a temporary file that a child or a tool made", remedy)
+
+
+def _hash(lane: Port, path: Any) -> None:
+    """A divergence names the files that have been edited since."""
+    seen = lane.local(_Paths).hashed
+    name = workspace.relative(lane, path) if len(seen) < _MOST_HASHED else None
+    if name and name not in seen and not is_housekeeping(*workspace.CODE_READERS):
+        seen.add(name)
+        with port.unrecorded(), suppress(OSError):
+            if os.path.getsize(path) <= _LARGEST_HASHED and (digest := hash_file(path)):
+                lane.note(effects.FILE_HASH, "file", {"path": printable(name), "sha256": digest})
 
 
 def _change(event: str, args: Any) -> None:
-    # A path relative to a descriptor is part of something larger, which has an event of its own.
-    if (lane := port.here()) is not None and (event not in ("os.remove", "os.rmdir") or args[1] in (-1, None)):
-        _changed(lane, args[0], _VERBS.get(event, "deleted"))
+    folder = args[1] if event in ("os.remove", "os.rmdir") and args[1] != -1 else None
+    if event != "shutil.rmtree" or state.of_program() is None:
+        _changed(args[0], _VERBS.get(event, "deleted"), folder)
 
 
 def _database(_: str, args: Any) -> None:
-    name = os.fsdecode(args[0])
-    lane = port.here()
-    if lane is None or lane.replaying or not name or any(mark in name for mark in (":memory:", "=memory", "mode=ro")):
-        return
-    if not workspace.is_scratch(lane, os.path.abspath(name)):
-        remedy = "A replay uses it again, as it is then. Move its use into a function marked @retape.tool."
-        lane.hazard("file", f"opened the database {frames.short_path(name)}", remedy)
+    name, query = native_files.file_of(args[0])
+    if name and "mode=ro" not in query:
+        _changed(name, "opened the database")
 
 
 def _temporary(_: str, args: Any) -> None:
-    if (lane := port.here()) is not None:
-        lane.local(workspace.Paths).temporary.append(os.fsdecode(args[0]))
+    if (view := state.of_program()) is not None:
+        view.made_temporary(args[0])
+    elif (lane := port.here()) is not None:
+        lane.local(_Paths).temporary.append(os.fsdecode(args[0]))
+
+
+def _spawn(event: str, _: Any) -> None:
+    if (view := state.of_program() or state.of_effect()) is not None and view.holder is not None:
+        view.do(view.holder.child_will_start)
+
+
+def _load(event: str, args: Any) -> None:
+    if (view := state.of_program()) is not None and view.restorer is not None and view.restorer.untrusted is not None:
+        view.restorer.untrusted.audit(event, args)
 
 
 HANDLERS: dict[str, Callable[[str, Any], None]] = {
     **dict.fromkeys((*_VERBS, "shutil.rmtree"), _change),
     **dict.fromkeys(("tempfile.mkstemp", "tempfile.mkdtemp"), _temporary),
+    **dict.fromkeys(_SPAWNS, _spawn),
+    **dict.fromkeys(_LOADS, _load),
     "open": _open,
     "sqlite3.connect": _database,
 }

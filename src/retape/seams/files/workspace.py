@@ -1,28 +1,19 @@
-"""Which files are the program's data: those under its working folder that are neither code nor retape's."""
+"""The working folder of a run whose session does not hold the files that it changes."""
 
 import os
 import sys
-from collections import deque
 from typing import Any
 
-from retape.engine.port import Local, Port
+from retape.engine.port import Port
+from retape.seams.files import names
 
-# What these read is code, or is about code.
-CODE_READERS = (
-    *("importlib", "_frozen_importlib", "_frozen_importlib_external", "importlib_metadata", "zipimport", "runpy"),
-    *("pkgutil", "site", "linecache", "tokenize", "inspect", "traceback", "warnings", "py_compile", "sysconfig"),
-    *("pdb", "bdb", "_pytest", "coverage"),
-)
+CODE_READERS = (*names.CODE_READERS, "runpy", "pkgutil", "tokenize", "py_compile")
 _NOT_DATA = frozenset({"__pycache__", ".retape", "site-packages"})
 
 
-class Paths(Local):
-    """The files that a run has touched."""
-
-    def __init__(self, main: Port) -> None:
-        self.written: set[str] = set()
-        self.hashed: set[str] = set()
-        self.temporary: deque[str] = deque(maxlen=100)
+def has_file_effects(lane: Port) -> bool:
+    """Whether the session was recorded with format 1's `--files`, which made each use of a file an effect."""
+    return lane.manifest.capture.files and not lane.manifest.capture.changed_files
 
 
 def relative(lane: Port, path: Any, *, all_is_data: bool = False) -> str | None:
@@ -41,12 +32,3 @@ def relative(lane: Port, path: Any, *, all_is_data: bool = False) -> str | None:
         return None
     installed = (prefix + os.sep for prefix in (sys.prefix, sys.base_prefix) if not lane.root.startswith(prefix))
     return None if full.startswith(tuple(installed)) else inside
-
-
-def is_scratch(lane: Port, full: str) -> bool:
-    """Whether writing here again can do no harm: a device, a cache of code, or something that `tempfile` named."""
-    return full.startswith(("/dev/", "/proc/")) or "__pycache__" in full or is_temporary(lane, full)
-
-
-def is_temporary(lane: Port, full: str) -> bool:
-    return any(full == name or full.startswith(name + os.sep) for name in lane.local(Paths).temporary)

@@ -73,7 +73,9 @@ class WriteBack:
         self._kept = ""
         self.remarks: list[str] = []
         self._held_back: list[str] = []
-        disk.flush([self._overlay.stand_in(path) for path in restorer.written.values() if path not in restorer.databases])
+        disk.flush(
+            [self._overlay.stand_in(path) for path in restorer.written.values() if path not in restorer.databases]
+        )
 
     def _describe(self, path: str, place: str) -> Left:
         is_open = path in self.restorer.databases and place != path
@@ -173,10 +175,10 @@ class WriteBack:
         """Returns why not, nothing if it is written, or None if there is nothing to write or to say."""
         kind, real_kind, recorded = kind_of(status_of(place)), kind_of(status_of(path)), self._left.get(name)
         if kind != "file":
-            if real_kind == "absent" and name in self.restorer.written and not self._refusal(path, matched):
-                if kind == "folder" or (kind == "link" and self.restorer.untrusted is None):
-                    os.makedirs(parent_of(path), exist_ok=True)
-                    os.mkdir(path) if kind == "folder" else os.symlink(os.readlink(place), path)
+            wanted = kind == "folder" or (kind == "link" and not self._port.foreign)
+            if wanted and real_kind == "absent" and name in self.restorer.written and not self._refusal(path, matched):
+                os.makedirs(parent_of(path), exist_ok=True)
+                os.mkdir(path) if kind == "folder" else os.symlink(os.readlink(place), path)
             return None
         new, real = self._describe(path, place), self._describe(path, path)
         as_recorded = bool(recorded and recorded.sha256 and recorded.sha256 == real.sha256)

@@ -20,8 +20,8 @@ class OutputFiles:
         # Where to write, by channel. The program may close its own descriptor before the child ends.
         self._targets: dict[str, Any] = {}
         self._read_from: dict[str, tuple[Any, int]] = {}
-        # Under --files a data file has no real descriptor to give to a child, which gets a temporary one.
-        in_memory = getattr(sys.modules.get("retape.seams.files.data_files"), "descriptors", {})
+        # Under format 1's --files a data file has no real descriptor to give to a child, which gets a temporary one.
+        in_memory = getattr(sys.modules.get("retape.seams.files.format_1"), "descriptors", {})
         seen = set()
         for channel in ("stdout", "stderr"):
             descriptor = descriptor_of(options.get(channel))
