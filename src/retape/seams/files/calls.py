@@ -5,6 +5,7 @@ import errno
 import io
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import copy_context
 from functools import cache, partial
 from stat import S_IFDIR, S_IFLNK, S_IFREG
@@ -26,7 +27,7 @@ _FOLLOWING = {"stat": CHECK, "access": CHECK, "statvfs": CHECK, "getxattr": CHEC
 _FOLLOWING |= dict.fromkeys(("chmod", "chown", "utime", "truncate", "setxattr", "removexattr"), UPDATE)
 _NOT_FOLLOWING = {"lstat": CHECK, "readlink": CHECK, "lchown": UPDATE, "remove": REPLACE, "unlink": REPLACE}
 _NOT_FOLLOWING |= dict.fromkeys(("mkdir", "mkfifo", "mknod"), CREATE)
-_MODES = {"folder": S_IFDIR | 0o755, "link": S_IFLNK | 0o777}
+_MODES = {"folder": S_IFDIR | 0o755, "link": S_IFLNK | 0o777, "file": S_IFREG | 0o644}
 
 
 def _as_asked(call: Callable[[], Any], *asked: Any) -> Any:
@@ -144,13 +145,18 @@ def _list(scans: bool, real: Real, path: Any = None) -> Any:
     if not scans:
         return [spelled(entry.name) for entry in entries]
     folder = "" if is_descriptor else os.fspath(asked)
-    return DirEntries(_scanned(child_of(found, entry.name), folder, spelled(entry.name), entry) for entry in entries)
+    return DirEntries(
+        _scanned(view, child_of(found, entry.name), folder, spelled(entry.name), entry) for entry in entries
+    )
 
 
-def _scanned(path: str, folder: Any, name: Any, entry: Entry) -> DirEntry:
-    mode = target_mode = _MODES.get(entry.kind, S_IFREG | 0o644)
-    if entry.kind == "link":
-        target_mode = os.stat(path).st_mode if os.path.exists(path) else 0
+def _scanned(view: View, path: str, folder: Any, name: Any, entry: Entry) -> DirEntry:
+    mode = target_mode = _MODES.get(entry.kind, 0)
+    if entry.kind == "link" and (restorer := view.restorer) is not None:
+        target_mode = 0
+        with suppress(OSError):
+            kind = view.do(restorer.kind, view.do(restorer.resolve, path, True))
+            target_mode = _MODES.get(kind or "absent", 0)
 
     def stat(*, follow_symlinks: bool) -> os.stat_result:
         if not entry.modified or (follow_symlinks and entry.kind == "link"):

@@ -32,6 +32,11 @@ def use_of(flags: int) -> int:
     return (0 if access == posix.O_WRONLY else READ) | (UPDATE if access or flags & posix.O_CREAT else 0)
 
 
+def is_counted(use: int, kind: Kind | None) -> bool:
+    """Whether a look at a path counts towards its `Moment`. How often a folder is only checked differs between runs."""
+    return kind != "folder" or use == READ
+
+
 def status_of(path: str) -> stat_result | None:
     try:
         return posix.lstat(path)

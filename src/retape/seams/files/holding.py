@@ -150,6 +150,7 @@ class Holder:
             self._check_unsure(path)
             own = path in self._recent or (path in self._open and not self._has_children())
             changed = seen.stale or (mark != seen.mark and not own)
+        count &= disk.is_counted(use, disk.kind_of(status))
         before, answers = seen.looked, len(self._answers)
         seen.looked = (answers, (before[1] if before[0] == answers else 0) + count)
         if changed:

@@ -79,7 +79,7 @@ class Restorer:
     def look(self, path: str, use: int, *, database: bool = False) -> str:
         """The program is about to use this path. Returns where it is to do so."""
         overlay = self.overlay
-        name = self._restore(path, count=True)
+        name = self._restore(path, count=disk.is_counted(use, overlay.kind(path)))
         if use & CREATE:
             use = REPLACE if overlay.kind(path) == "absent" else CHECK
         if use & READ:

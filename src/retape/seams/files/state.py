@@ -39,12 +39,17 @@ whole_process: list["View"] = []
 class View:
     """The files as the program sees them. With neither a holder nor a restorer, they are simply the real ones."""
 
-    holder: Holder | None = None
-    restorer: "Restorer | None" = None
     names: Names
-    everything = False
-    # In a fork's live part, the databases that are still open in the scratch folder, and where.
-    still_open: dict[str, str] = {}  # noqa: RUF012 (replaced, never changed)
+
+    def __init__(self) -> None:
+        self.holder: Holder | None = None
+        self.restorer: Restorer | None = None
+        # Whether files that are only read are held too.
+        self.everything = False
+        # In a fork's live part, the databases that are still open in the scratch folder, and where.
+        self.still_open: dict[str, str] = {}
+        # The size and times of files that the program wrote, until they next may change.
+        self._times: dict[str, tuple[int, list[int]]] = {}
 
     def do(self, work: Callable[..., T], *args: Any, **options: Any) -> T:
         """Call a method of the holder or the restorer."""
@@ -81,6 +86,8 @@ class View:
 
     def look(self, path: str, use: int, **facts: bool) -> str | None:
         """The program is about to use a located path. Returns where to do so, or None for just what it asked for."""
+        if use & WRITES:
+            self._times.pop(path, None)
         if self.restorer is not None:
             return self.do(self.restorer.look, path, use, **facts)
         if facts.get("database") and path in self.still_open:
@@ -104,8 +111,11 @@ class View:
         if side is None or lane is None or not side.has_written(path):
             return status
         real = [status.st_atime_ns, status.st_mtime_ns, status.st_ctime_ns]
-        times = lane.read(f"file times {crc32(self.names.of(path).encode()):08x}", lambda: real)
-        if times == real or len(times) != len(real):
+        size, times = self._times.get(path, (None, real))
+        if size != status.st_size:
+            times = lane.read(f"file times {crc32(self.names.of(path).encode()):08x}", lambda: real)
+            self._times[path] = (status.st_size, times)
+        if self.restorer is None or len(times) != len(real):
             return status
         fields, extra = cast("tuple[Any, Any]", status.__reduce__()[1])
         for name, time in zip(("st_atime", "st_mtime", "st_ctime"), times, strict=True):
@@ -121,7 +131,8 @@ class View:
 
 class Files(Local, View):
     def __init__(self, main: Port) -> None:
-        super().__init__(main)
+        Local.__init__(self, main)
+        View.__init__(self)
         self._tools: set[Effect] = set()
         self._write_back: WriteBack | None = None
 
@@ -158,6 +169,7 @@ class Files(Local, View):
 
     def _after(self, effect: Effect) -> None:
         if effect.family in _OTHERS and (side := self.restorer or self.holder) is not None:
+            self._times.clear()
             self.do(side.others_answered)
 
     def went_live(self, shared: int) -> None:

@@ -125,7 +125,7 @@ def _open(_: str, args: Any) -> None:
         _changed(path, "wrote")
     elif view is None and (lane := port.here()) is not None:
         _check_temporary(lane, os.path.abspath(os.fsdecode(path)))
-    if use == READ and (lane := port.here()) is not None and not lane.replaying and not lane.manifest.capture.files:
+    if use & READ and (lane := port.here()) is not None and not lane.replaying and not lane.manifest.capture.files:
         _hash(lane, path)
 
 

@@ -6,6 +6,7 @@ replay of the same session left. What is held back, and what was replaced, is ke
 
 import os
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 from stat import S_IMODE, S_ISDIR
 from typing import NamedTuple
@@ -15,7 +16,7 @@ import msgspec
 from retape.engine.port import Outcome, Port
 from retape.model import effects
 from retape.model.excerpt import excerpts
-from retape.model.held import Ending, Left
+from retape.model.held import LARGEST_FILE, Ending, Left
 from retape.seams.files import contents, databases, disk
 from retape.seams.files.disk import kind_of, parent_of, status_of
 from retape.seams.files.overlay import copy_file
@@ -78,8 +79,18 @@ class WriteBack:
         )
 
     def _describe(self, path: str, place: str) -> Left:
-        is_open = path in self.restorer.databases and place != path
-        return contents.left(self._names.of(path), place, self._port.redactor, database=is_open)
+        describe = partial(contents.left, self._names.of(path), redactor=self._port.redactor)
+        if place != path or not _is_database(path):
+            return describe(place, database=path in self.restorer.databases and place != path)
+        # Even to read a database that has a log, SQLite writes beside it.
+        import tempfile
+
+        with tempfile.TemporaryDirectory() as folder, suppress(OSError):
+            for ending in ("", "-wal"):
+                if os.path.isfile(path + ending) and os.path.getsize(path + ending) <= LARGEST_FILE:
+                    copy_file(path + ending, f"{folder}/copy{ending}")
+            return describe(f"{folder}/copy")
+        return Left()
 
     def conclude(self, outcome: Outcome) -> None:
         """The replay is over."""
@@ -237,18 +248,18 @@ class WriteBack:
     def _write(self, place: str, path: str, *, replace: bool) -> None:
         """The file appears whole or not at all."""
         os.makedirs(parent_of(path), exist_ok=True)
-        partial = disk.child_of(parent_of(path), f".retape-{os.urandom(6).hex()}")
+        draft = disk.child_of(parent_of(path), f".retape-{os.urandom(6).hex()}")
         try:
-            os.close(os.open(partial, os.O_CREAT | os.O_EXCL, 0o600))
-            self._copy_out(place, partial)
-            os.chmod(partial, S_IMODE(os.stat(path if replace else place).st_mode) & 0o777)
+            os.close(os.open(draft, os.O_CREAT | os.O_EXCL, 0o600))
+            self._copy_out(place, draft)
+            os.chmod(draft, S_IMODE(os.stat(path if replace else place).st_mode) & 0o777)
             if not replace:
                 # This fails if someone has made the file meanwhile.
                 os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-            os.replace(partial, path)
+            os.replace(draft, path)
         finally:
             with suppress(FileNotFoundError):
-                os.unlink(partial)
+                os.unlink(draft)
 
     def _hold_back(self, place: str, name: str, why: str) -> None:
         try:
