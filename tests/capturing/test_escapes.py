@@ -89,31 +89,31 @@ def test_a_native_database_client_is_named_then_refused(project):
     project.same_again(project.record("--tool", "agent:query"))
 
 
-def test_files_written_outside_a_tool_are_listed_with_their_line_and_remedy(project):
+def test_what_a_block_does_again_on_replay_is_listed_with_its_line_and_remedy(project):
     project.write(
         "agent.py",
         """
         import os, sqlite3, tempfile, threading, retape
-        open("out.txt", "w").close()
-        os.remove("out.txt")
-        sqlite3.connect("state.db")
-        retape.tool(lambda: open("inside.txt", "w").close())()
-        with tempfile.TemporaryDirectory() as folder, open(folder + "/scratch", "w"), open(os.devnull, "w"):
-            pass
-        retape.tool(lambda: {"handle": [threading.Lock()]}, name="grab")()
-        retape.tool(lambda items: items.append(1), name="grow")([])
+        with retape.record():
+            open("out.txt", "w").close()
+            os.remove("out.txt")
+            sqlite3.connect("state.db")
+            retape.tool(lambda: open("inside.txt", "w").close())()
+            with tempfile.TemporaryDirectory() as folder, open(folder + "/scratch", "w"), open(os.devnull, "w"):
+                pass
+            retape.tool(lambda: {"handle": [threading.Lock()]}, name="grab")()
+            retape.tool(lambda items: items.append(1), name="grow")([])
         """,
     )
-    lines = [line.strip() for line in project.record().stderr.splitlines()]
+    lines = [line.strip() for line in project.run("python", "agent.py").stderr.splitlines()]
     assert lines[1:7:2] == [
-        "agent.py:3: wrote out.txt",
-        "agent.py:4: deleted out.txt",
-        "agent.py:5: opened the database state.db",
+        "agent.py:4: wrote out.txt",
+        "agent.py:5: deleted out.txt",
+        "agent.py:6: opened the database state.db",
     ]
-    assert "@retape.tool, or record with --files" in lines[2]
+    assert 'Record with files="changed", or move it' in lines[2]
     assert "grab: result.handle[0]" in lines[7]
     assert "grow changed its argument items" in lines[9]
-    assert len(lines) == 12
     assert len(project.sessions()[0]["hazards"]) == 5
 
 

@@ -203,7 +203,7 @@ def test_recording_changes_nothing_that_the_program_does(recorded, tmp_path):
     def files(project):
         paths = (path for path in project.folder.rglob("*") if path.is_file() and ".retape" not in path.parts)
         return {
-            path.relative_to(project.folder): path.suffix in (".gz", ".db-wal", ".db-shm") or path.read_bytes()
+            path.relative_to(project.folder): path.suffix in (".gz", ".pyc", ".db-wal", ".db-shm") or path.read_bytes()
             for path in paths
         }
 
