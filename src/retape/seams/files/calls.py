@@ -201,7 +201,8 @@ def _opened(make: Real, file: Any, opener: Real | None) -> Any:
     if view is None or view.restorer is None or state.absolute(file) is None:
         return make(opener)
     # The program's context is back while the opener runs, so `os.open` sends it to the right place.
-    through: Real = partial(copy_context().run, opener or _plainly)
+    run: Real = copy_context().run
+    through = partial(run, opener or _plainly)
     with port.unrecorded():
         return make(through)
 
