@@ -214,7 +214,8 @@ db.execute("create table if not exists said (text)")
 for question in ("one", "two"):
     past = Path("history.txt").read_text() if os.path.exists("history.txt") else ""
     answer = ask(past + question)
-    Path("history.txt").write_text(answer), log.write(answer + "\\n"), db.execute("insert into said values (?)", [answer])
+    Path("history.txt").write_text(answer), log.write(answer + "\\n")
+    db.execute("insert into said values (?)", [answer])
 print(Path("history.txt").read_text(), db.execute("select * from said").fetchall())
 """,
     )
