@@ -3,6 +3,8 @@
 Importing retape patches nothing, and loads each part only when it is first used.
 """
 
+from retape.version import VERSION as _VERSION
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from retape.analysis.analyzer import analyze as analyze
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
     from retape.timeline.player import Player as Player
     from retape.timeline.tape import Tape as Tape
 
-__version__ = "0.1.0"
+__version__ = _VERSION
 
 _HOMES = {
     "ABSENT": "model.compare",

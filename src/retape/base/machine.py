@@ -6,10 +6,10 @@ import time
 from contextlib import suppress
 from hashlib import file_digest
 
-import retape
 from retape.base import boot
 from retape.model.frozen import printable
 from retape.model.manifest import Environment
+from retape.version import VERSION
 
 monotonic = time.monotonic
 sleep = time.sleep
@@ -61,7 +61,7 @@ def hash_file(path: str) -> str | None:
 
 def environment() -> Environment:
     return Environment(
-        retape=retape.__version__,
+        retape=VERSION,
         python=sys.version.split()[0],
         platform=sys.platform,
         timezone=timezone(),

@@ -6,28 +6,16 @@ only its own loopback, where one port leads to the provider. Its paths are the s
 
 import os
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from retape.base.system import bubblewrap
 from retape.model.errors import RetapeError
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 
-_SYSTEM = (
-    "/usr",
-    "/bin",
-    "/sbin",
-    "/lib",
-    "/lib32",
-    "/lib64",
-    "/etc/alternatives",
-    "/etc/ld.so.cache",
-    "/etc/ssl/certs",
-)
-_ISOLATED = "--unshare-all --unshare-user --uid 1000 --gid 1000 --hostname retape --die-with-parent --new-session"
 _ETC = {
     "passwd": "user:x:1000:1000::/home/user:/bin/bash\n",
     "group": "user:x:1000:\n",
@@ -74,41 +62,18 @@ class Scratch:
 
     def jail(self, mounts: Iterable[str]) -> list[str]:
         """The words to put before a command."""
-        words = _bubblewrap()
-        for name, inside in (("home", self.home), ("workspace", self.workspace), ("tmp", self.temp)):
-            words += ["--bind", f"{self.root}/{name}", inside]
-        for name in _ETC:
-            words += ["--ro-bind", f"{self.root}/{name}", f"/etc/{name}"]
-        shown = list(_SYSTEM)
-        for path in sorted(set(mounts)):
-            if not any(path == other or path.startswith(other + "/") for other in shown):
-                shown.append(path)
-                words += ["--ro-bind-try", path, path]
-        return [*words, "--chdir", self.workspace, "--"]
-
-
-def _bubblewrap() -> list[str]:
-    if (program := shutil.which("bwrap")) is None:
-        raise FileNotFoundError("bwrap")
-    words = [program, *_ISOLATED.split(), "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev"]
-    for path in _SYSTEM:
-        words += ["--symlink", os.readlink(path), path] if os.path.islink(path) else ["--ro-bind-try", path, path]
-    return words
+        folders = {self.home: "home", self.workspace: "workspace", self.temp: "tmp"}
+        writable = {inside: f"{self.root}/{name}" for inside, name in folders.items()}
+        readable = {f"/etc/{name}": f"{self.root}/{name}" for name in _ETC}
+        return bubblewrap.jail(writable, readable, mounts, self.workspace)
 
 
 def require_jail() -> None:
-    try:
-        tried = subprocess.run([*_bubblewrap(), "true"], capture_output=True, env={"PATH": SYSTEM_PATH})
-    except OSError:
-        cause = "bubblewrap is not installed (on Debian or Ubuntu: sudo apt-get install bubblewrap)"
-    else:
-        if not tried.returncode:
-            return
-        cause = f"bubblewrap cannot make one here ({tried.stderr.decode(errors='replace').strip()})"
-    raise RetapeError(
-        f"a transcript's commands really run, so runtimes need a jail, and {cause}. "
-        "To run them unconfined, with your files and network in reach, give --no-sandbox."
-    )
+    if cause := bubblewrap.why_no_jail({"PATH": SYSTEM_PATH}):
+        raise RetapeError(
+            f"a transcript's commands really run, so runtimes need a jail, and {cause}. "
+            "To run them unconfined, with your files and network in reach, give --no-sandbox."
+        )
 
 
 @contextmanager

@@ -1,11 +1,11 @@
 """What the command tells the program's process, and what it hears back."""
 
-import fcntl
 from contextlib import suppress
 from typing import Literal
 
 import msgspec
 
+from retape.base import system
 from retape.base.settings import Settings
 from retape.engine.runtime.outcome import Outcome
 from retape.launch.folder import Folder
@@ -36,14 +36,14 @@ class Result(msgspec.Struct, kw_only=True):
 
 def read_job(folder: Folder) -> Job:
     with open(folder.job, "rb") as file:
-        fcntl.flock(file, fcntl.LOCK_SH)
+        system.lock(file.fileno(), shared=True)
         return msgspec.json.decode(file.read(), type=Job)
 
 
 def blank_out_store(folder: Folder, job: Job) -> None:
     """Its URL may hold a password, and the folder stays behind if the command is killed."""
     with open(folder.job, "r+b") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+        system.lock(file.fileno())
         file.write(msgspec.json.encode(Job(action=job.action, settings=Settings(), store="")))
         file.truncate()
 

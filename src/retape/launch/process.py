@@ -1,6 +1,5 @@
 """The program's process, seen from the command. It imports little, so that it can run before all else has loaded."""
 
-import fcntl
 import os
 import signal
 import subprocess
@@ -70,7 +69,7 @@ class Waiting:
         self.command = list(command)
         self.folder = Folder.new()
         self._job = open(self.folder.job, "wb")  # noqa: SIM115 (its lock is what the program waits for)
-        fcntl.flock(self._job, fcntl.LOCK_EX)
+        system.lock(self._job.fileno())
         environment = {**os.environ, boot.JOB_VARIABLE: self.folder.path, "PYTHONPATH": boot.python_path()}
         if hash_seed is not None:
             environment["PYTHONHASHSEED"] = hash_seed

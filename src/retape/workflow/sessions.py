@@ -4,7 +4,7 @@
     with agents           a run of its own, so that their calls are recorded; to resume is to fork at the end
     with none             straight to the store, with no seam installed
 
-Seams are a sibling of this package, so they are reached as any user reaches them: through retape's public blocks.
+Seams are reached as any user reaches them: through retape's public blocks.
 """
 
 from collections.abc import Iterator
