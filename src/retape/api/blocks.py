@@ -8,13 +8,13 @@ from contextlib import ExitStack, suppress
 from typing import Any, Literal, Self
 
 from retape.base.settings import Settings, read_settings
+from retape.base.system import UNSUPPORTED
 from retape.engine import opening, port
 from retape.engine.port import Port, Unwind, is_unwinding
 from retape.engine.run import Recording, Run
 from retape.engine.runtime.outcome import ReplayDiverged, describe_hazards
-from retape.model.errors import InvalidInput, RetapeWarning
+from retape.model.errors import InvalidInput, RetapeError, RetapeWarning
 from retape.model.manifest import Manifest, Session
-from retape.seams.install import attach
 from retape.store.store import Store
 
 StoreLike = Store | str | os.PathLike[str] | None
@@ -79,8 +79,13 @@ class Block:
     def __enter__(self) -> Self:
         if self._exits is not None:
             raise InvalidInput("this block is open already. Call retape.record or retape.replay again for another.")
+        if UNSUPPORTED:
+            raise RetapeError(UNSUPPORTED)
         outer = port.here()
         with ExitStack() as self._exits, port.unrecorded():
+            # Only now, since the seams cannot even be imported on a system that is not supported.
+            from retape.seams.install import attach
+
             self._exits.callback(self._forget)
             self._run = run = self._make(self)
             self._main = main = Port.main(run)
