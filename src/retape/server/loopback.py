@@ -8,13 +8,17 @@ import asyncio
 import errno
 import re
 import socket
+import ssl
 import threading
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Self
 
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from retape.model.errors import InvalidInput
 
@@ -22,6 +26,10 @@ _HOST = "127.0.0.1"
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]+)?", re.IGNORECASE)
 # Closing an idle connection races with a client that is reusing it, and the client's retry would be recorded.
 _KEEP_ALIVE_SECONDS = 3600
+
+# Serves a connection with the app, through TLS if there is a context. The dict is the `state` of its requests.
+Serve = Callable[[socket.socket, ssl.SSLContext | None, dict[str, str]], Awaitable[None]]
+Accept = Callable[[socket.socket, Serve], Awaitable[None]]
 
 
 def is_loopback(host: str) -> bool:
@@ -60,6 +68,12 @@ class LoopbackServer:
         self._loop.call_soon_threadsafe(self._server.stopping.set)
         self._thread.join()
 
+    def listen_too(self, accept: Accept) -> int:
+        """Open one more port, until the block is left. `accept` has each connection before the app does."""
+        listener = _listen(0)
+        self._loop.call_soon_threadsafe(self._server.start, self._server.accept_on(listener, accept))
+        return int(listener.getsockname()[1])
+
 
 class _Server(uvicorn.Server):
     """uvicorn polls for its stop signal and pauses again while stopping, 0.2 s in all. This server is woken instead."""
@@ -91,6 +105,30 @@ class _Server(uvicorn.Server):
     async def main_loop(self) -> None:
         self.ready.set_result(asyncio.get_running_loop())
         await self.stopping.wait()
+
+    def start(self, work: Coroutine[None, None, None]) -> None:
+        """Run it as a task, which `shutdown` cancels."""
+        task = asyncio.create_task(work)
+        self.server_state.tasks.add(task)
+        task.add_done_callback(self.server_state.tasks.discard)
+
+    async def accept_on(self, listener: socket.socket, accept: Accept) -> None:
+        loop = asyncio.get_running_loop()
+
+        async def serve(connection: socket.socket, context: ssl.SSLContext | None, state: dict[str, str]) -> None:
+            # uvicorn's other protocol would drop the host from a request that names a whole URL.
+            protocol = partial(H11Protocol, self.config, self.server_state, state)
+            await loop.connect_accepted_socket(protocol, connection.dup(), ssl=context)
+
+        async def take(connection: socket.socket) -> None:
+            with connection, suppress(OSError):
+                await accept(connection, serve)
+
+        with listener:
+            listener.setblocking(False)
+            while True:
+                with suppress(ConnectionError):
+                    self.start(take((await loop.sock_accept(listener))[0]))
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         for server in self.servers:

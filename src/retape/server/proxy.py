@@ -1,34 +1,38 @@
 """The proxy: a loopback server that turns a program's HTTP calls into a run's effects, whatever its language.
 
-It connects only to its upstreams, and only while recording. It answers no web page. What it refuses, and what a
+Its first port stands for base URLs, and leads only to its upstreams. A second, for HTTPS_PROXY, leads to any host.
+A replay connects to nothing but what is passed through. No web page is answered. What it refuses, and what a
 replay lacks, gets a 400-class error in the providers' common shape, which no SDK retries.
 """
 
 import logging
+import os
 import re
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Self
-from urllib.parse import urljoin
+from urllib.parse import urljoin, urlsplit
 
 import httpx2
 from starlette.requests import ClientDisconnect
 from starlette.requests import Request as Incoming
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, StreamingResponse
 from starlette.types import Message, Receive, Scope, Send
 
-from retape.engine.port import Unwind
-from retape.engine.protocols.http import Request
+from retape.engine.port import Port, Unwind
+from retape.engine.protocols.http import Request, passes_through
 from retape.engine.replay.run import Replay
 from retape.engine.run import Run
 from retape.engine.runtime.outcome import Outcome
 from retape.model.compare import without_ports
 from retape.model.frozen import printable
+from retape.server import tunnels
+from retape.server.certificates import trust_named
 from retape.server.loopback import LoopbackServer, is_loopback
 from retape.server.proxy_clients import Caller
-from retape.server.proxy_relay import HungUp, Relay, end_to_end
-from retape.server.proxy_routes import Upstream
+from retape.server.proxy_relay import HungUp, Relay, end_to_end, raw
+from retape.server.proxy_routes import Upstream, is_base_url
 
 MOST_BODY_BYTES = 256 * 2**20
 _NAMED = re.compile(r"/@([\w.-]{1,64})(?=/)")
@@ -48,7 +52,13 @@ class _Cut(Exception):
     """ASGI has no way to cut a response short but to raise. It is no fault of the proxy's, so it is not logged."""
 
 
-logging.getLogger("uvicorn.error").addFilter(lambda record: not (record.exc_info and record.exc_info[0] is _Cut))
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    # The proxy has its own words for a WebSocket.
+    about_websockets = str(record.msg).startswith(("Unsupported upgrade", "No supported WebSocket"))
+    return not about_websockets and not (record.exc_info and record.exc_info[0] is _Cut)
+
+
+logging.getLogger("uvicorn.error").addFilter(_is_worth_logging)
 
 
 class Proxy:
@@ -58,8 +68,11 @@ class Proxy:
         self.upstreams = upstreams
         # How many requests have reached a run.
         self.calls = 0
+        # Where it listens, once it does.
+        self.ports: list[int] = []
         self._run_for = run_for
         self._server = LoopbackServer(self._serve, port=port)
+        self._tunnels: tunnels.Tunnels | None = None
         self._client: httpx2.AsyncClient | None = None
         # The run of each call that is under way.
         self._under_way: list[Run] = []
@@ -75,8 +88,14 @@ class Proxy:
         return {upstream.variable: self.url + upstream.path for upstream in self.upstreams if upstream.variable}
 
     def __enter__(self) -> Self:
-        self._server.__enter__()
+        self.ports = [self._server.__enter__().port]
         return self
+
+    def open_tunnels(self, through: tunnels.Tunnels) -> str:
+        """Listen on a second port, and give the URL for HTTPS_PROXY."""
+        self._tunnels = through
+        self.ports.append(self._server.listen_too(through.accept))
+        return f"http://127.0.0.1:{self.ports[-1]}"
 
     def __exit__(self, *exc_info: object) -> None:
         with self._changed:
@@ -101,16 +120,28 @@ class Proxy:
         except _Refused as refusal:
             await refusal.response(scope, receive, send)
 
-    def _route(self, incoming: Incoming) -> tuple[Caller, Upstream, str]:
+    def _route(self, incoming: Incoming) -> tuple[Caller, Upstream | None, str]:
+        """Who calls, the upstream whose base URL it used if it used one, and the real URL without its query."""
         headers, scope = incoming.headers, incoming.scope
+        path, url = scope["raw_path"].decode("latin-1"), tunnels.target(scope)
+        ports = (scope["client"][1], self._server.port)
+        if url is not None and url.startswith(f"{self.url}/"):
+            # Some clients send every call through HTTPS_PROXY, even one to a base URL on loopback.
+            path, url = url.removeprefix(self.url), None
+        if url is not None and not is_base_url(url):
+            raise _Refused(400, "this port is for HTTPS_PROXY, and takes CONNECT or a whole URL")
+        if headers.get("upgrade", "").lower() == "websocket":
+            if url is not None and self._tunnels is not None:
+                self._tunnels.cannot_carry(urlsplit(url).hostname or "", "the proxy does not carry WebSockets")
+            # On 426, a client that can do without one falls back to HTTP at once.
+            raise _Refused(400 if url is None else 426, "the proxy does not carry WebSockets")
+        if url is not None:
+            return Caller("", "", "", ports), None, url
         # A web page can reach loopback too, by a name of its own or with the browser's mark on it.
         if not is_loopback(headers.get("host", "")) or {"origin", "sec-fetch-site"} & {*headers}:
             raise _Refused(
                 403, "the proxy answers only programs on this machine that call it as 127.0.0.1 or localhost"
             )
-        if headers.get("upgrade", "").lower() == "websocket":
-            raise _Refused(400, "the proxy does not carry WebSockets")
-        path = scope["raw_path"].decode("latin-1")
         named = _NAMED.match(path)
         for upstream in self.upstreams:
             if url := upstream.resolve(path[named.end() if named else 0 :]):
@@ -121,17 +152,43 @@ class Proxy:
         # Other kinds of authorization are signatures, new in every request.
         bearer = headers.get("authorization", "").partition("Bearer ")[2]
         key = next(filter(None, map(headers.get, _KEY_HEADERS)), bearer or incoming.query_params.get("key", ""))
-        caller = Caller(named[1] if named else "", upstream.name, key, (scope["client"][1], self._server.port))
-        query = scope["query_string"].decode("latin-1")
-        return caller, upstream, f"{url}?{query}" if query else url
+        return Caller(named[1] if named else "", upstream.name, key, ports), upstream, url
+
+    def _connect(self) -> httpx2.AsyncClient:
+        if self._client is None:
+            context = trust_named(httpx2.create_ssl_context(), os.environ)
+            self._client = httpx2.AsyncClient(verify=context, timeout=None, limits=httpx2.Limits(max_connections=None))
+        return self._client
+
+    async def _pass_on(self, request: Request, incoming: Incoming, send: Send) -> None:
+        """Send a call that is passed through, and keep nothing of it."""
+        outgoing = httpx2.Request(request.method, request.url, headers=raw(request.headers), content=request.body)
+        try:
+            real = await self._connect().send(outgoing, stream=True)
+        except httpx2.HTTPError as error:
+            raise _Refused(502, f"{outgoing.url.host} failed: {error!r}", "retape_upstream_error") from None
+        response = StreamingResponse(real.aiter_raw(), real.status_code)
+        headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in real.headers.raw]
+        response.raw_headers = raw(end_to_end(headers, "date", "server"))
+        try:
+            await response(incoming.scope, incoming.receive, send)
+        except httpx2.HTTPError:
+            raise _Cut from None
+        finally:
+            await real.aclose()
 
     async def _answer(self, incoming: Incoming, send: Send) -> None:
         caller, upstream, url = self._route(incoming)
+        if query := incoming.scope["query_string"].decode("latin-1"):
+            url = f"{url}?{query}"
         request = Request(incoming.method, url, end_to_end(incoming.headers.items()), await _body(incoming))
         run = self._run_for(caller)
-        if not run.replaying:
+        if upstream is None and passes_through(Port.main(run), url):
+            await self._pass_on(request, incoming, send)
+            return
+        if upstream is not None and not run.replaying:
             self._check_not_self(upstream)
-            self._client = self._client or httpx2.AsyncClient(timeout=None, limits=httpx2.Limits(max_connections=None))
+        client = None if run.replaying else self._connect()
         started = False
 
         async def sending(message: Message) -> None:
@@ -141,14 +198,14 @@ class Proxy:
 
         def relocate(location: str) -> str:
             """A client that followed a redirect to the real address would leave the proxy."""
-            path = upstream.locate(urljoin(url, location))
-            client = f"/@{caller.name}" if caller.name else ""
-            return location if path is None else f"{self.url}{client}{path}"
+            path = None if upstream is None else upstream.locate(urljoin(url, location))
+            name = f"/@{caller.name}" if caller.name else ""
+            return location if path is None else f"{self.url}{name}{path}"
 
         self.calls += 1
         self._under_way.append(run)
         try:
-            await Relay(run, request, self._client).run(incoming.receive, sending, relocate)
+            await Relay(run, request, client).run(incoming.receive, sending, relocate)
         except HungUp:
             raise
         except (Exception, Unwind) as error:
@@ -157,7 +214,7 @@ class Proxy:
             if isinstance(error, Unwind):
                 raise _Refused(400, _why_stopped(run), "retape_divergence") from None
             # An SDK retries this, as it would the failure itself.
-            problem = run.redactor.text(f"{upstream.host} failed: {type(error).__name__}: {error}")
+            problem = run.redactor.text(f"{Upstream('', url).host} failed: {type(error).__name__}: {error}")
             raise _Refused(502, problem, "retape_upstream_error") from None
         finally:
             with self._changed:

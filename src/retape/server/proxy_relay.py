@@ -39,7 +39,7 @@ def end_to_end(headers: Headers, *also: str) -> Headers:
     return [(name, value) for name, value in headers if name.lower() not in dropped]
 
 
-def _raw(headers: Headers) -> list[tuple[bytes, bytes]]:
+def raw(headers: Headers) -> list[tuple[bytes, bytes]]:
     return [(name.encode("latin-1"), value.encode("latin-1", "replace")) for name, value in headers]
 
 
@@ -74,7 +74,7 @@ class Relay:
             head = call.head(answer)
             # The server adds a date and a name of its own.
             passed = end_to_end(head.headers, "date", "server")
-            headers = _raw([(name, relocate(value) if name.lower() == "location" else value) for name, value in passed])
+            headers = raw([(name, relocate(value) if name.lower() == "location" else value) for name, value in passed])
             # The client is done once it has all that was promised, so by then the call has to be in the store.
             while call.complete and await self._read() is not None:
                 pass
@@ -142,7 +142,7 @@ class Relay:
         assert self._client is not None
         method, url, headers, body = self._request
         sent = [*end_to_end(headers, "accept-encoding", "content-length"), ("accept-encoding", ", ".join(_ENCODINGS))]
-        request = httpx2.Request(method, url, headers=_raw(sent), content=body)
+        request = httpx2.Request(method, url, headers=raw(sent), content=body)
         real = self._real = await self._client.send(request, stream=True)
         pairs = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in real.headers.raw]
         head = Head(real.status_code, real.reason_phrase, real.http_version, pairs)

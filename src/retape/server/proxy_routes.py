@@ -37,6 +37,8 @@ _PROVIDERS = {
 }
 # Some libraries prefer these when they are set, and would go past the proxy.
 _ALIASES = ("OPENAI_API_BASE", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL", "GEMINI_API_BASE")
+# Anthropic's own SDKs add /v1 to their base URL. The Vercel AI SDK does so only if that is Anthropic's real address.
+_UNVERSIONED = re.compile(r"/(messages|models|files|skills)(/|$)")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -63,6 +65,8 @@ class Upstream(NamedTuple):
         rest = _after(self.path, path)
         if rest is None or ".." in re.split(r"[/\\]", unquote(rest)):
             return None
+        if self.variable == "ANTHROPIC_BASE_URL" and self.path.rstrip("/") == "/anthropic" and _UNVERSIONED.match(rest):
+            rest = f"/v1{rest}"
         return self.url.rstrip("/") + rest
 
     def locate(self, url: str) -> str | None:
@@ -77,7 +81,7 @@ def _after(base: str, text: str) -> str | None:
     return text[len(base) :] if text.startswith(base) and text[len(base) :][:1] in ("", "/", "?") else None
 
 
-def _is_base_url(url: object) -> bool:
+def is_base_url(url: object) -> bool:
     with suppress(ValueError):
         if isinstance(url, str) and re.fullmatch(r"https?://[!-~]+", url) and not re.search("[?#]", url):
             return bool(urlsplit(url).hostname) and urlsplit(url).port != 0
@@ -97,7 +101,7 @@ def configured(environ: Mapping[str, str], named: Iterable[str]) -> list[Upstrea
         urls[variable] = url or environ.get(variable) or urls.get(variable, "")
     upstreams: dict[str, Upstream] = {}
     for variable, url in urls.items():
-        if not _is_base_url(url.strip()):
+        if not is_base_url(url.strip()):
             problem = "is not an http:// or https:// URL without a query" if url else "is not set"
             raise InvalidInput(
                 f"{variable} {problem}. Give its real address: --upstream {variable}=https://example.com"
@@ -138,7 +142,7 @@ def recorded(events: Sequence[Event]) -> list[Upstream]:
         for fields in noted
         if (fields.get("upstream") or fields["name"] in (*_PROVIDERS, *_ALIASES))
         and _VARIABLE.fullmatch(fields["name"])
-        and _is_base_url(fields["value"])
+        and is_base_url(fields["value"])
     }
     if not any(fields.get("upstream") for fields in noted):
         for variable, provider in _PROVIDERS.items():
@@ -146,7 +150,7 @@ def recorded(events: Sequence[Event]) -> list[Upstream]:
     upstreams = list(known.values())
     for url in urls:
         origin = "/".join(url.split("/", 3)[:3])
-        if _is_base_url(origin) and all(upstream.locate(url) is None for upstream in upstreams):
+        if is_base_url(origin) and all(upstream.locate(url) is None for upstream in upstreams):
             upstreams.append(Upstream("", origin))
     return upstreams
 
@@ -155,7 +159,7 @@ def _as_called(likely: Upstream, urls: Sequence[str]) -> Upstream:
     """A program that ran with no proxy may have been given its base URL in some way that only its calls show."""
     call = _PROVIDERS[likely.variable].call
     bases = [url[: found.start()] for url in urls if (found := re.search(call, url))]
-    choices = [likely, *(Upstream(likely.variable, base) for base in bases if _is_base_url(base))]
+    choices = [likely, *(Upstream(likely.variable, base) for base in bases if is_base_url(base))]
     return next((one for one in choices if any(map(one.locate, urls))), likely)
 
 

@@ -1,0 +1,100 @@
+"""Third-party agents, unedited: each is recorded, replayed in place, and replayed from a bundle in another folder.
+
+`make test-agents` runs this. Each agent of agents.toml is installed once, into an environment of its own under
+.venv/agents. It then runs with loopback as its only network, and its replays have no provider and no key.
+"""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from real_agents.provider import AGENTS, HOSTS
+from support.project import BIN, ROOT, Project
+
+HERE = Path(__file__).parent
+RUNTIMES = ROOT / ".runtimes"
+PROMPT = "How many bolts and nuts are in stock?"
+
+
+def installed(name):
+    """The folder of the agent's packages. It has this checkout of retape too."""
+    agent, folder = AGENTS[name], ROOT / ".venv" / "agents" / name
+    uv = [BIN / "uv", "--quiet", "--no-config"]
+    online = {variable: value for variable, value in os.environ.items() if variable != "UV_OFFLINE"}
+    commands = [
+        [*uv, "venv", "--allow-existing", "--python", sys.executable, folder],
+        [*uv, "pip", "install", "--compile-bytecode", "-p", folder, "-e", f"{ROOT}[https]", *agent.get("pip", ())],
+    ]
+    if "npm" in agent:
+        flags = "--ignore-scripts --no-audit --no-fund --no-update-notifier --silent"
+        commands.append(["npm", "install", *flags.split(), "--prefix", folder, *agent["npm"]])
+    for command in commands:
+        subprocess.run(command, env=online, check=True)
+    return folder
+
+
+class Machine(Project):
+    """A working folder and a home with the agent's files in them, and a network that is only loopback."""
+
+    def __init__(self, root, name, packages):
+        super().__init__(root / "project")
+        agent = AGENTS[name]
+        folders = [packages / "bin", *packages.glob("lib/*/site-packages/claude_agent_sdk/_bundled")]
+        folders += [RUNTIMES / "node" / "bin", RUNTIMES / "node_modules" / ".bin"]
+        self.env |= {"PATH": os.pathsep.join([*map(str, folders), os.environ["PATH"]]), **agent.get("variables", {})}
+        self.write("../hosts", f"127.0.0.1 localhost {' '.join(HOSTS)}\n")
+        self.write("stock.txt", "bolts 40\nnuts 75\n")
+        (root / "home").mkdir()
+        for path, text in agent.get("home", {}).items():
+            self.write(f"../home/{path}", text)
+        for word in shlex.split(agent["command"]):
+            if word.endswith((".py", ".mjs")):
+                shutil.copy(HERE / "programs" / word, self.folder)
+        if "npm" in agent:
+            (self.folder / "node_modules").symlink_to(packages / "node_modules")
+
+    def start(self, *command, **options):
+        jail = "bwrap --dev-bind / / --proc /proc --unshare-net --unshare-pid --die-with-parent"
+        jail += " --cap-add CAP_NET_BIND_SERVICE" * (os.getuid() != 0)
+        hosts = ["--ro-bind", self.folder.parent / "hosts", "/etc/hosts"]
+        return super().start(*jail.split(), *hosts, *command, **options)
+
+    def run(self, *command, **options):
+        return super().run(*command, timeout=400, **options)
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_it_replays_in_place_and_from_a_bundle_elsewhere(name, tmp_path):
+    agent, packages = AGENTS[name], installed(name)
+    command = [*shlex.split(agent["command"]), PROMPT]
+    here = Machine(tmp_path / "here", name, packages)
+    record = ["retape", "record", *["--proxy"] * agent.get("proxy", False), "--", *command]
+    recorded = here.run(sys.executable, HERE / "provider.py", name, *record)
+    assert "Stock checked" in recorded.stdout, recorded.stderr
+    assert "Stock checked" in here.retape("show", "--full").stdout
+
+    replayed = here.replay()
+    if agent.get("proxy"):
+        # Such a program reads its own clock and makes its own ids, and may print them.
+        assert "Stock checked" in replayed.stdout
+        assert {event["payload"]["url"] for event in here.events(type="llm:request")} == {agent["url"]}
+    else:
+        assert replayed.stdout == recorded.stdout
+
+    here.retape("export", "-o", tmp_path / "run.jsonl")
+    elsewhere = Machine(tmp_path / "far" / "away", name, packages)
+    assert "Stock checked" in elsewhere.replay(tmp_path / "run.jsonl", "--", *command).stdout
+
+    # The replays above could have failed: another question is a divergence.
+    divergences, report = here.diverges("--", *command[:-1], PROMPT.replace("nuts", "washers"))
+    assert "washers" in f"{divergences}{report}"
+
+
+def test_the_docs_list_every_package_with_its_version():
+    page = (ROOT / "docs" / "frameworks.md").read_text()
+    packages = {package for agent in AGENTS.values() for kind in ("pip", "npm") for package in agent.get(kind, ())}
+    assert [package for package in packages if f"`{package}`" not in page] == []
