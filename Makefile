@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --constraint requirements-dev.txt
 
-.PHONY: demo test check bench bench-parts runtimes requirements
+.PHONY: demo test test-agents check bench bench-parts runtimes requirements
 
 demo: .venv/core
 	$(BIN)/retape demo
@@ -10,6 +10,10 @@ demo: .venv/core
 test: .venv/dev
 	if command -v npm >/dev/null; then npm install --silent --no-audit --no-fund --no-package-lock --no-update-notifier --prefix tests/node; fi
 	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
+
+# Third-party agents, each in an environment of its own. It needs bubblewrap.
+test-agents: .venv/dev runtimes
+	$(BIN)/pytest -v tests/real_agents/test_agents.py $(ARGS)
 
 check: .venv/dev
 	$(BIN)/ruff check
