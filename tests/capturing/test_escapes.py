@@ -141,6 +141,6 @@ def test_isolate_cuts_off_what_no_hook_can_see(project):
                 print(ctypes.CDLL(None).connect(raw.fileno(), address, len(address)))
             """,
         )
-        assert project.record().stdout == project.replay().stdout == "0\n"
-        isolated = project.replay("--isolate", code=None)
+        assert project.record().stdout == project.replay("--no-seal").stdout == "0\n"
+        isolated = project.replay("--isolate", "--no-seal", code=None)
     assert (isolated.returncode, isolated.stdout) == ((2, "") if "namespaces" in isolated.stderr else (0, "-1\n"))

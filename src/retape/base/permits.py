@@ -1,4 +1,4 @@
-"""What the program's process tells the seal about the connections that it is to allow.
+"""What the program's process tells the seal about the connections that it is to allow. Call it unrecorded.
 
 The seal cannot ask, since the thread that it holds may have Python's global lock. So the program writes a line to a
 file before it connects, and the seal reads on in that file whenever it has to decide. With no seal, this does nothing.
@@ -8,20 +8,21 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-_file: list[int] = []
-_write, _open, _read = os.write, os.open, os.read
+_path: list[str] = []
+_write, _open, _read, _close = os.write, os.open, os.read, os.close
 
 
 def write_to(path: str) -> None:
     """From the program's process, before its first line."""
-    _file[:] = [_open(path, os.O_WRONLY | os.O_APPEND)]
+    _path[:] = [path]
     tell("program", os.getpid())
 
 
 def tell(word: str, value: object = "") -> None:
-    if _file:
-        with suppress(OSError):
-            _write(_file[0], os.fsencode(f"{word} {value}".replace("\n", " ") + "\n"))
+    if _path:
+        # The file is not kept open, since the program may close every descriptor and use its number again.
+        with suppress(OSError), _opened(_path[0], os.O_WRONLY | os.O_APPEND) as file:
+            _write(file, os.fsencode(f"{word} {value}".replace("\n", " ") + "\n"))
 
 
 def allow_host(pattern: str) -> None:
@@ -32,10 +33,15 @@ def allow_lookups() -> None:
     tell("lookups")
 
 
+def allow_everything() -> None:
+    """For the rest of the command, as when a fork has gone live."""
+    tell("everything")
+
+
 @contextmanager
 def live_call() -> Iterator[None]:
     """Allow the program anything while this lasts, and for good the processes that it starts meanwhile."""
-    if not _file:
+    if not _path:
         yield
         return
     before = _children()
@@ -49,13 +55,18 @@ def live_call() -> Iterator[None]:
 
 
 def _children() -> set[bytes]:
-    with suppress(OSError):
-        descriptor = _open("/proc/thread-self/children", os.O_RDONLY)
-        try:
-            return set(_read(descriptor, 2**16).split())
-        finally:
-            os.close(descriptor)
+    with suppress(OSError), _opened("/proc/thread-self/children", os.O_RDONLY) as file:
+        return set(_read(file, 2**16).split())
     return set()
+
+
+@contextmanager
+def _opened(path: str, flags: int) -> Iterator[int]:
+    descriptor = _open(path, flags)
+    try:
+        yield descriptor
+    finally:
+        _close(descriptor)
 
 
 class Permits:
@@ -65,7 +76,7 @@ class Permits:
         self.program: int | None = None
         self.hosts: set[str] = set()
         self.processes: set[int] = set()
-        self.lookups = False
+        self.lookups = self.everything = False
         self.live_calls = 0
         # How many refusals the program has taken note of.
         self.heard = 0
@@ -85,6 +96,7 @@ class Permits:
         self.live_calls += (word == "begin") - (word == "end")
         self.heard += word == "heard"
         self.lookups |= word == "lookups"
+        self.everything |= word == "everything"
         if word == "host":
             self.hosts.add(value)
         elif word == "process":

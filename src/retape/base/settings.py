@@ -18,6 +18,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     tools: tuple[str, ...] = ()
     pass_through: tuple[str, ...] = ()
     trust: bool = False
+    seal: bool = True
     ignore: tuple[str, ...] = ()
     match_headers: tuple[str, ...] = ()
     upstreams: tuple[str, ...] = ()

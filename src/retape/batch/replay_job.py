@@ -68,7 +68,7 @@ class ReplayJob(msgspec.Struct, kw_only=True):
                 outcome = rerun(self.job, self.manifest, self.program, prefix)
             except RetapeError as error:
                 reason = str(error)
-        result = Result("passed", reason, round(time.monotonic() - began, 3))
+        result = Result("passed", reason, round(time.monotonic() - began, 3), unsealed=outcome.unsealed)
         if outcome.ok and not reason and not program.timed_out:
             result.notices, result.accepted = outcome.notices, outcome.recorded.id if outcome.recorded else None
             return result

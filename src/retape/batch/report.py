@@ -8,7 +8,7 @@ import msgspec
 
 from retape.base.terminal import counted
 from retape.batch.tally import Finding, Picked, Result, Status, Tally
-from retape.engine.runtime.outcome import Divergence, Outcome
+from retape.engine.runtime.outcome import Divergence, Outcome, describe_unsealed
 from retape.model import junit
 from retape.model.excerpt import one_line
 
@@ -50,6 +50,7 @@ def totals(tally: Tally) -> str:
     )
     if found := len(tally.findings):
         text += f" {counted(found, 'finding')}."
+    text += describe_unsealed(tally.unsealed)
     return text + " Nothing was replayed." * (tally.counts["skipped"] == len(tally.picked))
 
 

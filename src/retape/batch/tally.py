@@ -45,6 +45,8 @@ class Result(msgspec.Struct):
     output: str = ""
     # The id of the session that holds the accepted changes.
     accepted: str | None = None
+    # Why it ran without the seal, if it did.
+    unsealed: str | None = None
 
     def __post_init__(self) -> None:
         self.reason = self.reason and printable(self.reason)
@@ -68,6 +70,7 @@ class Tally:
         self.counts: Counter[Status] = Counter({"unfinished": len(picked)})
         # Why the run ended early, if it did.
         self.stopped: str | None = None
+        self.unsealed: str | None = None
         self.findings: list[Finding] = []
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._offsets = array("q", [-1]) * len(picked)
@@ -89,6 +92,7 @@ class Tally:
         self._offsets[index] = offset
         self.counts["unfinished"] -= 1
         self.counts[result.status] += 1
+        self.unsealed = self.unsealed or result.unsealed
         for failure in result.failures:
             cause = failure.cause
             self._causes[cause.key] = min(cause, self._causes.get(cause.key, cause))

@@ -38,6 +38,9 @@ pass_through_option = click.option(
 trust_option = click.option(
     "--trust", is_flag=True, help="Let a bundle or an imported session pass calls through, and have code loaded."
 )
+no_seal_option = click.option(
+    "--no-seal", is_flag=True, help="Do not have the kernel refuse connections. Python's own are still guarded."
+)
 upstream_option = click.option(
     "--upstream", multiple=True, metavar="VARIABLE[=URL]", help="Another base URL for the proxy to serve. Repeatable."
 )

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import closing
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
@@ -14,6 +14,9 @@ from retape.launch.folder import Folder
 from retape.launch.job import Job
 from retape.launch.process import exit_code
 from retape.model.errors import InvalidInput, RetapeError
+
+if TYPE_CHECKING:
+    from retape.launch.seal.keeper import Seal
 
 
 class Ended(NamedTuple):
@@ -35,17 +38,19 @@ def _check_flags(command: Sequence[str]) -> None:
                     raise InvalidInput(f"Python's {flag} keeps retape out of the program. Leave it off.")
 
 
-def launch(job: Job, command: Sequence[str], *, hash_seed: str | None, prefix: Sequence[str] = ()) -> Ended:
+def launch(
+    job: Job, command: Sequence[str], *, hash_seed: str | None, prefix: Sequence[str] = (), seal: "Seal | None" = None
+) -> Ended:
     _check_flags(command)
     if process.ahead and process.ahead[0].command == [*prefix, *command]:
         program = process.ahead.pop()
     else:
-        program = process.Waiting([*prefix, *command], hash_seed)
+        program = process.Waiting([*prefix, *command], hash_seed, seal)
     with closing(program):
-        return _read_ending(program.folder, command, program.run(msgspec.json.encode(job)))
+        return _read_ending(program.folder, command, program.run(msgspec.json.encode(job)), seal)
 
 
-def _read_ending(folder: Folder, command: Sequence[str], status: int) -> Ended:
+def _read_ending(folder: Folder, command: Sequence[str], status: int, seal: "Seal | None") -> Ended:
     if os.path.exists(folder.missing):
         with open(folder.missing) as file:
             python, _, why = file.read().partition("\n")
@@ -57,9 +62,14 @@ def _read_ending(folder: Folder, command: Sequence[str], status: int) -> Ended:
     if result is not None and result.error is not None:
         raise RetapeError(result.error)
     if not os.path.exists(folder.claim):
+        result_of_that = "whatever it did was live and unrecorded"
+        if seal is not None and seal.enforce and not seal.unavailable:
+            refused = "".join(f" The seal refused this: {refusal.what}." for refusal in seal.unreported()[:1])
+            result_of_that = f"nothing was replayed.{refused}".removesuffix(".")
         raise InvalidInput(
             f"{command[0]} ended with status {exit_code(status)} and started no Python that retape could enter, so "
-            "whatever it did was live and unrecorded. For a program in another language, record with --proxy."
+            f"{result_of_that}. A wrapper script has to keep what is in PYTHONPATH. For a program in another "
+            "language, record with --proxy."
         )
     notes = []
     if os.path.getsize(folder.notes):

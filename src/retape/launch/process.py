@@ -6,10 +6,15 @@ import subprocess
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
+from typing import TYPE_CHECKING
 
 from retape.base import boot, system
 from retape.launch.folder import Folder
 from retape.model.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from retape.launch.seal.keeper import Seal
 
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -36,11 +41,15 @@ def _has_terminal() -> bool:
     return False
 
 
-def start(command: Sequence[str], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
+def start(
+    command: Sequence[str], environment: Mapping[str, str], seal: "Seal | None" = None
+) -> subprocess.Popen[bytes]:
     # If retape is killed, an agent must not go on spending unwatched.
     tie = system.die_with_parent() if threading.current_thread() is threading.main_thread() else None
+    spawn: Callable[[], subprocess.Popen[bytes]]
+    spawn = partial(subprocess.Popen, command, env=environment, close_fds=False, preexec_fn=tie)
     try:
-        return subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=tie)
+        return spawn() if seal is None else seal.start(spawn)
     except OSError as error:
         hint = f" Try: retape record -- python {command[0]}" if command[0].endswith(".py") else ""
         raise InvalidInput(f"cannot run {command[0]!r}: {error.strerror}.{hint}") from None
@@ -65,7 +74,8 @@ def wait(child: subprocess.Popen[bytes]) -> int:
 class Waiting:
     """A command whose Python will load retape, and then wait for its job before it runs a line of the program."""
 
-    def __init__(self, command: Sequence[str], hash_seed: str | None) -> None:
+    def __init__(self, command: Sequence[str], hash_seed: str | None, seal: "Seal | None" = None) -> None:
+        self._seal = seal
         self.command = list(command)
         self.folder = Folder.new()
         self._job = open(self.folder.job, "wb")  # noqa: SIM115 (its lock is what the program waits for)
@@ -75,7 +85,9 @@ class Waiting:
             environment["PYTHONHASHSEED"] = hash_seed
         self._child: subprocess.Popen[bytes] | None = None
         try:
-            self._child = start(command, environment)
+            if seal is not None:
+                seal.talk_through(self.folder)
+            self._child = start(command, environment, seal)
         except BaseException:
             self.close()
             raise
@@ -90,6 +102,8 @@ class Waiting:
         if self._child is not None and self._child.returncode is None:
             self._child.kill()
             self._child.wait()
+        if self._seal is not None:
+            self._seal.close()
         self._job.close()
         self.folder.remove()
 

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from retape.base import boot, frames, machine
+from retape.base import boot, frames, machine, permits
 from retape.engine import opening
 from retape.engine.port import Port, is_unwinding
 from retape.engine.run import Recording, Run
@@ -22,6 +22,7 @@ from retape.engine.runtime.outcome import Mode
 from retape.launch import job as jobs
 from retape.launch.folder import Folder
 from retape.launch.job import Job, Result
+from retape.launch.seal.refusals import Inbox
 from retape.model.errors import RetapeError
 from retape.model.excerpt import inert
 from retape.model.manifest import Session
@@ -68,6 +69,11 @@ def _refuse(folder: Folder, why: str) -> NoReturn:
     os._exit(2)
 
 
+def _lift_seal() -> None:
+    with lanes.unrecorded():
+        permits.allow_everything()
+
+
 def _own_package() -> str | None:
     """The installed package that `python -m` or a console script starts."""
     arguments = sys.orig_argv[1:]
@@ -102,6 +108,12 @@ class _Program:
         self._store: Store | None = None
         if (package := _own_package()) and package not in _RUNNERS:
             frames.own_packages.add(package)
+        self._inbox = Inbox(folder.refusals) if os.path.exists(folder.refusals) else None
+        if self._inbox is not None:
+            permits.write_to(folder.permits)
+            # A fork cannot go live at a call that has failed already.
+            for refusal in self._inbox.take() if job.action == "fork" else ():
+                _refuse(folder, f"the fork did not begin: {refusal.detail}")
         try:
             self._run = run = self._open(job)
             attach(main := Port.main(run), folder.scratch)
@@ -112,6 +124,11 @@ class _Program:
         lanes.this_thread.lane = main
         lanes.current.set(main)
         run.on_stop.append(lambda: start_new_thread(self._exit_soon, ()))
+        if self._inbox is not None:
+            run.on_live.append(lambda _: _lift_seal())
+            with lanes.unrecorded():
+                self._inbox.report_to(run)
+                self._inbox.watch(run)
         atexit.register(self._finish)
         patching.patch(os, "_exit")(self._exit)
         patching.patch(sys, "excepthook")(self._report)
@@ -157,6 +174,8 @@ class _Program:
                 return
             with suppress(ValueError):
                 signal.signal(signal.SIGINT, signal.SIG_IGN)
+            if self._inbox is not None:
+                self._inbox.report_to(run)
             outcome = run.finish(getattr(sys, "last_value", None) if self._crashed() else None)
             error = None
             if run.accepts:

@@ -18,6 +18,7 @@ from retape.engine.run import Recording, Run
 from retape.engine.runtime.outcome import Mode
 from retape.launch import process
 from retape.launch.launcher import Ended
+from retape.launch.seal.keeper import Seal
 from retape.model.errors import InvalidInput
 from retape.model.manifest import Manifest, Session
 from retape.server import proxy_routes
@@ -69,7 +70,9 @@ def record(settings: Settings, store_path: str, manifest: Manifest, program: Seq
         return Ended(status, run.finish(), [])
 
 
-def replay(settings: Settings, session: Session, mode: Mode, program: Sequence[str], *, bundle: bool) -> Ended:
+def replay(
+    settings: Settings, session: Session, mode: Mode, program: Sequence[str], seal: Seal, *, bundle: bool
+) -> Ended:
     run = Replay(http_only(session), settings, warn, mode, bundle=bundle)
     upstreams = _captured(run, proxy_routes.recorded(session.events))
     upstreams = [upstream for upstream in upstreams if run.trust.allows_variable(upstream.variable)]
@@ -86,8 +89,8 @@ def replay(settings: Settings, session: Session, mode: Mode, program: Sequence[s
             else:
                 run.on_stop.append(timer.start)
 
-    with Proxy(upstreams, lambda _: run) as proxy, _environment(run, proxy, keys) as environment:
-        child = process.start(program, environment)
+    with Proxy(upstreams, lambda _: run) as proxy, _environment(run, proxy, keys) as environment, seal.around(run):
+        child = process.start(program, environment, seal)
         watch(child)
         status = process.wait(child)
     outcome = run.finish(compare_ending=False)

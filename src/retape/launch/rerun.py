@@ -13,6 +13,7 @@ from retape.engine.runtime.outcome import ENDED_DIFFERENTLY, Mode, Outcome, chil
 from retape.launch.job import Job
 from retape.launch.launcher import Ended, launch
 from retape.launch.process import exit_code
+from retape.launch.seal.keeper import Seal
 from retape.model.compare import Difference
 from retape.model.errors import InvalidInput
 from retape.model.manifest import Manifest, Session
@@ -32,21 +33,26 @@ def isolation() -> list[str]:
 
 def rerun(job: Job, manifest: Manifest, program: Sequence[str], prefix: Sequence[str] = ()) -> Outcome:
     """`prefix` isolates the program. A damaged session raises before a line of the program has run."""
+    seal = Seal(manifest, job.settings, bundle=job.bundle is not None)
     if manifest.capture.proxy:
         from retape.launch import proxied
 
         mode, bundle = cast(Mode, job.action), job.bundle is not None
-        return _judge(manifest, proxied.replay(job.settings, _load(job), mode, program, bundle=bundle))
-    seed = manifest.environment.hash_seed
+        return _judge(manifest, proxied.replay(job.settings, _load(job), mode, program, seal, bundle=bundle), seal)
+
+    def run(job: Job) -> Outcome:
+        ended = launch(job, program, hash_seed=manifest.environment.hash_seed, prefix=prefix, seal=seal)
+        return _judge(manifest, ended, seal)
+
     if job.bundle is None and is_url(job.store) and (prefix or manifest.event_count <= _QUICK_TO_COPY):
         with _local_copy(job) as local:
-            return _judge(manifest, launch(local, program, hash_seed=seed, prefix=prefix))
+            return run(local)
     # Python verifies the session as it loads it. Any other program could do a lot before it starts one.
     if manifest.state == "recording" or not os.path.basename(program[0]).startswith("python"):
         _verify(job)
-        return _judge(manifest, launch(job, program, hash_seed=seed, prefix=prefix))
+        return run(job)
     try:
-        return _judge(manifest, launch(job, program, hash_seed=seed, prefix=prefix))
+        return run(job)
     except InvalidInput:
         # The program never got so far, and damage is the first thing to know of.
         _verify(job)
@@ -89,8 +95,8 @@ def _local_copy(job: Job) -> Iterator[Job]:
                 local.copy(saved.id, to=shared)
 
 
-def _judge(manifest: Manifest, ended: Ended) -> Outcome:
-    """Add what only the parent knows: how the process ended."""
+def _judge(manifest: Manifest, ended: Ended, seal: Seal) -> Outcome:
+    """Add what only the parent knows: how the process ended, and what the seal refused meanwhile."""
     outcome, code = ended.outcome, exit_code(ended.status)
     if outcome is None:
         outcome = Outcome(replayed=manifest)
@@ -100,6 +106,7 @@ def _judge(manifest: Manifest, ended: Ended) -> Outcome:
         else:
             outcome.notices.append(f"The session was interrupted, and the program died again with status {code}.")
     outcome.divergences += map(child_divergence, ended.notes)
+    seal.report(outcome)
     if outcome.ok and manifest.state == "complete" and manifest.exit_code not in (None, code):
         difference = Difference("exit_code", manifest.exit_code, code)
         outcome.divergences.append(

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from types import FrameType, ModuleType
 from typing import Any
 
-from retape.base import frames
+from retape.base import frames, permits
 from retape.engine import port
 from retape.engine.port import Port
 from retape.seams.patching import patch
@@ -15,7 +15,7 @@ from retape.seams.patching import patch
 
 def _interact(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     lane = port.here()
-    with lane.waits.paused() if lane else nullcontext(), port.unrecorded():
+    with lane.waits.paused() if lane else nullcontext(), port.unrecorded(), permits.live_call():
         return real(*args, **kwargs)
 
 

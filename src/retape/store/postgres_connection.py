@@ -13,6 +13,7 @@ from psycopg.abc import Buffer
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.string import StrDumperUnknown, TextLoader
 
+from retape.base import permits
 from retape.model.errors import Damaged, InvalidInput, RetapeError, StoreError
 
 # pytest prints the arguments of the frames in a traceback, and here they may hold the password.
@@ -71,7 +72,8 @@ class Address:
         parameters: dict[str, Any] = {**_DEFAULTS, "connect_timeout": timeout, **self._parameters}
         parameters["client_encoding"] = "UTF8"
         # Parameters are bound by the client, so that all of a write's statements go in one round trip.
-        connection = psycopg.Connection.connect(autocommit=True, cursor_factory=psycopg.ClientCursor, **parameters)
+        with permits.live_call():
+            connection = psycopg.Connection.connect(autocommit=True, cursor_factory=psycopg.ClientCursor, **parameters)
         try:
             connection.prepare_threshold = None
             connection.adapters.register_dumper(str, _TextDumper)

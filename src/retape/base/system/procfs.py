@@ -2,6 +2,7 @@
 
 import os
 import socket
+import stat
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
@@ -43,6 +44,17 @@ def inode(thread: int, descriptor: int) -> int | None:
     with suppress(OSError):
         return os.stat(f"/proc/{thread}/fd/{descriptor}").st_ino
     return None
+
+
+def own_inodes() -> set[int]:
+    """Those of this process's sockets."""
+    found = set()
+    with suppress(OSError):
+        for name in os.listdir("/proc/self/fd"):
+            with suppress(OSError):
+                if stat.S_ISSOCK((status := os.fstat(int(name))).st_mode):
+                    found.add(status.st_ino)
+    return found
 
 
 def is_udp(thread: int, descriptor: int) -> bool:

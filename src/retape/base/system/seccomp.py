@@ -8,7 +8,9 @@ import ctypes
 import errno
 import fcntl
 import os
+import select
 import struct
+import subprocess
 import sys
 from contextlib import suppress
 from typing import NamedTuple
@@ -49,6 +51,8 @@ _CONTINUE = 1
 _NOTIFICATION = struct.Struct("=QII iIQ6Q")
 _LONGEST_ADDRESS = 128
 _MESSAGE_BYTES, _MOST_MESSAGES = 64, 1024
+# How long the thread that installed the filter may take to end.
+_MILLISECONDS_TO_LEAVE = 50
 
 
 class Unavailable(Exception):
@@ -115,10 +119,10 @@ class Listener:
         code = ctypes.create_string_buffer(b"".join(struct.pack("=HBBI", *step) for step in steps))
         described = struct.pack("@HP", len(steps), ctypes.addressof(code))
         libc = ctypes.CDLL(None, use_errno=True)
+        # The kernel asks this of anyone who installs a filter. Programs such as sudo then gain no rights.
         libc.prctl(*map(ctypes.c_ulong, (_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)))
-        self._descriptor: int = libc.syscall(
-            *map(ctypes.c_long, (machine.seccomp, _SET_MODE_FILTER, _FLAGS)), described
-        )
+        arguments = map(ctypes.c_long, (machine.seccomp, _SET_MODE_FILTER, _FLAGS))
+        self._descriptor: int = libc.syscall(*arguments, described)
         if self._descriptor < 0:
             if (error := ctypes.get_errno()) == errno.EBUSY:
                 raise Unavailable("another program already answers for this one's system calls")
@@ -129,12 +133,9 @@ class Listener:
 
     def receive(self) -> Call | None:
         """None if the caller has been interrupted or killed meanwhile."""
-        received = bytearray(_NOTIFICATION.size)
-        try:
-            fcntl.ioctl(self._descriptor, _RECEIVE, received)
-        except (FileNotFoundError, InterruptedError):
+        if (received := _receive(self._descriptor)) is None:
             return None
-        id, thread, _, number, _, _, *arguments = _NOTIFICATION.unpack(received)
+        id, thread, _, number, _, _, *arguments = received
         kind = {self._machine.bind: "bind", self._machine.connect: "connect"}.get(number, "send")
         try:
             addresses = self._addresses(thread, number, arguments)
@@ -158,8 +159,48 @@ class Listener:
 
     def answer(self, call: Call, error: int = 0) -> None:
         """Let the call go on, or make it fail with this errno."""
-        with suppress(FileNotFoundError):
-            fcntl.ioctl(self._descriptor, _SEND, struct.pack("=QqiI", call.id, 0, -error, 0 if error else _CONTINUE))
+        _answer(self._descriptor, call.id, error)
 
     def close(self) -> None:
         os.close(self._descriptor)
+
+    def let_the_rest_go_on(self) -> None:
+        """If any process still has the filter, leave one behind that allows all their calls, and ends with them."""
+        if _wait(self._descriptor, _MILLISECONDS_TO_LEAVE) & select.POLLHUP:
+            return
+        # This file, run as a script, forks that process and ends at once.
+        command = [sys.executable, "-I", "-S", __file__, str(self._descriptor)]
+        quiet = subprocess.DEVNULL
+        subprocess.run(command, pass_fds=[self._descriptor], stdin=quiet, stdout=quiet, stderr=quiet, cwd="/")
+
+
+def _wait(listener: int, milliseconds: int | None) -> int:
+    """POLLIN means that a call is held, and POLLHUP that no process has the filter any more."""
+    waiting = select.poll()
+    waiting.register(listener, select.POLLIN)
+    return sum(events for _, events in waiting.poll(milliseconds))
+
+
+def _receive(listener: int) -> tuple[int, ...] | None:
+    received = bytearray(_NOTIFICATION.size)
+    try:
+        fcntl.ioctl(listener, _RECEIVE, received)
+    except (FileNotFoundError, InterruptedError):
+        return None
+    return _NOTIFICATION.unpack(received)
+
+
+def _answer(listener: int, id: int, error: int) -> None:
+    with suppress(FileNotFoundError):
+        fcntl.ioctl(listener, _SEND, struct.pack("=QqiI", id, 0, -error, 0 if error else _CONTINUE))
+
+
+def _allow_all(listener: int) -> None:
+    while _wait(listener, None) == select.POLLIN:
+        if received := _receive(listener):
+            _answer(listener, received[0], 0)
+
+
+if __name__ == "__main__" and not os.fork():
+    os.setsid()
+    _allow_all(int(sys.argv[1]))

@@ -14,6 +14,8 @@ from retape.cli.options import (
     WithCommand,
     examples,
     name_option,
+    no_seal_option,
+    pass_through_option,
     session_or_latest,
     store_for,
     store_option,
@@ -21,9 +23,10 @@ from retape.cli.options import (
 )
 from retape.engine import opening
 from retape.engine.replay.plan import Plan, check_plan
-from retape.engine.runtime.outcome import Outcome
+from retape.engine.runtime.outcome import Outcome, describe_unsealed
 from retape.launch.launcher import launch
 from retape.launch.process import exit_code
+from retape.launch.seal.keeper import Seal
 from retape.model.errors import InvalidInput, StoreError
 
 EXAMPLES = (
@@ -38,7 +41,9 @@ EXAMPLES = (
 @click.option("--at", type=int, metavar="SEQ", help="Go live at this event, if not before.")
 @click.option("--result", metavar="JSON", help="Answer the call at --at with this, and go live after it.")
 @click.option("--keep-tools", is_flag=True, help="Ask the live model, but answer all else from the recording.")
+@pass_through_option
 @trust_option
+@no_seal_option
 @name_option
 @store_option
 def command(
@@ -47,12 +52,14 @@ def command(
     at: int | None,
     result: str | None,
     keep_tools: bool,
+    pass_through: tuple[str, ...],
     trust: bool,
+    no_seal: bool,
     name: str | None,
     store: str | None,
 ) -> None:
     """Replay until the program diverges, then go live and record a new session. Exits as the program did."""
-    settings = read_settings().with_(trust=trust or None)
+    settings = read_settings().with_(pass_through=pass_through, trust=trust or None, seal=False if no_seal else None)
     try:
         plan = Plan(at, ... if result is None else msgspec.json.decode(result), keep_tools)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
@@ -67,8 +74,10 @@ def command(
     store_for(job.store, settings, create=True).close()
     job.at, job.result, job.keep_tools = at, result, keep_tools
     job.manifest = opening.new_manifest(settings, name=name, command=program)
-    ended = launch(job, program, hash_seed=parent.manifest.environment.hash_seed)
+    seal = Seal(parent.manifest, settings, bundle=job.bundle is not None)
+    ended = launch(job, program, hash_seed=parent.manifest.environment.hash_seed, seal=seal)
     outcome = ended.outcome or Outcome()
+    seal.report(outcome)
     if outcome.recorded is not None:
         parted, new = outcome.parted, outcome.recorded
         why = (
@@ -78,7 +87,7 @@ def command(
         )
         if new.forked_at == parent.manifest.event_count and at is None and parted is None:
             why = ", its end: the program never diverged"
-        say(f"Forked {source.label} at event {new.forked_at}{why}.")
+        say(f"Forked {source.label} at event {new.forked_at}{why}.{describe_unsealed(outcome.unsealed)}")
     if not outcome.ok:
         say(Outcome(divergences=outcome.divergences).report().replace("Replay diverged", "The fork stopped", 1), "red")
     stored = False

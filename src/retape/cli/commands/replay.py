@@ -14,6 +14,7 @@ from retape.cli.options import (
     Source,
     WithCommand,
     examples,
+    no_seal_option,
     pass_through_option,
     session_or_latest,
     store_for,
@@ -21,7 +22,7 @@ from retape.cli.options import (
     trust_option,
 )
 from retape.engine import opening
-from retape.engine.runtime.outcome import Mode, Outcome
+from retape.engine.runtime.outcome import Mode, Outcome, describe_unsealed
 from retape.launch.job import Job
 from retape.launch.rerun import isolation, rerun
 from retape.model.errors import InvalidInput
@@ -50,6 +51,7 @@ _TIMEOUT = 600.0
 @click.option("--ignore", multiple=True, metavar="PATH", help="A path not to compare, such as body.user. Repeatable.")
 @pass_through_option
 @trust_option
+@no_seal_option
 @click.option("--name", "names", multiple=True, metavar="PATTERN", help="Filter by name or id. Repeatable.")
 @click.option("--agent", "agents", multiple=True, metavar="PATTERN", help="Filter by agent. Repeatable.")
 @click.option("--model", "models", multiple=True, metavar="PATTERN", help="Filter by a model used. Repeatable.")
@@ -88,6 +90,7 @@ def command(
     ignore: tuple[str, ...],
     pass_through: tuple[str, ...],
     trust: bool,
+    no_seal: bool,
     jobs: int | None,
     cluster: str | None,
     worker_dir: str | None,
@@ -98,6 +101,7 @@ def command(
 ) -> None:
     """Run the program again, offline, from a session. Exits 0 if it did the same, and 1 if it diverged."""
     settings = read_settings().with_(ignore=ignore, pass_through=pass_through, trust=trust or None)
+    settings = settings.with_(seal=settings.seal and not no_seal)
     if lenient and accept:
         raise InvalidInput("choose --lenient or --accept, not both")
     mode: Mode = "accept" if accept else "lenient" if lenient else "strict"
@@ -124,6 +128,7 @@ def command(
                 ("--lenient", lenient),
                 ("--isolate", isolate),
                 ("--trust", trust),
+                ("--no-seal", no_seal),
             ]
             given += [("--ignore", path) for path in ignore] + [("--pass-through", name) for name in pass_through]
             batch = replay_all.Batch(
@@ -193,6 +198,7 @@ def tell(outcome: Outcome, label: str, report: str | None) -> None:
             ending = f"its changes are accepted, and saved as session {outcome.recorded.id}, marked as edited."
         if manifest.exit_code and manifest.state == "complete":
             ending += f" It failed as it did before, with status {manifest.exit_code}."
+        ending += describe_unsealed(outcome.unsealed)
         say(f"Replayed {label}: {ending}", "green")
     write_report(outcome, report)
 

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, TypeVar
 
-from retape.base import machine
+from retape.base import machine, permits
 from retape.engine.port.effect import Effect
 from retape.engine.port.waits import Waits
 from retape.engine.record.journal import Entry
@@ -82,7 +82,7 @@ class Port(Lane):
     def pass_through(self, call: Callable[[], T]) -> T:
         """Make a call for real, on replay too. Skipped sleeps are made up for first: a server may need the time."""
         seconds, self.skipped = self.skipped, 0.0
-        with self.waits.outside(busy=True), unrecorded():
+        with self.waits.outside(busy=True), unrecorded(), permits.live_call():
             machine.sleep(seconds)
             return call()
 

@@ -3,10 +3,10 @@
 import sys
 from _thread import get_ident
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Generic, TypeVar
 
-from retape.base import frames
+from retape.base import frames, permits
 from retape.engine.core.turns import ThreadState, Turn
 from retape.engine.run import run_of
 from retape.engine.runtime.gate import ThreadWait
@@ -132,13 +132,18 @@ class Waits:
             gate.wait(ThreadWait(self._lane, "resume", ready=True))
 
     async def aoutside(self, work: Callable[[], Awaitable[T]], *, busy: bool = True) -> T:
-        """Like `outside`, for a task. The work is unrecorded."""
+        """Like `outside`, for a task. The work is unrecorded. If `busy`, it is passed through, and may connect."""
+
+        async def live() -> T:
+            with permits.live_call() if busy else nullcontext():
+                return await work()
+
         if not is_asyncio():
             with unrecorded():
-                return await work()
+                return await live()
         from retape.engine.runtime.awaiting import outside
 
-        return await outside(self._lane, self.loop(sys.modules["asyncio"].get_running_loop()), work, busy=busy)
+        return await outside(self._lane, self.loop(sys.modules["asyncio"].get_running_loop()), live, busy=busy)
 
     @contextmanager
     def short_wait(self) -> Iterator[None]:

@@ -63,6 +63,8 @@ class Outcome(msgspec.Struct, kw_only=True):
     parted: Divergence | None = None
     # The replay reached the end of a session that was cut short, and stopped the program there.
     stopped_at_end: bool = False
+    # Why the command ran without the seal, if it did.
+    unsealed: str | None = None
 
     @property
     def ok(self) -> bool:
@@ -99,6 +101,11 @@ def _describe(found: Divergence, *, first: bool) -> str:
         lines += [f"    recorded  {found.excerpt[0]}", f"    now       {found.excerpt[1]}", ""]
     lines += [f"  {one_line(line, 400)}" for line in f"{found.code}: {found.detail}".removesuffix(": ").split("\n")]
     return "\n".join(lines)
+
+
+def describe_unsealed(why: str | None) -> str:
+    """A sentence to end a verdict with, or nothing."""
+    return f" It was not sealed ({why}), so only Python's own connections were guarded." if why else ""
 
 
 def describe_hazards(hazards: tuple[Hazard, ...]) -> str:

@@ -8,8 +8,8 @@ import stat
 import subprocess
 import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from queue import SimpleQueue
 
 import msgspec
@@ -17,10 +17,15 @@ import msgspec
 from retape.base import system
 from retape.base.addresses import Address
 from retape.base.permits import Permits
-from retape.base.system import seccomp
+from retape.base.settings import Settings
+from retape.base.system import procfs, seccomp
+from retape.base.trust import Trust
+from retape.engine.run import Run
+from retape.engine.runtime.outcome import Outcome, divergence
 from retape.launch.folder import Folder
-from retape.launch.seal.refusals import Refusal
+from retape.launch.seal.refusals import Refusal, report
 from retape.launch.seal.rules import Allowed, Denial, Rules
+from retape.model.manifest import Manifest
 
 # A thread that holds Python's global lock keeps the program from looking at its frames, so the wait for that is short.
 _SECONDS_TO_HEAR = 0.5
@@ -33,16 +38,19 @@ Child = subprocess.Popen[bytes]
 
 
 class Seal:
-    """Unless it is to `enforce`, it lets everything through, and only lists what it would have refused."""
+    """The seal for one replay or fork of a session. Call `start`, then `close`, then `report`."""
 
-    def __init__(self, allowed: Allowed, *, enforce: bool = True) -> None:
-        self.allowed = allowed
-        self.enforce = enforce
-        # Why the command ran without it, if it did.
-        self.unavailable: str | None = None
+    def __init__(self, manifest: Manifest, settings: Settings, *, bundle: bool) -> None:
+        trust = Trust.of(manifest, settings, bundle=bundle)
+        self.allowed = Allowed(trust.pass_through, trust.pass_through)
+        # The user's own session of format 1 reaches what it always did. What would be refused is only listed.
+        self.enforce = manifest.format_version > 1 or not trust.trusted
+        # Why the command runs without the seal, if it does.
+        self.unavailable = None if settings.seal else "it was turned off"
         self.permits = Permits()
         # Reports a refusal to the run, which will then stop.
-        self.tell: Callable[[Refusal], object] = lambda refusal: None
+        self._tell: Callable[[Refusal], object] = lambda refusal: None
+        self._serving: set[int] = set()
         self._told: list[Refusal] = []
         # Refusals that will not count if the command goes on to listen there itself, and when they were made.
         self._early: dict[Address, tuple[Refusal, float]] = {}
@@ -62,14 +70,27 @@ class Seal:
             with suppress(BlockingIOError):
                 os.write(pipe, msgspec.json.encode(refusal) + b"\n")
             until = time.monotonic() + _SECONDS_TO_HEAR
-            while refusal.pid == permits.program and permits.heard < len(self._told) and time.monotonic() < until:
+            while self._program_runs() and permits.heard < len(self._told) and time.monotonic() < until:
                 time.sleep(0.001)
-                permits.read_on()
 
-        self.tell = tell
+        self._tell = tell
+
+    @contextmanager
+    def around(self, run: Run) -> Iterator[None]:
+        """For a run that this process serves by proxy. The command may reach the sockets that it has open now."""
+
+        def tell(refusal: Refusal) -> None:
+            report(run, refusal)
+            self.permits.heard += 1
+
+        self._tell, self._serving = tell, procfs.own_inodes()
+        with closing(self):
+            yield
 
     def start(self, start: Callable[[], Child]) -> Child:
         """Call `start` on a thread that is sealed. The thread stays until `close`, since the child dies with it."""
+        if self.unavailable:
+            return start()
         made: SimpleQueue[tuple[seccomp.Listener | None, Child | BaseException]] = SimpleQueue()
         closed = threading.Event()
 
@@ -89,10 +110,10 @@ class Seal:
 
         threading.Thread(target=sealed_thread, daemon=True).start()
         listener, child = made.get()
+        if listener is not None:
+            self._exits.callback(self._leave, listener)
         self._exits.callback(closed.set)
         if isinstance(child, BaseException):
-            if listener is not None:
-                listener.close()
             raise child
         if listener is not None:
             stopping, stop = os.pipe()
@@ -106,12 +127,30 @@ class Seal:
         self.permits.read_on()
         self._exits.close()
 
-    def refusals(self, *, unheard: bool = False) -> list[Refusal]:
-        """Once it is closed: all of them, or those that the run has not reported itself."""
-        return [*self._told[self.permits.heard * unheard :], *(refusal for refusal, _ in self._early.values())]
+    def unreported(self) -> list[Refusal]:
+        """The refusals that the run has not reported itself. A fork that went live has none."""
+        left = [*self._told[self.permits.heard :], *(refusal for refusal, _ in self._early.values())]
+        return [] if self.permits.everything else left
+
+    def report(self, outcome: Outcome) -> None:
+        outcome.unsealed = self.unavailable
+        if self.enforce:
+            outcome.divergences += [divergence("event_unexpected", [], detail=one.detail) for one in self.unreported()]
+        else:
+            outcome.notices += [refusal.notice for refusal in self.unreported()]
+
+    def _leave(self, listener: seccomp.Listener) -> None:
+        """A process that outlives the command can connect no more, unless it was free to."""
+        with closing(listener):
+            if self.permits.everything or not self.enforce:
+                listener.let_the_rest_go_on()
+
+    def _program_runs(self) -> bool:
+        self.permits.read_on()
+        return self.permits.program is not None and system.is_alive(self.permits.program)
 
     def _answer(self, listener: seccomp.Listener, stopping: int, child: Child) -> None:
-        rules, waiting = Rules(self.allowed, self.permits), select.poll()
+        rules, waiting = Rules(self.allowed, self.permits, self._serving), select.poll()
         waiting.register(listener, select.POLLIN)
         waiting.register(stopping, select.POLLIN)
         try:
@@ -122,12 +161,16 @@ class Seal:
                         self._note(denial)
                     elif call.kind == "bind":
                         self._forgive(rules.bound)
-                    listener.answer(call, errno.ECONNREFUSED if denial and self.enforce else 0)
-                if self.enforce:
+                    # On hearing of a refusal, a fork goes live. The call that it was about may then go on.
+                    listener.answer(call, errno.ECONNREFUSED if denial and self._is_on else 0)
+                if self._is_on:
                     self._end_if_overdue(child)
         finally:
-            listener.close()
             os.close(stopping)
+
+    @property
+    def _is_on(self) -> bool:
+        return self.enforce and not self.permits.everything
 
     def _note(self, denial: Denial) -> None:
         refusal = denial.refusal
@@ -142,7 +185,7 @@ class Seal:
         self._told.append(refusal)
         if self.enforce:
             self._deadline = self._deadline or time.monotonic() + _SECONDS_TO_END
-            self.tell(refusal)
+            self._tell(refusal)
 
     def _forgive(self, bound: set[Address]) -> None:
         # By the port alone, since a client of `localhost` tries both of its addresses.
@@ -152,14 +195,14 @@ class Seal:
 
     def _end_if_overdue(self, child: Child) -> None:
         now = time.monotonic()
+        self.permits.read_on()
         for address, (refusal, when) in list(self._early.items()):
-            if now > when + _SECONDS_TO_LISTEN:
+            if now > when + _SECONDS_TO_LISTEN and self._is_on:
                 del self._early[address]
                 self._count(refusal)
         if self._deadline is not None and now > self._deadline:
-            self.permits.read_on()
             # The program ends itself, unless it is lenient or in a debugger.
-            if self.permits.program is not None and system.is_alive(self.permits.program):
+            if self._program_runs() or not self._is_on:
                 self._deadline = now + _SECONDS_TO_END
             else:
                 child.kill()

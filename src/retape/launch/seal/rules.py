@@ -1,7 +1,7 @@
 """Which of a sealed command's calls may go on."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import takewhile
@@ -42,10 +42,11 @@ class Denial(NamedTuple):
 
 
 class Rules:
-    def __init__(self, allowed: Allowed, permits: Permits) -> None:
+    def __init__(self, allowed: Allowed, permits: Permits, serving: Iterable[int] = ()) -> None:
+        """`serving` has the inodes of retape's own sockets that the command may reach."""
         self._allowed, self._permits = allowed, permits
         # The inodes of the command's sockets. Those that are Unix sockets are also kept by their path.
-        self._own: set[int | None] = set()
+        self._own: set[int | None] = set(serving)
         self._own_paths: dict[Address, list[int]] = {}
         self._looked_up: dict[str, set[str]] = {}
         # Where the command has asked to listen.
@@ -53,7 +54,8 @@ class Rules:
 
     def deny(self, call: Call) -> Denial | None:
         """None lets the call go on."""
-        if call.addresses == []:
+        self._permits.read_on()
+        if call.addresses == [] or self._permits.everything:
             return None
         self._own.add(inode := procfs.inode(call.thread, call.descriptor))
         decoded = (procfs.decode(call.thread, raw) for raw in call.addresses or ())
@@ -67,7 +69,6 @@ class Rules:
         return None
 
     def _deny(self, call: Call, address: Address) -> Denial | None:
-        self._permits.read_on()
         hosts = (*self._allowed.hosts, *self._permits.hosts)
         if any(fnmatchcase(address.host, path) for path in _SYSTEM_LOOKUPS):
             return None
