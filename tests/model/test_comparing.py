@@ -159,7 +159,9 @@ def test_a_secret_that_one_field_gives_away_goes_from_the_others():
 
 
 def test_the_url_is_split_and_loses_its_secrets():
-    payload = canonicaliser().request("get", "https://me:tiger-99@example.com:443?b=1&b=2&key=abc&c=tiger-99", [], b"")
+    payload = canonicaliser().request(
+        "get", "https://me:tiger-99@example.com:443?b=1&b=2&key=abc123de&c=tiger-99", [], b""
+    )
     assert (payload["method"], payload["url"]) == ("GET", "https://example.com/")
     assert payload["query"] == {"b": ["1", "2"], "key": "__redacted_key__", "c": "__redacted_password__"}
 

@@ -47,7 +47,7 @@ def test_a_key_goes_wherever_it_stands(secret, around):
         ("xsk-test-123x", "x__redacted_OPENAI_API_KEY__x"),
         ("p%C3%A4+ss%2Fw0rd p\\u00e4 ss/w0rd", "__redacted_PGPASSWORD__ __redacted_PGPASSWORD__"),
         ("postgres://me:tiger@db/x", "postgres://me:__redacted_password__@db/x"),
-        ("--url=http://h/?q=1&key=abc", "--url=http://h/?q=1&key=__redacted_key__"),
+        (f"--url=http://h/?q=1&key={RANDOM}", "--url=http://h/?q=1&key=__redacted_key__"),
         ("DB_PASSWORD=hunter22\n", "DB_PASSWORD=__redacted_DB_PASSWORD__\n"),
         ("db:\n  password: hunter22\n", "db:\n  password: __redacted_password__\n"),
         ('"a: 1\\napi-key: \\"abc123def\\""', '"a: 1\\napi-key: \\"__redacted_api_key__\\""'),
@@ -117,10 +117,10 @@ def test_headers_and_commands():
     assert made.header("Set-Cookie", f"sid={RANDOM}; Path=/") == "sid=__redacted_sid__; Path=/"
     assert made.header("x-ratelimit-remaining-tokens", "99") == "99"
     assert made.text(f"tiger-99 {RANDOM}") == "__redacted_password__ __redacted_sid__"
-    assert made.command(["run", "--token", "abc", "--name", "abc"]) == [
+    assert made.command(["run", "--password", "abc", "--name", "abc"]) == [
         "run",
-        "--token",
-        "__redacted_token__",
+        "--password",
+        "__redacted_password_2__",
         "--name",
         "abc",
     ]

@@ -28,7 +28,7 @@ from retape.model import effects, values
 from retape.model.event import Event
 from retape.model.frozen import Payload, freeze
 from retape.model.manifest import Manifest, State
-from retape.model.redaction import Redactor
+from retape.model.redaction import redactor_for
 from retape.store.writer import SessionWriter
 
 Warn = Callable[[str], None]
@@ -46,7 +46,8 @@ class Run(Status):
         self.settings = settings
         self.warn = warn
         self.root = os.getcwd()
-        self.redactor = Redactor(manifest.redaction)
+        self.redactor = redactor_for(manifest)
+        self.redactor.secrets.carry_on(manifest.id, manifest.hidden)
         self.redactor.learn_environment(os.environ)
         self.gate = gate = Gate(order, self._granted)
         self.loops = Loops(gate)
@@ -102,7 +103,7 @@ class Run(Status):
     def child_reached_outside(self, location: str) -> None:
         self.hazards.found["child", location] = child_hazard(location)
 
-    def with_secrets(self, lane: Lane, value: Any) -> Any:
+    def with_secrets(self, lane: Lane, value: Any, *, required: bool = True) -> Any:
         return value
 
     def printing(self, data: bytes) -> None:

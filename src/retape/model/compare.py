@@ -12,6 +12,7 @@ from retape.model.errors import InvalidInput
 from retape.model.frozen import FrozenDict, digest, step
 from retape.model.patterns import deferred
 from retape.model.redaction import PLACEHOLDER
+from retape.model.redaction.comparing import SecretComparer
 
 
 class _Absent:
@@ -42,6 +43,16 @@ class Difference(NamedTuple):
     observed: Any
 
 
+class AnySecret:
+    """A placeholder stands for any one word, or for none. A replay that knows more uses a `SecretComparer`."""
+
+    def same(self, expected: str, observed: str) -> bool:
+        return _fills(expected, observed) or _fills(observed, expected)
+
+    def may_be_left_out(self, name: str) -> bool:
+        return True
+
+
 class Comparer:
     """`paths` maps roles to folders, once for each run. In `ignore`, `*` is any key or index and `**` any depth."""
 
@@ -53,6 +64,7 @@ class Comparer:
         self._folders = re.compile(rf"(?<![\w.])(?:{folders})(?![\w-])") if folders else None
         patterns = "|".join(map(_pattern, ignore))
         self._ignored = re.compile(patterns) if patterns else None
+        self.secrets: AnySecret | SecretComparer = AnySecret()
         self._alike: set[tuple[str, bytes, bytes]] = set()
 
     def same(self, expected: Any, observed: Any) -> bool:
@@ -102,13 +114,14 @@ class Comparer:
             return path.startswith("body") and bool(expected == observed)
         # A run with no key leaves the field out.
         return any(
-            isinstance(one, str) and PLACEHOLDER.fullmatch(one) and other in (ABSENT, None)
+            self.secrets.may_be_left_out(found[1])
             for one, other in ((expected, observed), (observed, expected))
+            if isinstance(one, str) and other in (ABSENT, None) and (found := PLACEHOLDER.fullmatch(one))
         )
 
     def _same_text(self, expected: str, observed: str) -> bool:
         expected, observed = self.neutral(expected), self.neutral(observed)
-        return expected == observed or _fills(expected, observed) or _fills(observed, expected)
+        return expected == observed or self.secrets.same(expected, observed)
 
     def neutral(self, text: str) -> str:
         """Text without this machine's ports and folders."""

@@ -44,6 +44,24 @@ class Redaction(_Part, frozen=True, kw_only=True):
     patterns: tuple[str, ...] = ()
 
 
+class Late(_Part, frozen=True):
+    """A secret that was stored before it was recognised. It lies at this place in one of the session's texts."""
+
+    name: str
+    start: int
+    end: int
+    digest: str
+
+
+class Hidden(_Part, frozen=True, kw_only=True):
+    """What a recording has noted of the values behind its placeholders."""
+
+    salt: str = ""
+    # A value under a name such as `key` may be data. 16 bits of its salted hash tell a replay whether it has changed.
+    checks: dict[str, str] = {}
+    late: tuple[Late, ...] = ()
+
+
 class Capture(_Part, frozen=True, kw_only=True):
     """What was asked of the recording, which a replay has to ask too."""
 
@@ -97,6 +115,7 @@ class Manifest(_Part, frozen=True, kw_only=True):
     fingerprint: str = ""
     integrity: str = ""
     replay_count: int = 0
+    hidden: Hidden = Hidden()
 
     @property
     def label(self) -> str:

@@ -15,6 +15,7 @@ import pytest
 from retape.api import blocks
 from retape.base import frames
 from retape.engine.port import Port
+from retape.engine.record.late_secrets import for_sharing
 from retape.engine.replay.run import Replay
 from retape.engine.run import Run, run_of
 from retape.engine.runtime import lanes
@@ -219,7 +220,7 @@ class Case:
         try:
             if manifest.state != "complete":
                 raise RetapeError(f"the recording is {manifest.state}")
-            write_bundle(self._path, *store.load(manifest.id))
+            write_bundle(self._path, *for_sharing(store.load(manifest.id), os.environ)[0])
         except RetapeError as error:
             _fail(f"The bundle was not saved: {error}")
 

@@ -13,7 +13,6 @@ from retape.engine import port
 from retape.engine.port import END, Answer, Port, Unrecorded
 from retape.model import effects, values
 from retape.model.patterns import deferred
-from retape.model.redaction import placeholder
 from retape.seams.callers import site
 from retape.seams.patching import patch, when_imported
 
@@ -29,7 +28,7 @@ def _read(lane: Port, name: str, read: Callable[[], Any], *, secret: bool = Fals
             value = read()
         if secret and lane.redactor.enabled:
             lane.redactor.learn("password", value)
-        kept = placeholder("password") if secret and lane.redactor.enabled else value
+        kept = lane.redactor.hide("password", value) if secret and lane.redactor.enabled else value
         return Answer(END, {"value": values.dump(kept)[0]}, value=[value])
 
     answer = lane.start(effects.INPUT, {"name": name}, (Answer(END, {"value": ""}),)).receive(fetch)

@@ -125,7 +125,9 @@ def note(run: Run, upstreams: Sequence[Upstream], environ: Mapping[str, str]) ->
 def _secret(names: Iterable[str]) -> Iterator[str]:
     judge = Redactor(Redaction())
     return (
-        name for name in names if name.isupper() and _VARIABLE.fullmatch(name) and judge.is_secret_variable(name, "?")
+        name
+        for name in names
+        if name.isupper() and _VARIABLE.fullmatch(name) and judge.is_secret_variable(name, placeholder(name))
     )
 
 

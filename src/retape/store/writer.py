@@ -1,6 +1,6 @@
 """Appends to one session until it is closed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from time import time
 from typing import Any
 
@@ -11,6 +11,8 @@ from retape.model.hashes import Totals
 from retape.model.manifest import Manifest, State
 from retape.store import catalog
 from retape.store.database import Database, Step
+from retape.store.location import MEMORY
+from retape.store.logs import Filter, LogReader
 from retape.store.rows import Row, RowWriter
 
 _INSERT = f"INSERT INTO events (log, {', '.join(Row._fields)}) VALUES (?{', ?' * len(Row._fields)})"
@@ -61,6 +63,14 @@ class SessionWriter:
                 steps.insert(0, (_KEEP_BLOB, sorted(blobs.items())))
             self._database.write(*steps, claimed=self._log, shared=bool(blobs))
         self._broken = False
+
+    @property
+    def in_memory(self) -> bool:
+        return self._database.location == MEMORY
+
+    def written(self, limit: int) -> Iterator[Event]:
+        """The session's first events, read back."""
+        return LogReader(self._database, self._log).events(Filter(), limit=limit)
 
     def totals(self) -> Totals:
         for event in self._unhashed:

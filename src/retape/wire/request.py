@@ -7,6 +7,7 @@ that one ended, and a message seen before is never redacted twice, so a call cos
 import re
 import zlib
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -18,7 +19,7 @@ from retape.model.redaction import Redactor
 
 Headers = Sequence[tuple[str, str]]
 
-# The few headers that change what a server does.
+# These are compared in every session, also where the other headers are not.
 SIGNIFICANT_HEADERS = ("anthropic-beta", "openai-beta", "range", "x-amz-target")
 _RECENT_BODIES = 16
 _CACHE_BYTES = 16 * 2**20
@@ -56,7 +57,10 @@ class Canonicaliser:
 
     def request(self, method: str, url: str, headers: Headers, body: bytes) -> Payload:
         # Headers first, since their secrets may turn up in the rest.
-        shown = {name.lower(): self.header(name, value) for name, value in headers if name.lower() != "content-length"}
+        pairs = [
+            (name.lower(), self.header(name, value)) for name, value in headers if name.lower() != "content-length"
+        ]
+        shown = dict(pairs)
         parts = urlsplit(printable(url))
         if parts.password:
             self._redactor.learn("password", unquote(parts.password))
@@ -68,13 +72,23 @@ class Canonicaliser:
             payload["significant_headers"] = FrozenDict(significant)
         if body:
             body, learned = _inflated(body, shown.get("content-encoding")), self._redactor.learned
+            recent, cache, cached = self._recent, self._cache, len(self._cache)
             payload["body"] = self._body(body, header(headers, "content-type"))
             if learned != self._redactor.learned:
-                # One field has given away a secret that another may hold too.
-                self._recent, self._cache, self._cached_bytes = (), {}, 0
+                # One field has given away a secret that another may hold too. Earlier requests are stored already.
+                self._recent, cached = recent, cached if cache is self._cache else 0
+                self._forget_all_but(cached)
                 payload["body"] = self._body(body, header(headers, "content-type"))
+        if len(shown) < len(pairs) and self._redactor.joins_headers:
+            shown = {name: _joined(name, values) for name, values in _grouped(pairs).items()}
         payload["headers"] = FrozenDict(shown)
         return payload
+
+    def _forget_all_but(self, oldest: int) -> None:
+        # Another thread may be forgetting too.
+        with suppress(KeyError):
+            while len(self._cache) > oldest:
+                self._cache.popitem()
 
     def header(self, name: str, value: str) -> str:
         known = self._headers.get((name, value))
@@ -169,6 +183,11 @@ def _grouped(pairs: Iterable[tuple[str, Any]]) -> FrozenDict:
     for name, value in pairs:
         groups.setdefault(name, []).append(value)
     return FrozenDict({name: found[0] if len(found) == 1 else FrozenList(found) for name, found in groups.items()})
+
+
+def _joined(name: str, values: str | list[str]) -> str:
+    """A repeated header means the same as one with all its values."""
+    return values if isinstance(values, str) else ("; " if name == "cookie" else ", ").join(values)
 
 
 def _inflated(body: bytes, encoding: str | None) -> bytes:

@@ -21,7 +21,7 @@ from retape.engine.runtime import lanes
 from retape.model.errors import RetapeError, StoreError
 from retape.model.event import Event
 from retape.model.manifest import Manifest, State
-from retape.model.redaction import Redactor
+from retape.model.redaction import redactor_for
 from retape.store.store import Store
 from retape.timeline.handlers import describe
 from retape.timeline.sources import series_prefix
@@ -63,7 +63,7 @@ class StoreLog(Log):
                 manifest = manifest.with_(parent=parent.id, forked_at=parent.event_count, redaction=parent.redaction)
                 manifest = manifest.with_(format_version=parent.format_version)
                 self._writer = store.create(manifest, parent=parent.id, prefix=parent.event_count)
-            self._redactor = Redactor(manifest.redaction)
+            self._redactor = redactor_for(manifest)
             self._redactor.learn_environment(os.environ)
         self._series = held[0].correlation_id if held else series_prefix(name) + session_id
         self._seqs = array("q", (event.seq for event in held))

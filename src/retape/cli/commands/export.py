@@ -1,5 +1,6 @@
 """`retape export`"""
 
+import os
 from contextlib import suppress
 
 import click
@@ -7,8 +8,11 @@ import click
 from retape.base.terminal import counted, say
 from retape.cli.commands.view import workflow_option
 from retape.cli.options import Source, complete_session, examples, session_or_latest, store_option
+from retape.engine.record.late_secrets import for_sharing
 from retape.model.errors import InvalidInput, StoreError
+from retape.model.manifest import Session
 from retape.store.bundle import write_bundle
+from retape.store.location import MEMORY
 from retape.store.store import Store
 
 EXAMPLES = (
@@ -44,10 +48,16 @@ def _log(store: Store, session_id: str, output: str) -> None:
         store.log(session_id, "exported", output)
 
 
+def _scanned(session: Session) -> Session:
+    shared, found = for_sharing(session, os.environ)
+    if found:
+        say(found)
+    return shared
+
+
 def _write_bundle(output: str, session: str | None, store: str | None) -> int:
     with Source(session, store) as source:
-        source.verify()
-        write_bundle(output, source.manifest, source.events())
+        write_bundle(output, *_scanned(source.load()))
         if source.store is not None:
             _log(source.store, source.manifest.id, output)
     return source.manifest.event_count
@@ -57,9 +67,14 @@ def _write_page(output: str, sessions: list[str | None], store: str | None, work
     from retape.cli.viewing import library_of
     from retape.viewer.report import write_report
 
-    with library_of(sessions, store, workflow) as (library, ids):
-        count = sum(library.store.verify(id).event_count for id in ids)
+    with library_of(sessions, store, workflow) as (library, ids), Store(MEMORY) as copies:
+        home, stored = library.store, {id: library.store.load(id) for id in ids}
+        shared = {id: _scanned(session) for id, session in stored.items()}
+        if any(shared[id] is not stored[id] for id in ids):
+            library.store = copies
+            for session in shared.values():
+                copies.add(*session)
         write_report(output, library, ids)
         for id in ids:
-            _log(library.store, id, output)
-    return count
+            _log(home, id, output)
+    return sum(stored[id].manifest.event_count for id in ids)

@@ -4,28 +4,39 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 
 from retape.engine.core.session_index import RecordedEffect, SessionIndex
-from retape.model import effects
+from retape.model import effects, headers
 from retape.model.compare import Comparer, Difference
 from retape.model.frozen import Payload
 from retape.model.hashes import payload_digest
+from retape.model.manifest import Manifest
+
+
+def compared(request: Payload, manifest: Manifest) -> Payload:
+    """The part of a request that counts in this session."""
+    counted, capture = effects.compared(request), manifest.capture
+    # Whoever made an imported recording has filtered its headers.
+    if "headers" in request and manifest.format_version > 1 and (capture.proxy or not capture.by_content):
+        counted["headers"] = headers.compared(request, has_readings=not capture.by_content)
+    return counted
 
 
 class Call:
     """What the program asked for: an event type and a redacted, frozen payload."""
 
-    def __init__(self, lane: str, type: str, payload: Payload) -> None:
+    def __init__(self, lane: str, type: str, payload: Payload, manifest: Manifest) -> None:
         self.lane = lane
         self.type = type
         self.payload = payload
-        self.compared = effects.compared(payload)
+        self.compared = compared(payload, manifest)
         self.digest = payload_digest(self.compared)
 
 
 class Matcher:
-    def __init__(self, index: SessionIndex, comparer: Comparer, *, by_content: bool) -> None:
+    def __init__(self, index: SessionIndex, comparer: Comparer, manifest: Manifest) -> None:
         self._index = index
         self._comparer = comparer
-        self._by_content = by_content
+        self._manifest = manifest
+        self._by_content = manifest.capture.by_content
         self._lanes: dict[str, deque[RecordedEffect]] = defaultdict(deque)
         self._by_digest: dict[bytes, list[RecordedEffect]] | None = None
         for recorded in index.by_start.values():
@@ -46,7 +57,7 @@ class Matcher:
     def same(self, recorded: RecordedEffect, call: Call) -> bool:
         if recorded.start.type != call.type:
             return False
-        request = effects.compared(recorded.start.payload)
+        request = compared(recorded.start.payload, self._manifest)
         return payload_digest(request) == call.digest or self._comparer.same(request, call.compared)
 
     def alike(self, recorded: RecordedEffect, call: Call) -> bool:
@@ -55,14 +66,14 @@ class Matcher:
         return recorded.start.type == call.type and len(set(titles)) == 1
 
     def differences(self, recorded: RecordedEffect, call: Call) -> Iterator[Difference]:
-        return self._comparer.differences(effects.compared(recorded.start.payload), call.compared)
+        return self._comparer.differences(compared(recorded.start.payload, self._manifest), call.compared)
 
     def identical(self, call: Call) -> list[RecordedEffect]:
         """Every recorded effect with this request, used or not."""
         if self._by_digest is None:
             self._by_digest = defaultdict(list)
             for recorded in self._index.by_start.values():
-                self._by_digest[payload_digest(effects.compared(recorded.start.payload))].append(recorded)
+                self._by_digest[payload_digest(compared(recorded.start.payload, self._manifest))].append(recorded)
         exact = [recorded for recorded in self._by_digest.get(call.digest, ()) if recorded.start.type == call.type]
         return exact or [recorded for recorded in self._index.by_start.values() if self.same(recorded, call)]
 

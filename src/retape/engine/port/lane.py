@@ -67,9 +67,12 @@ class Port(Lane):
         """`before` is called as any effect starts (with True) or is sent something, and `after` with each answer."""
         self._run.effect_watchers.append((before, after))
 
-    def with_secrets(self, value: T) -> T:
-        """What to really send. A fork may have been given placeholders, which this turns back into secrets."""
-        restored: T = self._run.with_secrets(self, value)
+    def with_secrets(self, value: T, *, required: bool = True) -> T:
+        """What to really send. A fork may have been given placeholders, which this turns back into secrets.
+
+        It stops the fork if it cannot. If they are not `required`, that goes only for those of variables.
+        """
+        restored: T = self._run.with_secrets(self, value, required=required)
         return restored
 
     def passes_through(self, *names: str) -> bool:

@@ -9,6 +9,8 @@ from retape.engine.port import END, Answer, BurstReader, Local, Port
 from retape.engine.protocols.mcp import McpCalls
 from retape.model import effects
 from retape.model.frozen import FrozenList, Payload, printable
+from retape.model.redaction import PLACEHOLDER
+from retape.model.redaction.texts import as_text, names_in
 from retape.wire import dialects, sse
 from retape.wire.dialects.loose import decode
 from retape.wire.request import Canonicaliser, Headers, header
@@ -37,6 +39,8 @@ class Head(NamedTuple):
         return self._replace(headers=[(name, value) for name, value in self.headers if name.lower() not in stale])
 
 
+# A client may check a body against these.
+_CHECKSUMS = ("content-md5", "content-digest", "x-amz-checksum-", "x-amz-crc32", "x-goog-hash")
 _BLANK = (
     Answer(
         "open",
@@ -89,13 +93,24 @@ class HttpCall:
 
     def outgoing(self) -> Request | None:
         """The request to send instead, if a fork has to put secrets back into it."""
-        restored = Request(*self._lane.with_secrets(list[Any](self._request)))
-        if restored == self._request:
+        restore, (method, url, headers, body) = self._lane.with_secrets, self._request
+        sent = [(k, self._cookies(v) if k.lower() == "cookie" else restore(v)) for k, v in headers]
+        kept = [pair for pair, (_, given) in zip(sent, headers, strict=True) if pair[1] or not given]
+        # A model can do without a secret that an earlier answer held.
+        restored = Request(method, restore(url), kept, restore(body, required=self._dialect is None))
+        if restored == (method, url, list(headers), body):
             return None
         length = str(len(restored.body))
         return restored._replace(
             headers=[(k, length if k.lower() == "content-length" else v) for k, v in restored.headers]
         )
+
+    def _cookies(self, value: str) -> str:
+        """A server sets a cookie again if it gets none, so a fork leaves out those that are placeholders."""
+        if "__redacted_" not in value:
+            return value
+        pairs = self._lane.with_secrets(value, required=False).split(";")
+        return ";".join(pair for pair in pairs if not PLACEHOLDER.search(pair)).strip()
 
     @property
     def complete(self) -> bool:
@@ -124,12 +139,11 @@ class HttpCall:
         promised = header(head.headers, "content-length")
         if answer.value is None and recorded is not None and promised.isdigit() and not empty:
             chunks = [recorded.data(event) for event in recorded.events if effects.step_of(event) == "chunk"]
-            if any(b"__redacted_" in chunk for chunk in chunks):
+            if names_in(as_text(b"".join(chunks))):
                 # Redaction has changed the body's length. One that was not read to its end stays unfinished.
                 length = str(sum(map(len, chunks)) + (effects.step_of(recorded.events[-1]) != self.effect.family.end))
-                head = head._replace(
-                    headers=[(k, length if k.lower() == "content-length" else v) for k, v in head.headers]
-                )
+                others = (pair for pair in head.headers if not pair[0].lower().startswith(_CHECKSUMS))
+                head = head._replace(headers=[(k, length if k.lower() == "content-length" else v) for k, v in others])
         length = header(head.headers, "content-length")
         self._left = 0 if empty else int(length) if length.isdigit() else None
         if self._mcp is not None and header(head.headers, "content-type").startswith("text/event-stream"):

@@ -16,10 +16,12 @@ from operator import add, not_, sub
 from typing import Any
 
 from retape.base import machine
+from retape.engine.record import late_secrets
+from retape.model import effects
 from retape.model.errors import RetapeError
 from retape.model.event import Category, Event
 from retape.model.frozen import FrozenDict, FrozenList, Payload, from_bytes
-from retape.model.manifest import Manifest, State
+from retape.model.manifest import Hidden, Manifest, State
 from retape.model.redaction import Redactor
 from retape.store.writer import SessionWriter
 
@@ -60,6 +62,9 @@ class Journal:
         self._warn = warn
         self._buffer: list[Entry] = []
         self._held: dict[Hashable, tuple[list[bytes], Entry]] = {}
+        # How many secrets the redactor knew at the last commit, and how many events are older than the newest.
+        self._learned = redactor.learned
+        self._before_learning: int | None = None
         self._committing = False
         self._stopped: State | None = None
 
@@ -91,6 +96,7 @@ class Journal:
         try:
             self._redact_streams(entries, final)
             self._writer.append([self._event(seq, entry) for seq, entry in enumerate(entries, self._writer.count)])
+            self._note_learning()
         except Exception as error:
             self._fail(error)
         except BaseException:
@@ -99,6 +105,17 @@ class Journal:
             raise
         finally:
             self._committing = False
+
+    def _note_learning(self) -> None:
+        if self._learned != self._redactor.learned:
+            self._learned, self._before_learning = self._redactor.learned, self._writer.count
+
+    def _hidden(self) -> Hidden:
+        manifest, late = self.manifest, list(self.manifest.hidden.late)
+        self._note_learning()
+        if self._before_learning is not None and manifest.format_version > 1:
+            late += late_secrets.find(self._redactor, manifest, self._writer.written(self._before_learning))
+        return self._redactor.secrets.hidden(dict.fromkeys(late))
 
     def describe(self, **changes: Any) -> None:
         if not self._stopped:
@@ -118,9 +135,13 @@ class Journal:
         self.commit(final=True)
         if not self._stopped:
             try:
-                return self._writer.close(state, **changes)
+                manifest = self._writer.close(state, hidden=self._hidden(), **changes)
             except RetapeError as error:
                 self._fail(error)
+            else:
+                if manifest.hidden.late and not self._writer.in_memory:
+                    self._warn(late_secrets.warning(manifest))
+                return manifest
         with suppress(RetapeError):
             self._writer.abandon(self._stopped or "failed")
         return self.manifest
@@ -130,7 +151,10 @@ class Journal:
         self._warn(f"Recording has failed, and session {self.manifest.id} ends here: {error}")
 
     def _event(self, seq: int, entry: Entry) -> Event:
-        payload = entry.payload and self._redactor.data(entry.payload)
+        answer = entry.caused_by is not None and (entry.correlation or "").startswith(effects.PREFIX)
+        payload = entry.payload and self._redactor.data(
+            entry.payload, answer=answer and not entry.type.endswith(":send")
+        )
         if entry.data is not None:
             # A chunk is mostly nothing but its bytes, which need no checking.
             payload = {**payload, **from_bytes(entry.data)} if payload else FrozenDict(from_bytes(entry.data))

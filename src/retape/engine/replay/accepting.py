@@ -46,6 +46,7 @@ def save_accepted(run: Run, outcome: Outcome, home: Store | str | None) -> Sessi
         add(type, MAIN_LANE, payload)
     old = replayer.manifest
     manifest = old.with_(id=new_id(), parent=old.id, forked_at=None, edited=True, replay_count=0)
+    manifest = manifest.with_(hidden=run.redactor.secrets.hidden(old.hidden.late))
     if isinstance(home, Store):
         outcome.recorded = home.add(manifest, events)
     else:

@@ -95,7 +95,11 @@ class Fork(Replay):
         parent = session.manifest
         capture = replace(parent.capture, foreign=self.trust.foreign)
         self._new = manifest.with_(
-            format_version=parent.format_version, capture=capture, redaction=parent.redaction, agent=parent.agent
+            format_version=parent.format_version,
+            capture=capture,
+            redaction=parent.redaction,
+            agent=parent.agent,
+            hidden=parent.hidden,
         )
         self._plan = plan
         self._store = store
@@ -108,6 +112,7 @@ class Fork(Replay):
         self._lanes: WeakSet[Lane] = WeakSet()
         self._numbers: dict[int, int] = {}
         self._dropped: set[int] = set()
+        self._not_restored: set[str] = set()
         self._cause: Divergence | None = None
         self.readings.remember_served()
         self.replayer.on_divergence = self._on_divergence
@@ -123,7 +128,7 @@ class Fork(Replay):
         return self._numbers.get(seq, seq)
 
     def source_for(self, lane: Lane, family: effects.Family, request: Payload, blank: Sequence[Answer]) -> Source:
-        call = Call(lane.name, f"{family.name}:{family.start}", request)
+        call = Call(lane.name, f"{family.name}:{family.start}", request, self.manifest)
         binding = self._bind(lane, call) if self.replaying else None
         if binding is None and self._plan.keep_tools and family is not effects.LLM and not self.stopped:
             binding = self._keep(lane, family, call)
@@ -180,15 +185,17 @@ class Fork(Replay):
         outcome.parted = self._cause
         return outcome
 
-    def with_secrets(self, lane: Lane, value: Any) -> Any:
+    def with_secrets(self, lane: Lane, value: Any, *, required: bool = True) -> Any:
         if type(value) is str:
-            return self._restore(lane, value)
+            return self._restore(lane, value, required)
         if type(value) is bytes:
-            return self._restore(lane, value.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+            return self._restore(lane, value.decode(errors="surrogateescape"), required).encode(
+                errors="surrogateescape"
+            )
         if type(value) not in (list, tuple, dict):
             return value
         old = list(value.values() if type(value) is dict else value)
-        new = [self.with_secrets(lane, item) for item in old]
+        new = [self.with_secrets(lane, item, required=required) for item in old]
         # The program's own containers are kept, unless one held a placeholder.
         if all(a is b or (type(a) in (str, bytes) and a == b) for a, b in zip(old, new, strict=True)):
             return value
@@ -208,9 +215,14 @@ class Fork(Replay):
         self.replayer.divergences.append(found)
         self.stop()
 
-    def _restore(self, lane: Lane, text: str) -> str:
+    def _restore(self, lane: Lane, text: str, required: bool) -> str:
         """Put secrets from the environment in place of placeholders, or stop the run rather than send one."""
         for name in {found[1] for found in PLACEHOLDER.finditer(text)}:
+            if not required and name not in os.environ:
+                if name not in self._not_restored:
+                    self._not_restored.add(name)
+                    self.warn(f"The fork goes on without the secret {name}, which the session does not hold.")
+                continue
             value = os.environ.get(name) or os.environ.get(name.upper())
             if not value or PLACEHOLDER.search(value):
                 detail = f"the fork would send the placeholder for the secret {name}. Set {name.upper()} to its value."

@@ -4,6 +4,7 @@ A strict replay stops at the first divergence. A lenient one lists it, finds its
 accepts takes a changed request for the recorded one. Every method is called with the gate's lock held.
 """
 
+import os
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,11 +16,12 @@ from retape.engine.core.session_index import RecordedEffect, SessionIndex
 from retape.engine.run import Run
 from retape.engine.runtime.lanes import Lane
 from retape.engine.runtime.outcome import Code, Divergence, Mode, divergence
-from retape.model import effects
+from retape.model import effects, headers
 from retape.model.compare import Comparer, Difference
 from retape.model.event import Event
 from retape.model.excerpt import one_line
 from retape.model.frozen import Payload
+from retape.model.redaction.comparing import SecretComparer
 
 
 class Binding(NamedTuple):
@@ -54,7 +56,10 @@ class Replayer:
         self.manifest = run.manifest
         self.comparer = Comparer([self.manifest.environment.paths, machine.paths()], run.settings.ignore)
         self.by_content = self.manifest.capture.by_content
-        self.matcher = Matcher(index, self.comparer, by_content=self.by_content)
+        if self.manifest.format_version > 1:
+            in_order = not (self.by_content or index.overlapped)
+            self.comparer.secrets = SecretComparer(run.redactor.secrets, index.events, os.environ, in_order=in_order)
+        self.matcher = Matcher(index, self.comparer, self.manifest)
         self.divergences: list[Divergence] = []
         # New payloads by seq, when accepting.
         self.accepted: dict[int, Payload] = {}
@@ -77,6 +82,8 @@ class Replayer:
         recorded = self.matcher.find(call, self.index.by_start.get(head.seq) if head else None)
         if recorded is not None:
             self._last_mismatch.pop(lane.name, None)
+            if self.manifest.format_version == 1 and "headers" in call.payload and not self.by_content:
+                self._notice_headers(recorded.start.payload, call.payload)
             return self._give(recorded, lane)
         expected = self.matcher.expected(lane.name)
         if self.by_content:
@@ -94,6 +101,11 @@ class Replayer:
             return self._realign(lane, call, expected)
         self.diverge(self._explain(lane, call, expected))
         return None
+
+    def _notice_headers(self, recorded: Payload, request: Payload) -> None:
+        old, new = ({"headers": headers.compared(one)} for one in (recorded, request))
+        for found in self.comparer.differences(old, new):
+            self.run.notices[f"A request differs at {found.path}, which a session of format 1 does not compare."] = None
 
     def _give(self, recorded: RecordedEffect, lane: Lane) -> Binding:
         recorded.taken_by = lane.name

@@ -52,7 +52,7 @@ class Replay(Run):
         return self.index.kept[type]
 
     def source_for(self, lane: Lane, family: effects.Family, request: Payload, blank: Sequence[Answer]) -> Source:
-        binding = self.replayer.bind(lane, Call(lane.name, f"{family.name}:{family.start}", request))
+        binding = self.replayer.bind(lane, Call(lane.name, f"{family.name}:{family.start}", request, self.manifest))
         return Source() if binding is None else RecordedSource(self.replayer, family, binding, blank)
 
     def reached(self, event: Event | None) -> None:

@@ -79,6 +79,12 @@ def _hints(run: Run, replayer: Replayer) -> Iterator[str]:
         yield from [
             f"Unset secrets were given placeholders: {', '.join(masked)}. If the program checks one, set it."
         ] * checks
+    shown = " ".join(f"{found.expected} {found.observed}" for found in replayer.divergences)
+    if changed := [name for name in PLACEHOLDER.findall(shown) if name in replayer.manifest.hidden.checks]:
+        yield (
+            f"The value hidden as {changed[0]} may be data, so it is compared. If it is a credential, read it from a "
+            "variable such as API_KEY, or name its field in redact-fields and record again."
+        )
     seed = replayer.manifest.environment.hash_seed
     if any(map(_is_reordering, replayer.divergences)) and (seed is None or seed != boot.hash_seed()):
         yield (

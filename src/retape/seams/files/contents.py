@@ -13,7 +13,7 @@ from retape.model.compare import Comparer
 from retape.model.frozen import printable
 from retape.model.held import LARGEST_FILE, Entry, Kind, Left
 from retape.model.patterns import deferred
-from retape.model.redaction import PLACEHOLDER, Redactor, placeholder
+from retape.model.redaction import PLACEHOLDER, Redactor
 from retape.seams.files import databases
 from retape.seams.files.disk import child_of, kind_of, names_in, status_of
 
@@ -161,12 +161,16 @@ def _without_credentials(name: str, content: bytes, redactor: Redactor) -> bytes
         if isinstance(value, list):
             return [masked(item, field) for item in value]
         harmless = type(value) is not str or not value or PLACEHOLDER.fullmatch(value) or _HARMLESS_FIELD.search(field)
-        return value if harmless else placeholder(field)
+        return value if harmless else redactor.hide(field, value)
 
     def variable(line: re.Match[str]) -> str:
         start, field, value, end = line.groups()
         secret = redactor.is_secret_variable(field, value) or re.search(r"(?=[A-Za-z]*\d)[A-Za-z0-9]{16}", value)
-        return start + placeholder(field) + end if secret and not PLACEHOLDER.search(value) else line[0]
+        return (
+            start + redactor.hide(field, value.strip("\"'")) + end
+            if secret and not PLACEHOLDER.search(value)
+            else line[0]
+        )
 
     if not redactor.enabled or (text := _text(content)) is None:
         raise Unsafe(_CREDENTIALS)

@@ -18,7 +18,6 @@ from retape.engine import port
 from retape.engine.port import Local, Port
 from retape.model import effects
 from retape.model.frozen import is_unicode
-from retape.model.redaction import placeholder
 from retape.seams.patching import patch
 
 # These describe a machine or a terminal. Another one's values would do harm.
@@ -84,7 +83,7 @@ def _get(real: Callable[[Any, str], str], environ: Any, name: str) -> str:
         variables.misses[name] += 1
         raise
     if not is_machine_variable(name) and is_unicode(name + value):
-        shown = placeholder(name) if lane.redactor.is_secret_variable(name, value) else lane.redactor.text(value)
+        shown = lane.redactor.variable(name, value)
         lane.variables[name] = shown
         misses = {"misses": variables.misses[name]} if variables.misses[name] else {}
         own = {"own": True} if name in variables.own else {}
