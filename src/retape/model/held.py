@@ -15,6 +15,8 @@ MOST_BYTES = 128 * 2**20
 _BLOCK = 2**15
 
 Kind = Literal["absent", "file", "database", "folder", "link"]
+# Who has changed a file. Only what the program alone wrote is compared: a log has the real time, and tools' lines.
+Author = Literal["program", "logging", "others", "both"]
 # How many answers tools and children had given, and how often the program had looked at the path since the last.
 Moment = tuple[int, int]
 START: Moment = (0, 0)
@@ -68,8 +70,7 @@ class Left(msgspec.Struct, kw_only=True, omit_defaults=True):
     digest: str = ""
     # Of the content as it is. Left out if that holds a secret, which could be guessed from it.
     sha256: str = ""
-    # Who changed it. What the program alone wrote is compared.
-    by: Literal["program", "others", "both"] = "program"
+    by: Author = "program"
     # With --files, a short text that the program wrote, to show in a divergence.
     text: str | None = None
 

@@ -14,10 +14,10 @@ from typing import Any
 
 from retape.engine import port
 from retape.model.held import Entry
-from retape.seams.files import state
-from retape.seams.files.disk import CHECK, CREATE, READ, REPLACE, UPDATE, WRITES, child_of, use_of
+from retape.seams.files.disk import CHECK, CREATE, READ, REPLACE, UPDATE, absolute, child_of, use_of, with_times
 from retape.seams.files.listing import DirEntries, DirEntry
-from retape.seams.files.state import View
+from retape.seams.files.state import view_here
+from retape.seams.files.view import View
 from retape.seams.patching import patch, replace, when_imported
 
 Real = Callable[..., Any]
@@ -56,22 +56,20 @@ def _use(view: View, found: str, use: int, asked: Any, call: Real) -> Any:
         result = _as_asked(partial(call, _like(view.look(found, use), asked)), asked)
     except OSError as error:
         error.filename = error.filename or os.fspath(asked)
-        if view.holder is not None and use & REPLACE:
-            view.do(view.holder.failed, found)
+        view.done(found, use, failed=True)
         raise
-    if view.restorer is not None and use & (REPLACE | CREATE):
-        view.do(view.restorer.replaced, found)
+    view.done(found, use, failed=False)
     return result
+
+
+def _error(number: int, path: Any, other: Any = None) -> OSError:
+    return OSError(number, os.strerror(number), os.fspath(path), None, other and os.fspath(other))
 
 
 def _on_a_path(use: int, follows: bool, real: Real, /, *args: Any, **options: Any) -> Any:
     path = args[0] if args else options.get("path")
     follow, folder = follows and options.get("follow_symlinks", True), options.get("dir_fd")
-    if (view := state.of_program()) is None:
-        if use & WRITES:
-            state.will_change(path, folder, follow=follow, surely=use != CREATE)
-        return real(*args, **options)
-    if (found := view.locate(path, use, folder, follow=follow)) is None:
+    if (view := view_here()) is None or (found := view.locate(path, use, folder, follow=follow)) is None:
         return real(*args, **options)
     options.pop("path", None)
     result = _use(view, found, use, path, lambda place: real(place, *args[1:], **options))
@@ -84,14 +82,11 @@ def _os_open(real: Real, path: Any, flags: int, *args: Any, **options: Any) -> A
 
 
 def _rmdir(real: Real, path: Any, **options: Any) -> Any:
-    view = state.of_program()
+    view = view_here()
     found = view and view.locate(path, REPLACE, options.get("dir_fd"), follow=False)
-    if view and found and (side := view.restorer or view.holder) and view.do(side.kind, found) == "folder":
-        if view.do(side.listed, found) and view.restorer is not None:
-            raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY), os.fspath(path))
-        if view.restorer is not None:
-            view.look(found, REPLACE)
-            return view.do(view.restorer.removed, found)
+    # A replay's folder may have real files in it, which its stand-in lacks.
+    if view and found and view.listed(found) and view.replaying:
+        raise _error(errno.ENOTEMPTY, path)
     return _on_a_path(REPLACE, False, real, path, **options)
 
 
@@ -101,46 +96,39 @@ def _symlink(real: Real, src: Any, dst: Any, *args: Any, **options: Any) -> Any:
 
 def _on_two_paths(moves: bool, real: Real, src: Any, dst: Any, **options: Any) -> Any:
     """Renaming or linking. A folder is moved as all that is in it."""
-    folders = options.get("src_dir_fd"), options.get("dst_dir_fd")
-    view = state.of_program()
-    if view is None:
-        if moves:
-            state.will_move(src, dst, *folders)
+    if (view := view_here()) is None:
         return real(src, dst, **options)
-    source = view.locate(src, REPLACE, folders[0], follow=not moves)
-    target = view.locate(dst, REPLACE, folders[1], follow=False)
-    side = view.restorer or view.holder
-    if side is None or (source is None and target is None):
+    source = view.locate(src, REPLACE, options.get("src_dir_fd"), follow=not moves)
+    target = view.locate(dst, REPLACE, options.get("dst_dir_fd"), follow=False)
+    if source is None and target is None:
         return real(src, dst, **options)
     tree = view.tree(source) if source else [""]
-    exists = source is None or view.do(side.kind, source) != "absent"
-    if target and view.do(side.kind, target) == "folder" and view.do(side.listed, target) and source != target:
+    exists = source is None or view.kind(source) != "absent"
+    if target and view.listed(target) and source != target:
         # It will fail, and nothing is to change.
-        if view.restorer is not None and source and view.do(side.kind, source) == "folder":
-            raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY), os.fspath(src), None, os.fspath(dst))
+        if view.replaying and source and view.kind(source) == "folder":
+            raise _error(errno.ENOTEMPTY, src, dst)
         tree = [""]
     uses = (READ | (REPLACE if moves else UPDATE), REPLACE if moves else CREATE) if exists else (CHECK, CHECK)
     ends = list(zip((source, target), uses, strict=True))
     places, *_ = ([end and view.look(end + rest, use) for end, use in ends] for rest in tree)
-    if view.restorer is not None and not exists:
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(src), None, os.fspath(dst))
+    if view.replaying and not exists:
+        raise _error(errno.ENOENT, src, dst)
     _as_asked(partial(real, _like(places[0], src), _like(places[1], dst), **options), src, dst)
-    if view.restorer is not None and moves and source and target and source != target:
-        view.do(view.restorer.moved, source, target, tree)
+    if moves and source and target and source != target:
+        view.moved(source, target, tree)
     return None
 
 
 def _list(scans: bool, real: Real, path: Any = None) -> Any:
-    view, is_descriptor = state.of_program(), isinstance(path, int)
+    view, is_descriptor = view_here(), isinstance(path, int)
     asked = "." if path is None or is_descriptor else path
-    if view is None or (found := view.locate(asked, READ, path if is_descriptor else None)) is None:
+    found = view and view.locate(asked, READ, path if is_descriptor else None)
+    if view is None or found is None or (place := view.look(found, READ)) is None:
         return real(path)
-    place = view.look(found, READ)
-    if view.restorer is None or place is None:
-        return real(path)
-    if view.do(view.restorer.kind, found) != "folder" or not os.access(found, os.R_OK):
+    if view.kind(found) != "folder" or not os.access(found, os.R_OK):
         return _as_asked(partial(real, place), asked)
-    entries = view.do(view.restorer.entries, found)
+    entries = view.entries(found)
     spelled: Any = os.fsencode if isinstance(os.fspath(asked), bytes) else str
     if not scans:
         return [spelled(entry.name) for entry in entries]
@@ -152,43 +140,34 @@ def _list(scans: bool, real: Real, path: Any = None) -> Any:
 
 def _scanned(view: View, path: str, folder: Any, name: Any, entry: Entry) -> DirEntry:
     mode = target_mode = _MODES.get(entry.kind, 0)
-    if entry.kind == "link" and (restorer := view.restorer) is not None:
+    if entry.kind == "link":
         target_mode = 0
         with suppress(OSError):
-            kind = view.do(restorer.kind, view.do(restorer.resolve, path, True))
-            target_mode = _MODES.get(kind or "absent", 0)
+            target_mode = _MODES.get(view.kind(view.resolve(path)) or "absent", 0)
 
     def stat(*, follow_symlinks: bool) -> os.stat_result:
         if not entry.modified or (follow_symlinks and entry.kind == "link"):
             return os.stat(path, follow_symlinks=follow_symlinks)
         if entry.kind == "folder" and os.path.lexists(path):
             return os.lstat(path)
-        times = {f"st_{which}time": entry.modified / 1e9 for which in "amc"}
-        times |= {f"{field}_ns": entry.modified for field in times}
-        return os.stat_result(
-            (mode, 0, 0, 1, os.getuid(), os.getgid(), entry.size, *[entry.modified // 10**9] * 3), times
-        )
+        status = os.stat_result((mode, 0, 0, 1, os.getuid(), os.getgid(), entry.size, 0, 0, 0))
+        return with_times(status, [entry.modified] * 3)
 
     return DirEntry(folder, name, mode, target_mode, stat)
 
 
 def _chdir(real: Real, path: Any) -> Any:
-    view, full = state.of_program(), state.absolute(path)
-    if view is None or full is None or (side := view.restorer or view.holder) is None:
+    if (view := view_here()) is None or (full := absolute(path)) is None:
         return real(path)
-    return _use(view, view.do(side.resolve, full, True), CHECK, path, real)
+    return _use(view, view.resolve(full), CHECK, path, real)
 
 
 # Only a replay needs these. A recording learns of `open` from its audit event, which costs less.
 
 
 def _getcwd(real: Real) -> Any:
-    view, folder = state.of_program(), real()
-    return (
-        folder
-        if view is None or view.restorer is None
-        else _like(view.restorer.overlay.path_of(os.fsdecode(folder)), folder)
-    )
+    view, folder = view_here(), real()
+    return folder if view is None else _like(view.path_of(os.fsdecode(folder)), folder)
 
 
 def _plainly(path: Any, flags: int) -> int:
@@ -197,8 +176,7 @@ def _plainly(path: Any, flags: int) -> int:
 
 def _opened(make: Real, file: Any, opener: Real | None) -> Any:
     """`make` takes an opener, so that the file object keeps the name that the program gave."""
-    view = state.of_program()
-    if view is None or view.restorer is None or state.absolute(file) is None:
+    if (view := view_here()) is None or not view.replaying or absolute(file) is None:
         return make(opener)
     # The program's context is back while the opener runs, so `os.open` sends it to the right place.
     run: Real = copy_context().run
@@ -276,6 +254,6 @@ def install_for_replay() -> None:
     patch(builtins, "open")(_open)
     replace(io, "open", builtins.open)
     replace(io, "FileIO", FileIO)
-    patch(io, "open_code")(lambda real, path: open(path, "rb") if state.of_program() else real(path))  # noqa: SIM115
+    patch(io, "open_code")(lambda real, path: open(path, "rb") if view_here() else real(path))  # noqa: SIM115
     for name in ("getcwd", "getcwdb"):
         patch(os, name)(_getcwd)

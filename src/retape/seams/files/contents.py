@@ -10,15 +10,16 @@ import msgspec
 
 from retape.base import machine
 from retape.model.compare import Comparer
-from retape.model.frozen import printable
-from retape.model.held import LARGEST_FILE, Entry, Kind, Left
+from retape.model.frozen import Payload, printable
+from retape.model.held import LARGEST_FILE, MOST_BYTES, Kind, Left, Moment, Version, blocks_of
 from retape.model.patterns import deferred
 from retape.model.redaction import PLACEHOLDER, Redactor
 from retape.seams.files import databases
-from retape.seams.files.disk import child_of, kind_of, names_in, status_of
+from retape.seams.files.disk import entries_of, kind_of, status_of, target_of
 
 TOO_LARGE = f"it is larger than {LARGEST_FILE >> 20} MiB"
 _CREDENTIALS = "it holds credentials"
+_NO_ROOM = f"the session already holds {MOST_BYTES >> 20} MiB of files"
 _LONGEST_SHOWN = 2**16
 
 _CREDENTIAL_FILE = deferred(
@@ -59,7 +60,7 @@ def read(path: str, *, database: bool = False) -> Copy:
         if copy.kind == "link":
             return copy._replace(content=os.readlink(path))
         if copy.kind == "folder":
-            return copy._replace(content=[*filter(None, (_entry(path, name) for name in names_in(path)))])
+            return copy._replace(content=entries_of(path))
         if status is None or copy.kind != "file":
             return copy
         if status.st_size > LARGEST_FILE:
@@ -73,12 +74,6 @@ def read(path: str, *, database: bool = False) -> Copy:
         return Copy(status, "database" if content else "file", content)
     except (OSError, databases.Unreadable) as error:
         return copy._replace(withheld=f"it cannot be read ({getattr(error, 'strerror', error)})")
-
-
-def _entry(folder: str, name: str) -> Entry | None:
-    if (status := status_of(child_of(folder, name))) is None:
-        return None
-    return Entry(printable(name), kind_of(status) or "file", status.st_size, max(status.st_mtime_ns, 0))
 
 
 def plain(copy: Copy) -> Any:
@@ -187,13 +182,48 @@ def _without_credentials(name: str, content: bytes, redactor: Redactor) -> bytes
         raise Unsafe(_CREDENTIALS) from None
 
 
-def left(name: str, path: str, redactor: Redactor, *, database: bool = False) -> Left:
+class Packer:
+    """Makes the events that hold one session's files, and keeps them within its size limit."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+        self._blocks: set[int] = set()
+        self._room = MOST_BYTES
+
+    def version(self, name: str, place: str, copy: Copy, moment: Moment, *, exact: bool) -> Payload:
+        version, body = Version(path=name, moment=moment, kind=copy.kind, withheld=copy.withheld), {}
+        if (status := copy.status) is not None:
+            version.size, version.modified = status.st_size, max(status.st_mtime_ns, 0)
+            version.mode = status.st_mode & (0o777 if os.access(place, os.W_OK) or not status_of(place) else 0o555)
+        if copy.kind == "link":
+            version.target = printable(copy.content or target_of(place) or "")
+        elif copy.kind == "folder" and copy.content is not None:
+            version.entries = [msgspec.structs.replace(entry, name=printable(entry.name)) for entry in copy.content]
+            version.exact = exact
+        elif copy.content is not None:
+            try:
+                body = {"body": {"blocks": self._within_limit(safe(name, copy, self._redactor))}}
+            except Unsafe as why:
+                version.withheld = str(why)
+        return {**msgspec.to_builtins(version), **body}
+
+    def _within_limit(self, content: bytes) -> list[Payload]:
+        blocks = blocks_of(content)
+        new = {hash(text): len(text) for block in blocks for text in block.values() if hash(text) not in self._blocks}
+        if sum(new.values()) > self._room:
+            raise Unsafe(_NO_ROOM)
+        self._room -= sum(new.values())
+        self._blocks.update(new)
+        return blocks
+
+
+def left(name: str, place: str, redactor: Redactor, *, database: bool = False) -> Left:
     """What to remember of a file that a run leaves behind, to compare with another run's. It has the text, if short."""
-    copy = read(path, database=database)
+    copy = read(place, database=database)
     if copy.kind not in ("file", "database"):
         return Left()
     if copy.content is None or is_credential_file(name):
-        whole = "" if database or is_credential_file(name) else machine.hash_file(path) or ""
+        whole = "" if database or is_credential_file(name) else machine.hash_file(place) or ""
         return Left(digest=whole or "unknown", sha256=whole)
     content = plain(copy)
     inside = unpacked(content)

@@ -1,17 +1,16 @@
 """The real file system, through the functions that no seam replaces."""
 
+import os
 import posix
-from collections.abc import Callable
 from contextlib import suppress
 from os import stat_result
 from stat import S_IFDIR, S_IFLNK, S_IFMT, S_IFREG
+from typing import Any, cast
 
-from retape.model.held import Kind
+from retape.base import system
+from retape.model.held import Entry, Kind
 
-_KINDS: dict[int, Kind] = {S_IFREG: "file", S_IFDIR: "folder", S_IFLNK: "link"}
-_MOST_LINKS = 40
-_MOST_FOLDERS = 10_000
-
+KINDS: dict[int, Kind] = {S_IFREG: "file", S_IFDIR: "folder", S_IFLNK: "link"}
 
 # What a call does with a path. With none of these it only checks what is there.
 CHECK, READ = 0, 1
@@ -37,6 +36,20 @@ def is_counted(use: int, kind: Kind | None) -> bool:
     return kind != "folder" or use == READ
 
 
+def absolute(path: Any, folder: int | None = None) -> str | None:
+    """None for a descriptor, and whatever is no path at all, which the real function will complain of."""
+    try:
+        name = path if type(path) is str else os.fsdecode(path)
+        if not name or "\0" in name:
+            return None
+        if name[0] == "/":
+            return name
+        base = posix.getcwd() if folder is None else system.path_of_descriptor(folder)
+    except (TypeError, OSError):
+        return None
+    return child_of(base, name.removeprefix("./"))
+
+
 def status_of(path: str) -> stat_result | None:
     try:
         return posix.lstat(path)
@@ -46,7 +59,22 @@ def status_of(path: str) -> stat_result | None:
 
 def kind_of(status: stat_result | None) -> Kind | None:
     """None is a device, a pipe or a socket."""
-    return "absent" if status is None else _KINDS.get(S_IFMT(status.st_mode))
+    return "absent" if status is None else KINDS.get(S_IFMT(status.st_mode))
+
+
+def with_times(status: stat_result, times: list[int]) -> stat_result:
+    """`times` are those of the last access, modification and change, in nanoseconds."""
+    fields, extra = cast("tuple[Any, Any]", status.__reduce__()[1])
+    for name, time in zip(("st_atime", "st_mtime", "st_ctime"), times, strict=True):
+        extra |= {name: time // 10**9 + time % 10**9 * 1e-9, f"{name}_ns": time}
+    return stat_result((*fields[:7], *(time // 10**9 for time in times)), extra)
+
+
+def target_of(path: str) -> str | None:
+    try:
+        return posix.readlink(path)
+    except (OSError, ValueError):
+        return None
 
 
 def parent_of(path: str) -> str:
@@ -66,6 +94,11 @@ def names_in(folder: str) -> list[str]:
         return posix.listdir(folder)
     except OSError:
         return []
+
+
+def entries_of(folder: str) -> list[Entry]:
+    found = ((name, status_of(child_of(folder, name))) for name in names_in(folder))
+    return [Entry(name, kind_of(it) or "file", it.st_size, max(it.st_mtime_ns, 0)) for name, it in found if it]
 
 
 def open_files() -> dict[int, tuple[int, int]]:
@@ -106,32 +139,3 @@ def has_children() -> bool:
         # macOS cannot say before Python 3.13.
         pass
     return True
-
-
-class Resolver:
-    """Gives each file one path, with no link or `..` in it. `target_of` reads a link, and gives None for all else."""
-
-    def __init__(self, target_of: Callable[[str], str | None]) -> None:
-        self._target_of = target_of
-        self._folders: dict[str, str] = {}
-
-    def forget(self) -> None:
-        self._folders.clear()
-
-    def resolve(self, path: str, follow: bool = True, links: int = 0) -> str:
-        """`path` is absolute. Without `follow`, its last part may be a link."""
-        head, _, name = path.rpartition("/")
-        if (folder := self._folders.get(head) if head else "/") is None:
-            if len(self._folders) > _MOST_FOLDERS:
-                self.forget()
-            folder = self._folders[head] = self.resolve(head, True, links)
-        if name in ("", ".", ".."):
-            return parent_of(folder) if name == ".." else folder
-        path = child_of(folder, name)
-        if not follow or (target := self._target_of(path)) is None:
-            return path
-        if links > _MOST_LINKS:
-            import errno
-
-            raise OSError(errno.ELOOP, posix.strerror(errno.ELOOP), path)
-        return self.resolve(target if target.startswith("/") else child_of(folder, target), True, links + 1)

@@ -7,7 +7,8 @@ A file that was only read is copied only when something is about to run that mig
 
 import os
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from stat import S_ISREG
 from typing import Any
 
 import msgspec
@@ -15,21 +16,16 @@ import msgspec
 from retape.base import machine, system
 from retape.engine.port import Port
 from retape.model import effects, held
-from retape.model.frozen import printable
-from retape.model.held import START, Left, Moment, Version
+from retape.model.held import START, Kind, Left, Moment
+from retape.seams.callers import called_by_user
 from retape.seams.files import contents, databases, disk
 from retape.seams.files.contents import Copy
-from retape.seams.files.disk import CHECK, CREATE, READ, REPLACE, UPDATE, WRITES, parent_of, status_of
-from retape.seams.files.names import Names, is_installed, is_logging
+from retape.seams.files.disk import CHECK, CREATE, READ, REPLACE, UPDATE, WRITES, kind_of, parent_of, status_of
+from retape.seams.files.names import Names, is_code, is_installed, is_logging, is_system
+from retape.seams.files.view import View, lock, locked
 
 _REMEDY = "A replay reads the real one, as it is then. Move its use into a function marked @retape.tool."
-_NO_ROOM = f"the session already holds {held.MOST_BYTES >> 20} MiB of files"
 _NO_COPY = "it changed before a copy was made"
-
-
-def _source_of(path: str) -> str:
-    folder, cached, name = path.rpartition("/__pycache__/")
-    return f"{folder}/{name.partition('.')[0]}.py" if cached else path
 
 
 class _Seen:
@@ -43,80 +39,101 @@ class _Seen:
     # What was there at `since`, until that is held or is of no more use.
     copy: Copy | None = None
     held: Copy | None = None
-    read = database = logged = False
-    # The program has changed it since `since`, and at any time.
-    written = ever_written = False
-    # `written`, as it was before the latest call.
-    was_written = False
+    read = logged = False
+    # The program has changed it: since `since`, before its latest call, and at any time.
+    written = was_written = ever_written = False
     # Someone else has changed it: since the last look, and at any time.
     stale = by_others = False
 
 
-class Holder:
-    """Its caller holds a lock, and calls `port` for what is `due` only after letting go of it."""
-
+class Holder(View):
     def __init__(self, port: Port, names: Names, inherited: Iterable[str] = (), answers: int = 0) -> None:
         """A fork has `inherited` the names of the paths that its replayed part held or wrote."""
-        self.due: list[Callable[[], object]] = []
+        super().__init__(names, everything=port.manifest.capture.files and port.manifest.capture.changed_files)
+        self.status = port.status
+        self.for_tools = ToolsView(self)
+        # In a fork, the databases that are still open in the scratch folder, and where.
+        self.still_open: dict[str, str] = {}
         self._port = port
-        self._names = names
+        self._packer = contents.Packer(port.redactor)
         self._inherited = set(inherited)
-        self._everything = port.manifest.capture.files
         self._seen: dict[str, _Seen] = {}
-        self._resolver = disk.Resolver(self._target_of)
         self._began = machine.wall_ns()
         # When each answer of a tool or a child came.
         self._answers = [0] * answers
         self._others_ran = self._children = False
+        self._arrived: dict[str, bool] = {}
         self._by_tools: set[str] = set()
         self._uncopied: list[str] = []
+        self._room_for_copies = held.MOST_BYTES
         # The program's own: changed since others last ran, still open, and opened to change but not yet changed.
         self._recent: set[str] = set()
         self._open: set[str] = set()
         self._unsure: set[str] = set()
         self._databases: set[str] = set()
+        # Files that the program has opened to read, by their device and inode.
+        self._readers: dict[tuple[int, int], str] = {}
         self._written_earlier: list[str] = []
-        self._blocks: set[int] = set()
-        self._room = self._room_for_copies = held.MOST_BYTES
 
     # What the program does
 
-    def resolve(self, path: str, follow: bool) -> str:
-        return self._resolver.resolve(path, follow)
+    def reads_plainly(self, asked: Any) -> bool:
+        path = disk.absolute(asked) or ""
+        folder = path.rpartition("/")[0]
+        if self.folders.get(folder) != folder or is_code(path) or is_installed(path) or self._has_children():
+            return False
+        with lock:
+            if (status := status_of(path)) is None or not S_ISREG(status.st_mode) or self._wants_all(path):
+                return False
+            if path in self._seen or self._is_new(path, status):
+                return False
+            self._seen[path] = seen = _Seen()
+            seen.status, seen.mark, seen.looked = status, self._mark(path, status), (len(self._answers), 1)
+            self._note_read(path, seen)
+        return True
 
-    def _target_of(self, path: str) -> str | None:
-        try:
-            target = os.readlink(path)
-        except (OSError, ValueError):
-            return None
-        if not path.startswith(("/proc/", "/dev/")):
+    def is_data(self, path: str, use: int) -> bool:
+        if not use & WRITES and is_installed(path) and not self.has_written(path):
+            is_data = not is_code(path) and "/.retape/" not in path and called_by_user(through_standard_library=True)
+        else:
+            is_data = super().is_data(path, use)
+        if not is_data and use == READ and self._others_ran and is_code(path):
+            folder, cached, name = path.rpartition("/__pycache__/")
+            if not is_installed(source := f"{folder}/{name.partition('.')[0]}.py" if cached else path):
+                self._will_import(source)
+        return is_data
+
+    @locked
+    def _will_import(self, path: str) -> None:
+        """A module is held only if a tool or a child has made it what it is."""
+        seen = self._look(path := self.resolve(path), CHECK, count=False)
+        if seen.by_others and not seen.written:
+            self._look(path, READ, count=False)
+
+    def target_of(self, path: str) -> str | None:
+        if (target := disk.target_of(path)) is not None and not is_system(path):
             self._look(path, CHECK, count=False)
         return target
 
     def has_written(self, path: str) -> bool:
         return path in self._seen and self._seen[path].ever_written
 
-    @property
-    def closed(self) -> bool:
-        return self._port.status.closed
+    @locked
+    def kind(self, path: str) -> Kind | None:
+        return kind_of(self._look(path, CHECK, count=False).status)
 
-    def kind(self, path: str) -> str | None:
-        return disk.kind_of(self._look(path, CHECK, count=False).status)
-
-    def listed(self, folder: str) -> list[str]:
-        self.look(folder, READ)
-        return disk.names_in(folder)
-
-    def look(self, path: str, use: int, *, database: bool = False) -> None:
-        """The program is about to use this path."""
+    @locked
+    def look(self, path: str, use: int, *, database: bool = False) -> str | None:
+        if database and path in self.still_open:
+            return self.still_open[path]
         if use & CREATE:
             use = REPLACE if status_of(path) is None else CHECK
         if database:
             self._databases.add(path)
-        elif self._databases and path.endswith(databases.SIDE_FILES) and path.rpartition("-")[0] in self._databases:
-            return
+        elif path.endswith(databases.SIDE_FILES) and path.rpartition("-")[0] in self._databases:
+            return None
         seen = self._look(path, use)
-        if use & WRITES and disk.kind_of(seen.status) is not None:
+        if use & WRITES and kind_of(seen.status) is not None:
             seen.ever_written, seen.logged, seen.was_written = True, is_logging(), seen.written
             self._recent.add(path)
             if use & REPLACE or seen.status is None:
@@ -126,19 +143,11 @@ class Holder:
                 self._unsure.add(path)
                 self._copy(path, seen, always=True)
                 system.wait_for_file_time(seen.status.st_ctime_ns)
+        return None
 
-    def failed(self, path: str) -> None:
-        """The call that was to change this path did not."""
-        if (seen := self._seen.get(path)) is not None and disk.kind_of(seen.status) != "folder":
+    def done(self, path: str, use: int, *, failed: bool) -> None:
+        if failed and use & REPLACE and (seen := self._seen.get(path)) and kind_of(seen.status) != "folder":
             seen.written = seen.was_written
-
-    def look_at_code(self, path: str) -> None:
-        """A module is about to be imported. It is held only if a tool or a child has made it what it is."""
-        if self._others_ran and not is_installed(path := _source_of(path)):
-            path = self.resolve(path, True)
-            seen = self._look(path, CHECK, count=False)
-            if seen.by_others and not seen.written:
-                self._look(path, READ, count=False)
 
     def _look(self, path: str, use: int, *, count: bool = True) -> _Seen:
         status, seen = status_of(path), self._seen.get(path)
@@ -150,20 +159,29 @@ class Holder:
             self._check_unsure(path)
             own = path in self._recent or (path in self._open and not self._has_children())
             changed = seen.stale or (mark != seen.mark and not own)
-        count &= disk.is_counted(use, disk.kind_of(status))
+        count &= disk.is_counted(use, kind_of(status))
         before, answers = seen.looked, len(self._answers)
         seen.looked = (answers, (before[1] if before[0] == answers else 0) + count)
         if changed:
             changed = self._others_change(path, seen, status, before, first=first)
         seen.status, seen.mark, seen.stale = status, mark, False
-        if use & READ and not seen.read:
-            seen.read = True
-            self._uncopied.append(path)
-        if changed or seen.held or (self._everything and disk.is_within(path, self._names.root)):
+        if use & READ:
+            self._note_read(path, seen)
+        if changed or seen.held or self._wants_all(path):
             self._hold_current(path, seen, use)
         elif use & READ and self._has_children():
             self._copy(path, seen)
         return seen
+
+    def _note_read(self, path: str, seen: _Seen) -> None:
+        if not seen.read:
+            seen.read = True
+            self._uncopied.append(path)
+        if seen.status is not None:
+            self._readers[seen.status.st_dev, seen.status.st_ino] = path
+
+    def _wants_all(self, path: str) -> bool:
+        return self.everything and disk.is_within(path, self.names.root)
 
     def _mark(self, path: str, status: os.stat_result | None) -> object:
         if status is None:
@@ -175,23 +193,35 @@ class Holder:
 
     def _is_new(self, path: str, status: os.stat_result | None) -> bool:
         """Whether someone else has changed a path that the program is seeing for the first time."""
-        if path in self._by_tools or (self._inherited and self._names.of(path) in self._inherited):
+        if path in self._by_tools or (self._inherited and self.names.of(path) in self._inherited):
             return True
-        if not self._others_ran or not self._names.is_near(path):
+        if not self._others_ran:
             return False
         if status is None:
-            return self._look(parent_of(path), CHECK, count=False).by_others
+            return self.names.is_near(path) and self._look(parent_of(path), CHECK, count=False).by_others
         log = status_of(path + "-wal") if path in self._databases else None
-        return max(status.st_ctime_ns, log.st_ctime_ns if log and log.st_size else 0) > self._began
+        if max(status.st_ctime_ns, log.st_ctime_ns if log and log.st_size else 0) > self._began:
+            return self.names.is_near(path)
+        return self._children and self._has_arrived(parent_of(path))
+
+    def _has_arrived(self, folder: str) -> bool:
+        """Whether a child has moved this folder, or one above it, to where it is. That stamps none of its files."""
+        if (arrived := self._arrived.get(folder)) is None:
+            arrived = False
+            if self.names.is_near(folder) and not self.names.is_above(folder) and (status := status_of(folder)):
+                moved = status.st_ctime_ns > max(self._began, status.st_mtime_ns) and not self.has_written(folder)
+                arrived = moved or self._has_arrived(parent_of(folder))
+            self._arrived[folder] = arrived
+        return arrived
 
     def _others_change(self, path: str, seen: _Seen, status: Any, last_look: Moment, *, first: bool) -> bool:
         """Returns False if all that the program has seen of it is the same after all."""
-        kind = disk.kind_of(status)
-        if not first and not seen.written and self._is_same(path, seen, kind):
+        kind = kind_of(status)
+        if not first and not seen.written and self._is_same(path, seen):
             seen.by_others |= kind == "folder"
             return False
         seen.by_others = True
-        if kind is None or (kind == "folder" and not seen.read and self._names.is_above(path)):
+        if kind is None or (kind == "folder" and not seen.read and self.names.is_above(path)):
             return False
         if not first:
             self._hold_earlier(path, seen)
@@ -204,21 +234,22 @@ class Holder:
         seen.copy = seen.held = None
         seen.written = False
         self._unsure.discard(path)
-        self._resolver.forget()
+        self.folders.clear()
         return True
 
-    def _is_same(self, path: str, seen: _Seen, kind: str | None) -> bool:
+    def _is_same(self, path: str, seen: _Seen) -> bool:
         if (copy := seen.copy) is not None and copy.content is not None:
             return bool(contents.plain(copy) == contents.plain(self._read(path)))
-        return kind == disk.kind_of(seen.status) and (kind == "absent" or (kind == "folder" and not seen.read))
+        kind = kind_of(status_of(path))
+        return kind == kind_of(seen.status) and (kind == "absent" or (kind == "folder" and not seen.read))
 
     def _own_change(self, path: str, seen: _Seen) -> None:
         if not seen.written and seen.held is None:
             self._hold(path, seen, seen.copy or (self._read(path) if seen.read else contents.outline(seen.status)))
         seen.written, seen.copy = True, None
         self._unsure.discard(path)
-        if disk.kind_of(seen.status) != "file":
-            self._resolver.forget()
+        if kind_of(seen.status) != "file":
+            self.folders.clear()
 
     def _own_entry(self, folder: str) -> None:
         """The program changes what is in a folder, and with it the order of a listing."""
@@ -230,22 +261,26 @@ class Holder:
 
     def _check_unsure(self, path: str) -> None:
         if path in self._unsure and (mark := self._mark(path, status_of(path))) != (seen := self._seen[path]).mark:
-            if not seen.stale and not self._is_same(path, seen, disk.kind_of(status_of(path))):
+            if not seen.stale and not self._is_same(path, seen):
                 self._own_change(path, seen)
             seen.mark = mark
 
     # What tools and children do
 
+    @locked
     def tool_will_change(self, path: str, *, surely: bool) -> None:
         self._others_ran = True
+        if not surely:
+            system.wait_for_file_time(max(self._began, status.st_ctime_ns if (status := status_of(path)) else 0))
         for changed in (path, parent_of(path)):
             if (seen := self._seen.get(changed)) is not None:
                 self._copy(changed, seen)
                 seen.stale |= surely and (changed == path or not seen.written)
             elif surely and changed == path:
                 self._by_tools.add(path)
-        self._resolver.forget()
+        self.folders.clear()
 
+    @locked
     def child_will_start(self) -> None:
         self._others_ran = self._children = True
         while self._uncopied:
@@ -256,14 +291,13 @@ class Holder:
     def _has_children(self) -> bool:
         return self._children and disk.has_children()
 
+    @locked
     def program_pauses(self, *, for_others: bool, others_busy: bool = False) -> None:
         """Take stock of the program's own changes, so that any later ones are known to be someone else's."""
         for path in list(self._unsure):
             self._check_unsure(path)
-        if not for_others:
-            return
-        self._others_ran = True
-        if not (self._recent or self._open):
+        self._others_ran |= for_others
+        if not for_others or not (self._recent or self._open):
             return
         paths, opened = self._recent | (set() if others_busy else self._open), {*disk.open_files().values()}
         self._recent = set()
@@ -271,7 +305,7 @@ class Holder:
             seen = self._seen[path]
             seen.mark = self._mark(path, status := status_of(path))
             seen.status = status
-            if status is not None and (status.st_dev, status.st_ino) in opened and disk.kind_of(status) == "file":
+            if status is not None and (status.st_dev, status.st_ino) in opened and kind_of(status) == "file":
                 self._open.add(path)
             else:
                 self._open.discard(path)
@@ -279,14 +313,18 @@ class Holder:
             if path in self._databases and path in self._open:
                 system.wait_for_file_time(max(s.st_ctime_ns for s in (status, status_of(path + "-wal")) if s))
 
+    @locked
     def others_answered(self) -> None:
+        super().others_answered()
         self._answers.append(machine.wall_ns())
-        self._resolver.forget()
-        for path in self._open - self._recent:
+        self._arrived.clear()
+        opened = {*disk.open_files().values()} if self._readers else set()
+        self._readers = {file: self._readers[file] for file in opened if file in self._readers}
+        for path in {*self._open, *self._readers.values()} - self._recent:
             seen = self._seen[path]
             seen.stale |= self._mark(path, status_of(path)) != seen.mark
-            # An open connection reads it without another look.
-            if seen.stale and path in self._databases:
+            # What has it open can read it without another look.
+            if seen.stale and (path in self._databases or path in self._readers.values()):
                 self._look(path, READ, count=False)
 
     # Holding
@@ -307,7 +345,7 @@ class Holder:
             self._hold(path, seen, copy)
 
     def _hold_current(self, path: str, seen: _Seen, use: int) -> None:
-        kind = disk.kind_of(seen.status)
+        kind = kind_of(seen.status)
         whole = kind == "link" or (kind != "absent" and (seen.read or use & UPDATE))
         if kind == "folder" and seen.written:
             if use & READ and contents.plain(copy := self._read(path)) != (seen.held and contents.plain(seen.held)):
@@ -321,78 +359,77 @@ class Holder:
 
     def _hold(self, path: str, seen: _Seen, copy: Copy) -> None:
         seen.held = copy
-        if copy.kind == "absent" and seen.since == START and self._names.temporary_above(path):
+        if copy.kind == "absent" and seen.since == START and self.names.temporary_above(path):
             return
-        name = self._names.of(path)
-        version = Version(path=name, moment=seen.since, kind=copy.kind, withheld=copy.withheld)
-        if (status := copy.status) is not None:
-            version.size, version.modified = status.st_size, max(status.st_mtime_ns, 0)
-            version.mode = status.st_mode & (0o777 if os.access(path, os.W_OK) or not status_of(path) else 0o555)
-        blocks = None
-        if copy.kind == "link":
-            version.target = printable(copy.content or contents.read(path).content or "")
-        elif copy.kind == "folder" and copy.content is not None:
-            version.entries = copy.content
-            version.exact = seen.by_others or (self._everything and disk.is_within(path, self._names.root))
-        elif copy.content is not None:
-            try:
-                blocks = self._within_limit(contents.safe(name, copy, self._port.redactor))
-            except contents.Unsafe as why:
-                version.withheld = str(why)
-        if version.withheld and seen.read:
-            what = f"read {name}, which the session cannot hold: {version.withheld}"
+        name = self.names.of(path)
+        # That the program keeps a file in the working folder is no reason to hide a new one of the user's there.
+        exact = seen.by_others or self._wants_all(path) or not self.names.is_above(path)
+        version = self._packer.version(name, path, copy, seen.since, exact=exact)
+        if "withheld" in version and seen.read:
+            what = f"read {name}, which the session cannot hold: {version['withheld']}"
             self.due.append(lambda: self._port.hazard("file", what, _REMEDY))
-        payload = msgspec.to_builtins(version) | ({} if blocks is None else {"body": {"blocks": blocks}})
-        self.due.append(lambda: self._port.note(effects.HELD, "file", payload))
+        self.due.append(lambda: self._port.note(effects.HELD, "file", version))
 
-    def _within_limit(self, content: bytes) -> Any:
-        blocks = held.blocks_of(content)
-        new = {hash(text): len(text) for block in blocks for text in block.values() if hash(text) not in self._blocks}
-        if sum(new.values()) > self._room:
-            raise contents.Unsafe(_NO_ROOM)
-        self._room -= sum(new.values())
-        self._blocks.update(new)
-        return blocks
+    # The start of a fork, and the end
 
-    # The end
-
-    def carry_on(self, read: Iterable[str], written: Iterable[str]) -> None:
+    def carry_on(self, read: Iterable[str], written: Iterable[str], still_open: dict[str, str]) -> None:
         """Start from what a fork's replayed part has read and written."""
         for path in read:
-            if not is_installed(path) and self._names.of(path) not in self._inherited:
+            if not is_installed(path) and self.names.of(path) not in self._inherited:
                 self._look(path, READ, count=False)
-        self._written_earlier = list(written)
+        self._written_earlier, self.still_open = list(written), still_open
 
+    @locked
     def finish(self) -> None:
         """Hold what others have changed since the program last looked, and note how each held file is left."""
         disk.flush([path for path in self._recent | self._open if path not in self._databases])
         self.program_pauses(for_others=False)
         left: dict[str, Left] = {}
         for path, seen in list(self._seen.items()):
-            own = path in self._recent or path in self._open
-            changed = seen.stale or (self._others_ran and not own and self._mark(path, status_of(path)) != seen.mark)
-            if changed and (seen.written or not self._is_same(path, seen, disk.kind_of(status_of(path)))):
+            own = not self._others_ran or path in self._recent or path in self._open
+            changed = seen.stale or (not own and self._mark(path, status_of(path)) != seen.mark)
+            if changed and (seen.written or not self._is_same(path, seen)):
                 seen.by_others = True
-                if seen.read or not self._names.is_above(path):
+                if seen.read or not self.names.is_above(path):
                     self._hold_earlier(path, seen)
-            if seen.held and (found := self._left(path, seen)):
-                left[self._names.of(path)] = found
+            if seen.held and (found := self._left(path, seen, seen.held)):
+                left[self.names.of(path)] = found
         for path in self._written_earlier:
-            name = self._names.of(path)
-            left[name] = contents.left(name, path, self._port.redactor, database=path in self._databases)
-            left[name].by, left[name].text = "both", None
+            left[self.names.of(path)] = self._described(path, "both")
         if left:
             self.due.append(lambda: self._port.note(effects.LEFT, "file", {"files": msgspec.to_builtins(left)}))
 
-    def _left(self, path: str, seen: _Seen) -> Left | None:
-        assert seen.held is not None
+    def _left(self, path: str, seen: _Seen, before: Copy) -> Left | None:
         own = seen.ever_written and (seen.written or seen.by_others)
-        if not (own or seen.by_others) or self._names.temporary_above(path):
+        if not (own or seen.by_others) or self.names.temporary_above(path):
             return None
-        left = contents.left(self._names.of(path), path, self._port.redactor, database=path in self._databases)
-        if not left.digest and (status_of(path) or (seen.held.kind == "absent" and not seen.by_others)):
-            return None
-        # A log has the real time in it, and lines that tools wrote.
-        left.by = "others" if not own else "both" if seen.by_others or seen.logged else "program"
-        left.text = left.text if self._everything and left.by == "program" else None
-        return left
+        by: held.Author = "others" if not own else "both" if seen.by_others else "logging" if seen.logged else "program"
+        left = self._described(path, by)
+        is_no_file = not left.digest and (status_of(path) or (before.kind == "absent" and not seen.by_others))
+        return None if is_no_file else left
+
+    def _described(self, path: str, by: held.Author) -> Left:
+        left = contents.left(self.names.of(path), path, self._port.redactor, database=path in self._databases)
+        return msgspec.structs.replace(left, by=by, text=left.text if self.everything and by == "program" else None)
+
+
+class ToolsView(View):
+    """A live tool has the real files. The holder only has to know of each change before it is made."""
+
+    def __init__(self, holder: Holder) -> None:
+        super().__init__(holder.names)
+        self.holder, self.folders = holder, holder.folders
+
+    def is_data(self, path: str, use: int) -> bool:
+        return bool(use & WRITES or self.holder.still_open) and super().is_data(path, use)
+
+    def look(self, path: str, use: int, *, database: bool = False) -> str | None:
+        if use & WRITES:
+            self.holder.tool_will_change(path, surely=bool(use & REPLACE or use == UPDATE))
+        return self.holder.still_open.get(path) if database else None
+
+    def child_will_start(self) -> None:
+        self.holder.child_will_start()
+
+    def made_temporary(self, path: str) -> None:
+        """The program can only learn its name from the tool, and so has the recorded one."""

@@ -7,18 +7,18 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from typing import Any
 
 from retape.engine import port
-from retape.seams.files import state
+from retape.seams.files.disk import absolute
+from retape.seams.files.restoring import Restorer
+from retape.seams.files.state import view_here
 from retape.seams.patching import patch
 
 
 def _made(path: str) -> str | None:
     """Where the module at this path is, if it is one that the run made."""
-    view = state.of_program()
-    if view is None or (restorer := view.restorer) is None or not restorer.module_names:
+    view, name = view_here(), path.rpartition("/")[2].removesuffix(".py")
+    if not isinstance(view, Restorer) or name not in view.module_names or not (full := absolute(path)):
         return None
-    if path.rpartition("/")[2].removesuffix(".py") not in restorer.module_names or not (full := state.absolute(path)):
-        return None
-    return view.do(restorer.module_at, view.do(restorer.resolve, full, True))
+    return view.module_at(view.resolve(full))
 
 
 def _get_code(real: Callable[..., Any], loader: SourceFileLoader, name: str) -> Any:
@@ -32,22 +32,22 @@ def _get_code(real: Callable[..., Any], loader: SourceFileLoader, name: str) -> 
 class _Finder:
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        view, last = state.of_program(), name.rpartition(".")[2]
-        if view is None or view.restorer is None or last not in view.restorer.module_names:
+        view, last = view_here(), name.rpartition(".")[2]
+        if not isinstance(view, Restorer) or last not in view.module_names:
             return None
         from importlib.util import spec_from_file_location
 
         portions = []
         for folder in sys.path if path is None else path:
-            if (base := state.absolute(f"{folder or '.'}/{last}")) is None:
+            if (base := absolute(f"{folder or '.'}/{last}")) is None:
                 continue
-            base = view.do(view.restorer.resolve, base, False)
+            base = view.resolve(base, False)
             for file in (f"{base}/__init__.py", f"{base}.py"):
                 if _made(file):
                     return spec_from_file_location(name, file)
             if (real := PathFinder.find_spec(name, [folder])) is not None and real.loader is not None:
                 return None
-            if view.do(view.restorer.kind, base) == "folder":
+            if view.kind(base) == "folder":
                 portions.append(base)
         if not portions:
             return None

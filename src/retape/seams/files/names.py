@@ -17,7 +17,6 @@ CODE_READERS = frozenset(
     | {"site", "linecache", "inspect", "traceback", "warnings", "sysconfig", "pdb", "bdb", "_pytest", "coverage"}
 )
 _LOGGERS = ("logging", "loguru._file_sink")
-_NOT_DATA = ("/__pycache__/", "/.retape/", "/site-packages/", "/dist-packages/")
 _STANDARD = os.path.dirname(os.__file__) + "/"
 
 
@@ -62,9 +61,14 @@ def is_system(path: str) -> bool:
     return path.startswith(("/dev/", "/proc/", "/sys/"))
 
 
+def is_code(path: str) -> bool:
+    return path.endswith((".py", ".pyc"))
+
+
 def is_installed(path: str) -> bool:
     """Whether it is part of Python, of a package, or of retape's store."""
-    return path.startswith(_STANDARD) or any(map(path.__contains__, _NOT_DATA))
+    of_package = "/site-packages/" in path or "/dist-packages/" in path
+    return of_package or path.startswith(_STANDARD) or "/__pycache__/" in path or "/.retape/" in path
 
 
 def is_logging() -> bool:

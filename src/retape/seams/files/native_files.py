@@ -7,8 +7,9 @@ from types import ModuleType
 from typing import Any
 
 from retape.engine import port
-from retape.seams.files import databases, state
+from retape.seams.files import databases
 from retape.seams.files.disk import READ, UPDATE
+from retape.seams.files.state import view_here
 from retape.seams.patching import patch, when_imported
 
 _REMEDY = "Connect to that database instead, or move its use into a function marked @retape.tool."
@@ -32,15 +33,9 @@ def _connect(real: Callable[..., Any], database: Any, *args: Any, **options: Any
     # Most builds of SQLite read `file:` as a URI even when not asked to.
     name, query = file_of(database)
     use = READ if "mode=ro" in query.split("&") or "immutable=1" in query else READ | UPDATE
-    if (view := state.of_program()) is None:
-        state.will_change(name, surely=False)
-        if (view := state.of_effect()) is None or (found := view.locate(name, READ)) not in view.still_open:
-            return real(database, *args, **options)
-    else:
-        found = view.locate(name, use) if name else ":memory:"
-    if found is None:
+    if (view := view_here()) is None or (found := view.locate(name, use) if name else ":memory:") is None:
         return real(database, *args, **options)
-    if name and view.restorer is not None and view.do(view.restorer.is_reference, found):
+    if name and view.is_reference(found):
         use, query = READ, "mode=ro"
     if name and (place := view.look(found, use, database=True)) is not None:
         database = databases.uri_of(place, query) if query else place
@@ -70,21 +65,17 @@ class _Attachments:
             if (lane := port.here()) is not None:
                 # If this raises, SQLite takes it for a refusal.
                 lane.refuse_on_replay("file", f"wrote to the attached database {schema}", _REMEDY)
-            elif (view := state.of_program()) is not None and view.restorer is not None:
+            elif (view := view_here()) is not None and view.replaying:
                 return int(self._deny)
         return 0
 
 
 def _open_dbm(real: Callable[..., Any], filename: Any, flag: str = "r", *args: Any) -> Any:
-    view, use = state.of_program(), READ if flag.startswith("r") else READ | UPDATE
-    if view is None:
-        for ending in _DBM_ENDINGS if use & UPDATE else ():
-            state.will_change(os.fsdecode(filename) + ending, surely=False)
-        return real(filename, flag, *args)
-    if (found := view.locate(filename, use)) is None:
+    view, use = view_here(), READ if flag.startswith("r") else READ | UPDATE
+    if view is None or (found := view.locate(filename, use)) is None:
         return real(filename, flag, *args)
     # Its files have to be side by side, so a replay gives it stand-ins for them all.
-    places = [view.look(found + ending, use | UPDATE * bool(view.restorer)) for ending in _DBM_ENDINGS]
+    places = [view.look(found + ending, use | UPDATE * view.replaying) for ending in _DBM_ENDINGS]
     if any(place is not None and os.path.islink(place) for place in places):
         raise PermissionError(f"retape: a replay does not open {os.fsdecode(filename)} through a link")
     with port.unrecorded():

@@ -122,6 +122,16 @@ class Overlay:
     def cover(self, *paths: str) -> None:
         self._covered.update(paths)
 
+    def cover_if_removed(self, path: str) -> None:
+        if status_of(self.stand_in(path)) is None:
+            self._covered.add(path)
+
+    def leave(self, fallback: str) -> None:
+        """If the program is working in a folder's stand-in, move it to the real one."""
+        with suppress(OSError):
+            if (folder := self.path_of(here := os.getcwd())) != here:
+                os.chdir(folder if os.path.isdir(folder) else fallback)
+
     def discard(self) -> None:
         remove_tree(self.scratch)
 

@@ -6,28 +6,36 @@ decide nothing about where anything is written.
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 
-from retape.model.held import LARGEST_FILE, START, Entry, Moment, Version
+from retape.model.held import LARGEST_FILE, START, Entry, Kind, Moment, Version
 from retape.seams.files import databases, disk
 from retape.seams.files.disk import CHECK, CREATE, READ, REPLACE, UPDATE, WRITES, child_of, parent_of, status_of
 from retape.seams.files.names import Names, is_system
 from retape.seams.files.overlay import Overlay
 from retape.seams.files.untrusted import Untrusted
+from retape.seams.files.view import View, locked
 
 _UNREAD = "the recorded run did not read it"
 # A blank takes no room, but a file system has a largest size.
 _LARGEST_BLANK = 2**40
 
 
-class Restorer:
-    """Its caller holds a lock, and calls `port` for what is `due` only after letting go of it."""
+class Restorer(View):
+    replaying = True
 
-    def __init__(self, names: Names, scratch: str, versions: Iterable[Version], *, trusted: bool) -> None:
-        self.due: list[Callable[[], object]] = []
-        self.names = names
-        self.overlay = Overlay(scratch, self._is_fresh)
+    def __init__(
+        self,
+        names: Names,
+        scratch: str,
+        versions: Iterable[Version] = (),
+        *,
+        trusted: bool = True,
+        everything: bool = False,
+    ) -> None:
+        super().__init__(names, everything=everything)
+        self.overlay = Overlay(os.path.realpath(scratch), self._is_fresh)
         self.untrusted = None if trusted else Untrusted()
         self.answers = 0
         self.notices: dict[str, None] = {}
@@ -52,8 +60,8 @@ class Restorer:
         # The paths that the program has made anew, not only opened to change.
         self.made: set[str] = set()
         self._standing: dict[str, Version] = {}
+        self._readers: set[str] = set()
         self._looks: dict[str, int] = {}
-        self._resolver = disk.Resolver(self._target_of)
 
     def _note_module(self, name: str) -> None:
         if name.endswith(".py"):
@@ -63,27 +71,27 @@ class Restorer:
         made = self.names.temporary_above(path)
         return made is not None and (parent_of(made) == self.names.temp or self._is_fresh(parent_of(made)))
 
-    def resolve(self, path: str, follow: bool) -> str:
-        return self._resolver.resolve(self.overlay.path_of(path), follow)
+    def path_of(self, place: str) -> str:
+        return self.overlay.path_of(place)
 
-    def _target_of(self, path: str) -> str | None:
+    def target_of(self, path: str) -> str | None:
         self._restore(path)
-        try:
-            return self.overlay.path_of(os.readlink(self.overlay.where(path)))
-        except (OSError, ValueError):
-            return None
+        target = disk.target_of(self.overlay.where(path))
+        return target and self.path_of(target)
 
     def has_written(self, path: str) -> bool:
         return bool(self.written) and self.names.of(path) in self.written
 
+    @locked
     def look(self, path: str, use: int, *, database: bool = False) -> str:
-        """The program is about to use this path. Returns where it is to do so."""
         overlay = self.overlay
         name = self._restore(path, count=disk.is_counted(use, overlay.kind(path)))
         if use & CREATE:
             use = REPLACE if overlay.kind(path) == "absent" else CHECK
         if use & READ:
             self.read.add(path)
+            if self.versions.get(name):
+                self._readers.add(path)
         if use & READ or (use & UPDATE and self._blank.get(path) == ""):
             self._fill(path, name, database=database)
         if use & READ and self.untrusted and (version := self._standing.get(path)):
@@ -101,41 +109,44 @@ class Restorer:
         if use == REPLACE and overlay.where(path) != overlay.stand_in(path) and overlay.kind(path) == "file":
             self._blank[path] = ""
         if overlay.kind(path) != "file":
-            self._resolver.forget()
+            self.folders.clear()
         return overlay.claim(path, content=use != REPLACE)
 
-    def replaced(self, path: str) -> None:
+    def done(self, path: str, use: int, *, failed: bool) -> None:
+        if use & (REPLACE | CREATE) and not failed:
+            self._replaced(path)
+            self.overlay.cover_if_removed(path)
+
+    def _replaced(self, path: str) -> None:
         """What was at this path is gone, so nothing of it can be lacking."""
         self._blank.pop(path, None)
         self._standing.pop(path, None)
         self.incomplete.discard(path)
-        self._resolver.forget()
+        self.folders.clear()
 
-    def removed(self, path: str) -> None:
-        self.overlay.remove(path)
-        self.replaced(path)
-
+    @locked
     def moved(self, source: str, target: str, tree: list[str]) -> None:
         self.overlay.cover(source, target)
         for rest in tree:
             incomplete, version = source + rest in self.incomplete, self._standing.get(source + rest)
-            self.replaced(source + rest)
-            self.replaced(target + rest)
+            self._replaced(source + rest)
+            self._replaced(target + rest)
             if incomplete:
                 self.incomplete.add(target + rest)
             if version is not None:
                 self._standing[target + rest] = version
 
-    def kind(self, path: str) -> str | None:
+    @locked
+    def kind(self, path: str) -> Kind | None:
         self._restore(path)
         return self.overlay.kind(path)
 
     def is_reference(self, path: str) -> bool:
-        """Whether it is a database that the recording left as it was, and that is too large to copy in case."""
         status = status_of(path)
         as_it_was = self.names.of(path) not in self.versions and self.overlay.where(path) == path
         return bool(status and status.st_size > LARGEST_FILE and as_it_was)
 
+    @locked
     def module_at(self, path: str) -> str | None:
         """Where to import a module from, if the run made it. Code that was there before is never replayed."""
         name = self._restore(path)
@@ -147,10 +158,7 @@ class Restorer:
             self.due += self.untrusted.imported(version)
         return self.overlay.where(path)
 
-    def listed(self, folder: str) -> list[str]:
-        self.look(folder, READ)
-        return [entry.name for entry in self.entries(folder)]
-
+    @locked
     def entries(self, folder: str) -> list[Entry]:
         overlay, version = self.overlay, self._standing.get(folder)
         recorded = {entry.name: entry for entry in version.entries or ()} if version else {}
@@ -171,11 +179,16 @@ class Restorer:
     def _described(self, paths: Iterable[str]) -> list[Entry]:
         return [Entry(path.rpartition("/")[2], self.overlay.kind(path) or "file") for path in paths]
 
+    @locked
     def others_answered(self) -> None:
+        super().others_answered()
         self.answers += 1
         self._looks.clear()
-        self._resolver.forget()
-        for path in self.databases:
+        # What has a file open can read it without another look.
+        changing = [path for path in self._readers if self.versions[self.names.of(path)]]
+        opened = disk.open_files() if changing else {}
+        self._readers = {path for path in changing if disk.descriptors_of(self.overlay.where(path), opened)}
+        for path in self.databases | self._readers:
             self._restore(path)
 
     def _restore(self, path: str, *, count: bool = False) -> str:
@@ -199,7 +212,7 @@ class Restorer:
 
     def _put(self, path: str, version: Version) -> None:
         overlay, content = self.overlay, version.content
-        self.replaced(path)
+        self._replaced(path)
         self._standing[path] = version
         self.restored[version.path] = path
         if version.kind == "folder":

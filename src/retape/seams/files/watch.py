@@ -21,7 +21,8 @@ from retape.seams import patching, stdio
 from retape.seams.callers import is_housekeeping
 from retape.seams.files import calls, disk, native_files, state, workspace
 from retape.seams.files.disk import CREATE, READ, REPLACE, WRITES
-from retape.seams.files.names import is_system
+from retape.seams.files.names import Names, is_system
+from retape.seams.files.state import view_here
 
 _NOT_HELD = 'A replay does this again. Record with files="changed", or move it into a function marked @retape.tool.'
 _UNCOVERED = "Use open() and the functions of os, or move the call into a function marked @retape.tool."
@@ -62,9 +63,12 @@ def attach(main: Port, scratch: str | None) -> None:
 
 
 def attach_child(scratch: str) -> None:
+    """In a Python that multiprocessing has started for a replay: write to its scratch folder too."""
+    from retape.seams.files.restoring import Restorer
+
     with port.unrecorded():
         _install(replaying=True)
-        state.cover_child(scratch)
+        state.cover_process(Restorer(Names(), scratch))
         patching.rebind()
 
 
@@ -80,13 +84,13 @@ def _install(*, replaying: bool) -> None:
 
 def _changed(path: Any, verb: str, folder: int | None = None) -> None:
     """The program itself is about to change a real file, and nothing has been told of it."""
-    lane, view = port.here(), state.of_program()
+    lane, view = port.here(), view_here()
     if view is not None and (found := view.locate(path, REPLACE, folder, follow=False)) is not None:
         if view.names.temporary_above(found):
             return
         if lane is not None:
             lane.refuse_on_replay("file", f"{verb} {view.names.of(found)} in a way that is not covered", _UNCOVERED)
-        elif view.restorer is not None:
+        elif view.replaying:
             raise PermissionError(f"retape: a replay does not change {found}")
     # A path relative to a descriptor is part of something larger, which has an event of its own.
     if view or lane is None or isinstance(path, int) or folder:
@@ -112,16 +116,14 @@ def _open(_: str, args: Any) -> None:
     # With no frame of the program's below this hook, it is Python opening the main script.
     if isinstance(path, int) or sys._getframe(1).f_back is None:
         return
-    use, view = disk.use_of(flags), state.of_program()
+    use, view = disk.use_of(flags), view_here()
     # `os.open` has no mode, and has told of itself.
-    if view is not None and view.holder is not None and mode is not None:
-        found = view.locate(path, use, follow=use != CREATE)
+    if view is not None and not view.replaying and mode is not None:
+        found = None if use == READ and view.reads_plainly(path) else view.locate(path, use, follow=use != CREATE)
         # `tempfile` names the folder, and leaves the file to an opener.
-        if found is None or (use & WRITES and disk.kind_of(disk.status_of(found)) == "folder"):
-            return
-        view.look(found, use)
+        if found is not None and not (use & WRITES and disk.kind_of(disk.status_of(found)) == "folder"):
+            view.look(found, use)
     elif use & WRITES:
-        state.will_change(path)
         _changed(path, "wrote")
     elif view is None and (lane := port.here()) is not None:
         _check_temporary(lane, os.path.abspath(os.fsdecode(path)))
@@ -149,7 +151,7 @@ def _hash(lane: Port, path: Any) -> None:
 
 def _change(event: str, args: Any) -> None:
     folder = args[1] if event in ("os.remove", "os.rmdir") and args[1] != -1 else None
-    if event != "shutil.rmtree" or state.of_program() is None:
+    if event != "shutil.rmtree" or view_here() is None:
         _changed(args[0], _VERBS.get(event, "deleted"), folder)
 
 
@@ -160,20 +162,20 @@ def _database(_: str, args: Any) -> None:
 
 
 def _temporary(_: str, args: Any) -> None:
-    if (view := state.of_program()) is not None:
+    if (view := view_here()) is not None:
         view.made_temporary(args[0])
     elif (lane := port.here()) is not None:
         lane.local(_Paths).temporary.append(os.fsdecode(args[0]))
 
 
 def _spawn(event: str, _: Any) -> None:
-    if (view := state.of_program() or state.of_effect()) is not None and view.holder is not None:
-        view.do(view.holder.child_will_start)
+    if (view := view_here()) is not None:
+        view.child_will_start()
 
 
 def _load(event: str, args: Any) -> None:
-    if (view := state.of_program()) is not None and view.restorer is not None and view.restorer.untrusted is not None:
-        view.restorer.untrusted.audit(event, args)
+    if (untrusted := getattr(view_here(), "untrusted", None)) is not None:
+        untrusted.audit(event, args)
 
 
 HANDLERS: dict[str, Callable[[str, Any], None]] = {

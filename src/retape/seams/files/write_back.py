@@ -5,6 +5,7 @@ replay of the same session left. What is held back, and what was replaced, is ke
 """
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from hashlib import sha256
@@ -74,9 +75,20 @@ class WriteBack:
         self._kept = ""
         self.remarks: list[str] = []
         self._held_back: list[str] = []
-        disk.flush(
-            [self._overlay.stand_in(path) for path in restorer.written.values() if path not in restorer.databases]
-        )
+
+    def _flush(self) -> None:
+        written = (path for path in self.restorer.written.values() if path not in self.restorer.databases)
+        disk.flush([*map(self._overlay.stand_in, written)])
+
+    def go_live(self) -> dict[str, str]:
+        """Write what a fork's replayed part has changed. Returns the databases that are still open, and where."""
+        overlay, opened = self._overlay, disk.open_files()
+        self._flush()
+        in_use = {path: overlay.stand_in(path) for path in self.restorer.databases}
+        in_use = {path: place for path, place in in_use.items() if disk.descriptors_of(place, opened)}
+        self.publish([path for path in overlay.changed() if path not in in_use], live=True)
+        overlay.leave(self._names.root)
+        return in_use
 
     def _describe(self, path: str, place: str) -> Left:
         describe = partial(contents.left, self._names.of(path), redactor=self._port.redactor)
@@ -95,6 +107,7 @@ class WriteBack:
     def conclude(self, outcome: Outcome) -> None:
         """The replay is over."""
         port, manifest = self._port, self._port.manifest
+        self._flush()
         comparable = outcome.ok and manifest.capture.changed_files and manifest.state == "complete"
         differences = self._differences() if comparable else []
         if port.accepts and differences:
@@ -162,7 +175,7 @@ class WriteBack:
 
     # Writing
 
-    def publish(self, paths: list[str], *, matched: bool = True, live: bool = False) -> None:
+    def publish(self, paths: Iterable[str], *, matched: bool = True, live: bool = False) -> None:
         """`live` is for a fork, whose run goes on."""
         opened = disk.open_files()
         for path in paths:
