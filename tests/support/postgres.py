@@ -10,6 +10,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
@@ -19,12 +20,28 @@ SECRET = "hunter2Xq"
 PASSWORD = f"{SECRET}@/%"
 
 _SETTINGS = {"listen_addresses": "127.0.0.1", "unix_socket_directories": "", "fsync": "off", "shared_buffers": "32MB"}
+_POOLER = """
+[databases]
+* = host=127.0.0.1 port={server}
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = scram-sha-256
+auth_file = users
+pool_mode = transaction
+default_pool_size = 1
+"""
 
 
 def programs():
     """The folder that holds `initdb` and `postgres`, or None. Debian keeps them off the path."""
     found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
     return found and Path(found).resolve().parent
+
+
+def pgbouncer():
+    return shutil.which("pgbouncer", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
 
 
 class Cluster:
@@ -91,6 +108,30 @@ class Cluster:
     def restart(self, *, crash=False):
         self.stop(crash=crash)
         self.start()
+
+    @contextmanager
+    def pooled(self, url):
+        """The same database through PgBouncer, which lends all its clients one connection, a transaction at a time."""
+        import psycopg
+
+        port = _free_port()
+        (self._folder / "users").write_text(f'"{USER}" "{PASSWORD}"\n')
+        (self._folder / "pooler.ini").write_text(_POOLER.format(server=self.port, port=port))
+        url = url.replace(f":{self.port}/", f":{port}/")
+        with open(self._folder / "log", "ab") as log:
+            process = subprocess.Popen([pgbouncer(), "pooler.ini"], cwd=self._folder, stderr=log, **self._as_user)
+        try:
+            while True:
+                assert process.poll() is None, self._log()
+                try:
+                    psycopg.connect(url).close()
+                    break
+                except psycopg.OperationalError:
+                    time.sleep(0.05)
+            yield url
+        finally:
+            process.kill()
+            process.wait()
 
     def _spawn(self, program, *arguments):
         with open(self._folder / "log", "ab") as log:

@@ -1,7 +1,7 @@
 """Settings: `[tool.retape]` of the nearest `pyproject.toml`, and where the store is."""
 
 import os
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -10,6 +10,15 @@ from retape.model.errors import InvalidInput
 from retape.model.manifest import Redaction
 
 DEFAULT_STORE = os.path.join(".retape", "store.db")
+
+
+class Pruning(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, rename="kebab"):
+    """What `retape prune` deletes, unless its options say."""
+
+    older_than: str | None = None
+    max_size: str | None = None
+    tags: tuple[str, ...] = ()
+    keep: Annotated[int, msgspec.Meta(ge=0)] | None = None
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, rename="kebab"):
@@ -26,6 +35,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     redact_fields: tuple[str, ...] = ()
     redact_patterns: tuple[str, ...] = ()
     runtimes: dict[str, Any] = {}
+    entries: tuple[str, ...] = ()
+    # Each is `key=value`. The file may have a table instead.
+    tags: tuple[str, ...] = ()
+    sample: Annotated[float, msgspec.Meta(ge=0, le=1)] = 1.0
+    keep: Literal["failed", "none"] = "none"
+    prune: Pruning = Pruning()
 
     @property
     def redaction(self) -> Redaction:
@@ -45,17 +60,44 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         return _checked({name.replace("_", "-"): value for name, value in fields.items()}, "the options")
 
 
+_CHOICES = {
+    "$.redact`": "redact is none, default or strict",
+    "$.sample`": "sample is the share of calls to record, from 0 to 1",
+    "$.keep`": "keep is failed or none",
+    "$.prune": f"prune takes: {', '.join(Pruning.__struct_encode_fields__)}",
+}
+
+
+def _with_tags_listed(fields: Any) -> Any:
+    if not isinstance(fields, dict):
+        return fields
+    if isinstance(tags := fields.get("tags"), dict):
+        fields = {**fields, "tags": [f"{key}={value}" for key, value in tags.items()]}
+    return {**fields, "prune": _with_tags_listed(fields["prune"])} if "prune" in fields else fields
+
+
 def _checked(fields: Any, source: str) -> Settings:
     try:
-        settings = msgspec.convert(fields, Settings)
+        settings = msgspec.convert(_with_tags_listed(fields), Settings)
     except msgspec.ValidationError as error:
-        choices = "redact is none, default or strict"
-        if "redact`" not in str(error):
-            choices = f"The settings are: {', '.join(Settings.__struct_encode_fields__)}"
+        known = f"The settings are: {', '.join(Settings.__struct_encode_fields__)}"
+        choices = next((choices for path, choices in _CHOICES.items() if path in str(error)), known)
         raise InvalidInput(f"in {source}: {str(error).replace('`$.', '`')}. {choices}.") from None
     for path in settings.ignore:
         check_path(path)
+    for tag in settings.tags:
+        if not all(tag.partition("=")[:2]):
+            raise InvalidInput(f"in {source}: a tag is KEY=VALUE, such as release=1.4, not {tag!r}")
+    for entry in settings.entries:
+        if not is_entry(entry):
+            raise InvalidInput(f"in {source}: an entry is MODULE:FUNCTION, such as app:answer, not {entry!r}")
     return settings
+
+
+def is_entry(text: str) -> bool:
+    module, _, function = text.partition(":")
+    names = (*module.replace("-", "_").split("."), *function.split("."))
+    return all(name.isidentifier() for name in names) and not module.endswith(".py")
 
 
 def read_settings() -> Settings:

@@ -13,19 +13,18 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, islice
 from queue import Empty, SimpleQueue
-from typing import Any
 
 import msgspec
 
 from retape.base import machine
 from retape.base.terminal import say
 from retape.batch import report
-from retape.batch.picking import Filters, Selection, pick
+from retape.batch.picking import Selection, pick
 from retape.batch.replay_job import ReplayJob
 from retape.batch.tally import Picked, Result, Tally
 from retape.batch.workers import Processes, Workers, WorkersLost
+from retape.cli.filtering import indexing
 from retape.cli.progress import Show, progress
-from retape.cli.selecting import time_of
 from retape.engine import opening
 from retape.engine.runtime.outcome import Outcome
 from retape.launch.job import Job
@@ -35,8 +34,8 @@ from retape.model.errors import InvalidInput, RetapeError, StoreError
 from retape.model.frozen import printable
 from retape.model.manifest import Manifest
 from retape.model.redaction import Redactor
-from retape.store import queries
 from retape.store.bundle import replacing
+from retape.store.filters import Filters
 from retape.store.store import Store
 
 _POLL_SECONDS = 0.2
@@ -72,7 +71,8 @@ class Batch:
             one = self.store.manifest(session)
             selection = Selection([Picked(one.id, one.name, one.event_count)], {})
         else:
-            selection = pick(self.store, filters)
+            with indexing() as show:
+                selection = pick(self.store, filters, show)
         with closing(Tally(selection.picked)) as tally:
             signals = self._replay(tally, self._jobs(selection, tally))
             tally.conclude()
@@ -201,11 +201,6 @@ class Batch:
         if tally.stopped:
             say(f"Stopped early: {tally.stopped}", "red")
         say(report.totals(tally), "red" if tally.exit_code else "green")
-
-
-def filters_for(since: str | None, until: str | None, **others: Any) -> Filters:
-    times = queries.filters((), (), time_of(since), time_of(until))
-    return Filters(since=times["since"], until=times["until"], **others)
 
 
 def flags_for(job: Job, typed: Sequence[str], given: Sequence[tuple[str, str | bool | None]]) -> list[str]:

@@ -1,7 +1,7 @@
 """Opens stores, and makes the manifest of a new session."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Literal
 
@@ -16,6 +16,8 @@ from retape.model.manifest import Capture, Manifest
 from retape.model.redaction import Redactor
 from retape.store.location import is_url
 from retape.store.store import Store, new_id
+
+_LONGEST_TAG = 200
 
 
 def open_store(location: str, settings: Settings, *, create: bool = True) -> Store:
@@ -79,7 +81,14 @@ def new_manifest(
         environment=machine.environment(),
         capture=capture,
         redaction=settings.redaction,
+        tags=as_tags(dict(tag.split("=", 1) for tag in settings.tags), redactor),
     )
+
+
+def as_tags(given: Mapping[str, object], redactor: Redactor) -> dict[str, str]:
+    """Tags as a manifest holds them: short, redacted text."""
+    tags = redactor.data({printable(key): printable(str(value)) for key, value in given.items()})
+    return {key[:_LONGEST_TAG]: value[:_LONGEST_TAG] for key, value in tags.items()}
 
 
 def log_replay(store: Store, outcome: Outcome) -> None:

@@ -34,6 +34,8 @@ class Environment(_Part, frozen=True, kw_only=True):
     timezone: str | None = None
     hash_seed: str | None = None
     paths: dict[str, str] = {}
+    # A hash that tells one machine and user from another. Only a session with an `entry` has it.
+    host: str = ""
 
 
 class Redaction(_Part, frozen=True, kw_only=True):
@@ -116,6 +118,14 @@ class Manifest(_Part, frozen=True, kw_only=True):
     integrity: str = ""
     replay_count: int = 0
     hidden: Hidden = Hidden()
+    tags: dict[str, str] = {}
+    # The function, as `module:name`, of which this session is one call.
+    entry: str | None = None
+
+    @property
+    def failed(self) -> bool:
+        """Whether the program did. If it was the store that failed, the `state` says so."""
+        return self.error is not None or bool(self.exit_code)
 
     @property
     def label(self) -> str:

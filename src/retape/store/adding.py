@@ -83,6 +83,7 @@ def _checked(database: Database, manifest: Manifest) -> Manifest:
 def _new_log(database: Database, parent: Entry | None = None, prefix: int = 0) -> Iterator[int]:
     """A transaction that makes a log, which is claimed before anyone can see it."""
     log = None
+    database.prepare_claims()
     try:
         with database.transaction():
             if parent is not None:

@@ -53,6 +53,10 @@ class Database(ABC):
     location: str
     # SQL for the end of a SELECT whose rows are about to change.
     FOR_UPDATE: str
+    # The SQL function for where one text is in another, counted from 1.
+    POSITION: str
+    # SQL that makes the text `{}`, of words with spaces between them, into what the text index takes.
+    AS_WORDS: str
 
     def __init__(self) -> None:
         _open.add(self)
@@ -85,11 +89,29 @@ class Database(ABC):
         """SQL, and its parameters, for whether the type of an event in these logs fits any of the patterns."""
 
     @abstractmethod
+    def make_text_index(self) -> None:
+        """Make the table `texts (log, words, text)` and the index of its words, unless they are there."""
+
+    @abstractmethod
+    def with_words(self, whole: Sequence[str], start: str) -> list[int]:
+        """The logs whose text has all of the `whole` words, and one that begins with `start`."""
+
+    @abstractmethod
+    def size(self) -> int | None:
+        """The bytes that the store takes, if that falls at once when sessions are deleted."""
+
+    def prepare_claims(self) -> None:  # noqa: B027 (most claims need nothing)
+        """Before the transaction that makes a claim."""
+
+    @abstractmethod
     def claim(self, log: int) -> None: ...
 
     @abstractmethod
     def release(self, log: int, *, failed: bool = False) -> None:
         """Give up a claim, or clear what a dead one has left. `failed` is for `has_failed`. Never raises."""
+
+    def forget_claim(self, log: int) -> None:  # noqa: B027 (most claims go by themselves)
+        """Its recorder is known to have died."""
 
     @abstractmethod
     def has_failed(self, log: int) -> bool: ...

@@ -15,6 +15,7 @@ from psycopg.types.string import StrDumperUnknown, TextLoader
 
 from retape.base import permits
 from retape.model.errors import Damaged, InvalidInput, RetapeError, StoreError
+from retape.store.database import Step
 
 # pytest prints the arguments of the frames in a traceback, and here they may hold the password.
 __tracebackhide__ = True
@@ -31,15 +32,18 @@ _DEFAULTS = {
     "tcp_user_timeout": "30000",
 }
 _SECONDS_TO_CONNECT = "5"
-_SETTINGS = {
+# These are set only on a connection that is retape's alone.
+_OWN_CONNECTION = {
     # The server likewise gives up on a silent recorder, whose claims then go.
     "tcp_keepalives_idle": "10",
     "tcp_keepalives_interval": "5",
     "tcp_keepalives_count": "4",
+    "default_transaction_isolation": "read committed",
+}
+_SETTINGS = {
     # A suspended process must not hold up the others for as long as they will wait.
     "idle_in_transaction_session_timeout": "20s",
     "lock_timeout": "60s",
-    "default_transaction_isolation": "read committed",
     "extra_float_digits": "3",
     # Each query has an index that gives its rows in order. Without statistics, as in a new store, it is passed over.
     "enable_seqscan": "off",
@@ -60,14 +64,27 @@ _REMEDIES = {
 class Address:
     """A URL that has been checked. `label` is safe to show."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, durable: bool) -> None:
         self._parameters = _parsed(url.strip())
         user, host, port, database = (self._parameters.get(name, "") for name in ("user", "host", "port", "dbname"))
         host = f"[{host}]" if ":" in host else host.replace("/", "%2F")
         self.label = f"postgresql://{user and f'{user}@'}{host}{port and f':{port}'}/{database}"
         self.names_schema = "search_path" in self._parameters.get("options", "")
+        self._settings = _SETTINGS | ({"synchronous_commit": "on"} if durable else {})
+        if not self.names_schema:
+            self._settings["search_path"] = SCHEMA_NAME
+        elif only := re.fullmatch(r"-c ?search_path=(\S+)", self._parameters["options"]):
+            # A pooler refuses a connection that has options.
+            self._settings["search_path"] = only[1]
+            del self._parameters["options"]
 
-    def connect(self, *, durable: bool) -> Connection:
+    def settings(self, *, local: bool) -> Step:
+        """If `local`, they last for one transaction."""
+        calls = ", ".join([f"set_config(?, ?, {local})"] * len(self._settings))
+        return f"SELECT {calls}", [[part for pair in self._settings.items() for part in pair]]
+
+    def connect(self) -> tuple[Connection, bool]:
+        """Also gives whether it goes through a pooler. There nothing is set, since other programs would get it too."""
         timeout = os.environ.get("PGCONNECT_TIMEOUT", _SECONDS_TO_CONNECT)
         parameters: dict[str, Any] = {**_DEFAULTS, "connect_timeout": timeout, **self._parameters}
         parameters["client_encoding"] = "UTF8"
@@ -78,18 +95,19 @@ class Address:
             connection.prepare_threshold = None
             connection.adapters.register_dumper(str, _TextDumper)
             connection.adapters.register_loader("text", _TextLoader)
-            settings = dict(_SETTINGS)
-            if not self.names_schema:
-                settings["search_path"] = SCHEMA_NAME
-            if durable:
-                settings["synchronous_commit"] = "on"
-            if connection.info.server_version >= 140000:
-                settings["idle_session_timeout"] = "0"
-            connection.execute(";".join(f"SET {name} = '{value}'" for name, value in settings.items()))
+            # A pooler makes up the process id that it tells a client as it connects.
+            pooled = connection.execute("SELECT pg_backend_pid()").fetchall() != [(connection.info.backend_pid,)]
+            if not pooled:
+                own = _OWN_CONNECTION | (
+                    {"idle_session_timeout": "0"} if connection.info.server_version >= 140000 else {}
+                )
+                sql, [values] = self.settings(local=False)
+                sets = (f"SET {name} = '{value}'" for name, value in own.items())
+                connection.execute(";".join([*sets, sql.replace("?", "%s")]), values)
         except BaseException:
             connection.close()
             raise
-        return connection
+        return connection, pooled
 
     def explain(self, error: psycopg.Error) -> RetapeError:
         cause = (error.diag.message_primary or str(error)).partition("\n")[0]

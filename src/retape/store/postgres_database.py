@@ -1,14 +1,14 @@
 """A store's database on a PostgreSQL server, which many machines share.
 
-A claim is an advisory lock, which the server lets go of when the connection ends. One more such lock keeps deletions
-apart from whatever counts on shared rows; recorders never wait for each other.
+An advisory lock keeps deletions apart from whatever counts on shared rows; recorders never wait for each other. Behind
+a pooler, each transaction brings its own settings, and nothing outlasts it.
 
 A lost connection is made again, with its claims. If somebody has sealed a session in between, its claim is lost, and
 nothing more is written to it.
 """
 
 import os
-from _thread import RLock
+from _thread import RLock, start_new_thread
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from time import monotonic, sleep
@@ -20,6 +20,7 @@ import psycopg
 from retape.model.errors import Damaged, InvalidInput, RetapeError, StoreError
 from retape.model.event import matches
 from retape.model.manifest import FORMAT_VERSION
+from retape.store import postgres_claims as claims
 from retape.store.database import SCHEMA, Database, Step, among, newer_format
 from retape.store.location import NoStore
 from retape.store.postgres_connection import SCHEMA_NAME, Address
@@ -35,39 +36,41 @@ _TYPES = {
     "text": 'text COLLATE "C"',
     "bytes": "bytea",
 }
-_OWN_TABLES = f"""
+_TEXT_INDEX = """
+CREATE TABLE texts (
+    log bigint PRIMARY KEY REFERENCES sessions (log) ON DELETE CASCADE, words tsvector NOT NULL, text text NOT NULL);
+CREATE INDEX texts_by_word ON texts USING gin (words)
+"""
+# The text index is made with the store, so that rights which are then granted on all tables cover it.
+_OWN_TABLES = f"""{_TEXT_INDEX};{claims.ADD_LEASES};
 CREATE TABLE failures (log bigint PRIMARY KEY REFERENCES logs ON DELETE CASCADE);
 CREATE TABLE retape_format AS SELECT {FORMAT_VERSION} AS version
 """
 # Not `to_regclass`, whose cache does not see what another connection has made during this transaction.
-_IS_MADE = (
-    "SELECT 1 FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace"
-    " WHERE relname = 'retape_format' AND nspname = ?"
-)
-_IS_OPEN = (
-    "SELECT 1 FROM logs WHERE key = %s AND NOT EXISTS (SELECT 1 FROM sessions WHERE log = key AND state <> 'recording')"
-)
+_HAS_TABLE = "SELECT 1 FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE relname = ? AND nspname = ?"
+_READ_COMMITTED: Step = ("SET TRANSACTION ISOLATION LEVEL READ COMMITTED", [()])
 
 
 class PostgresDatabase(Database):
     """Every use of psycopg is inside `unseen()`, which hides it from a run that is open in this process."""
 
     FOR_UPDATE = "FOR UPDATE"
+    POSITION = "strpos"
+    AS_WORDS = "{}::tsvector"
 
     def __init__(
         self, url: str, *, durable: bool, create: bool, unseen: Callable[[], AbstractContextManager[None]]
     ) -> None:
-        self._address = Address(url)
+        self._address = Address(url, durable=durable)
         self.label, self.location = self._address.label, url
-        self._durable = durable
         self._unseen = unseen
         self._lock = RLock()
         self._claims: set[int] = set()
-        self._in_transaction = self._busy = self._closed = False
+        self._in_transaction = self._busy = self._closed = self._renewing = False
         # Where this store's advisory locks begin. A log's is that far on, and the first is for deletions.
         self._locks = 0
         try:
-            self._connection = self._address.connect(durable=durable)
+            self._connection, self._pooled = self._address.connect()
         except psycopg.Error as error:
             raise self._address.explain(error) from None
         try:
@@ -84,8 +87,8 @@ class PostgresDatabase(Database):
         schema = self.value("SELECT current_schema()::text") if self._address.names_schema else SCHEMA_NAME
         if schema is None:
             raise InvalidInput(f"{self.label} has no schema of the URL's search_path that this user may use")
-        self._locks = crc32(schema.encode()) << 30
-        if not self.value(_IS_MADE, schema):
+        self._schema, self._locks = schema, crc32(schema.encode()) << 30
+        if not self.value(_HAS_TABLE, "retape_format", schema):
             if not create:
                 raise NoStore(self.label)
             self._create(schema)
@@ -100,7 +103,7 @@ class PostgresDatabase(Database):
     def _create(self, schema: str) -> None:
         # Several recorders may be making the same new store.
         with self.transaction(deleting=True):
-            if not self.value(_IS_MADE, schema):
+            if not self.value(_HAS_TABLE, "retape_format", schema):
                 # Not IF NOT EXISTS, which needs the right to make a schema even where it has been made for us.
                 if not self.value("SELECT 1 FROM pg_namespace WHERE nspname = ?", schema):
                     self.rows(f"CREATE SCHEMA {SCHEMA_NAME}")
@@ -145,11 +148,17 @@ class PostgresDatabase(Database):
                 if self._connection.closed and not self._in_transaction:
                     self._reconnect()
                 if claimed is not None and claimed not in self._claims:
-                    raise StoreError(f"the connection to {self.label} was lost, and the session was sealed meanwhile")
+                    raise self._sealed()
                 cursor = psycopg.ClientCursor(self._connection)
-                bound = (cursor.mogrify(sql.replace("?", "%s"), row) for sql, rows in steps for row in rows)
-                cursor.execute(";".join(bound))
+                sent = self._behind_pooler(steps, claimed) if self._pooled else steps
+                cursor.execute(
+                    ";".join(cursor.mogrify(sql.replace("?", "%s"), row) for sql, rows in sent for row in rows)
+                )
+                while cursor.nextset():
+                    pass
                 return cursor.fetchall() if cursor.description else []
+            except psycopg.errors.DivisionByZero:
+                raise self._sealed() from None
             except psycopg.errors.UniqueViolation:
                 if deadline is None:
                     raise
@@ -161,13 +170,22 @@ class PostgresDatabase(Database):
                 sleep(0.2 if deadline else 0)
                 deadline = deadline or monotonic() + patience
 
+    def _sealed(self) -> StoreError:
+        return StoreError(f"the connection to {self.label} was lost, and the session was sealed meanwhile")
+
+    def _behind_pooler(self, steps: Sequence[Step], claimed: int | None) -> Sequence[Step]:
+        """What a connection of one's own would have been given once goes ahead of each transaction."""
+        if claimed is not None and not self._in_transaction:
+            steps = [*claims.unless_sealed(self._locks + claimed, claimed), *steps]
+        return steps if self._in_transaction else [_READ_COMMITTED, self._address.settings(local=True), *steps]
+
     def _reconnect(self) -> None:
-        connection = self._address.connect(durable=self._durable)
+        connection, _ = self._address.connect()
         try:
-            for log in list(self._claims):
+            for log in [] if self._pooled else list(self._claims):
                 # This waits for the old connection to end, and for anyone who is sealing the session.
                 connection.execute("SELECT pg_advisory_lock(%s)", [self._locks + log])
-                if not connection.execute(_IS_OPEN, [log]).fetchall():
+                if not connection.execute(claims.IS_OPEN.replace("?", "%s"), [log]).fetchall():
                     connection.execute("SELECT pg_advisory_unlock(%s)", [self._locks + log])
                     self._claims.remove(log)
         except BaseException:
@@ -189,6 +207,7 @@ class PostgresDatabase(Database):
             except BaseException:
                 if not self._connection.closed:
                     with suppress(RetapeError):
+                        self._in_transaction = True
                         self.rows("ROLLBACK")
                 raise
             finally:
@@ -200,6 +219,21 @@ class PostgresDatabase(Database):
         wanted = [name for (name,) in held if matches(name, patterns)]
         return f"type {among(wanted)}", wanted
 
+    def make_text_index(self) -> None:
+        if not self.value(_HAS_TABLE, "texts", self._schema):
+            with self.transaction(deleting=True):
+                if not self.value(_HAS_TABLE, "texts", self._schema):
+                    self.rows(_TEXT_INDEX)
+
+    def with_words(self, whole: Sequence[str], start: str) -> list[int]:
+        query = " & ".join(f"'{word}'" for word in (*whole, start)) + ":*"
+        # That is the only way to read a GIN index.
+        allow = ("SET LOCAL enable_bitmapscan = on", [()])
+        return [log for (log,) in self._run([allow, ("SELECT log FROM texts WHERE words @@ ?::tsquery", [[query]])])]
+
+    def size(self) -> None:
+        """Its files shrink only when they are vacuumed."""
+
     def check(self) -> None:
         """That is the server's job, with its page checksums and pg_amcheck."""
 
@@ -210,8 +244,32 @@ class PostgresDatabase(Database):
     # Claims
 
     def claim(self, log: int) -> None:
-        self.rows("SELECT pg_advisory_lock(?)", self._locks + log)
+        if self._pooled:
+            self.write(claims.renewal([log]))
+        else:
+            self.rows("SELECT pg_advisory_lock(?)", self._locks + log)
         self._claims.add(log)
+        if self._pooled and not self._renewing:
+            self._renewing = True
+            start_new_thread(self._renew_leases, ())
+
+    def prepare_claims(self) -> None:
+        if self._pooled and not self._renewing and not self.value(claims.HAS_LEASES):
+            self.rows(claims.ADD_LEASES)
+
+    def _renew_leases(self) -> None:
+        while True:
+            with self._unseen():
+                sleep(claims.LEASE_SECONDS / 3)
+            with self._lock, suppress(RetapeError):
+                if not self._claims:
+                    self._renewing = False
+                    return
+                self._run([claims.renewal([*self._claims])], patience=0)
+
+    def forget_claim(self, log: int) -> None:
+        if self.value(claims.HAS_LEASES):
+            self._run([claims.ending(log)])
 
     def release(self, log: int, *, failed: bool = False) -> None:
         with self._lock:
@@ -222,19 +280,17 @@ class PostgresDatabase(Database):
                     self._run([("INSERT INTO failures VALUES (?)", [[log]])], log, patience=0)
             self._claims.discard(log)
             if not self._connection.closed:
+                unlock = ("SELECT pg_advisory_unlock(?)", [[self._locks + log]])
                 with suppress(RetapeError):
-                    self._run([("SELECT pg_advisory_unlock(?)", [[self._locks + log]])], patience=0)
+                    self._run([claims.ending(log) if self._pooled else unlock], patience=0)
 
     def has_failed(self, log: int) -> bool:
         return bool(self.value("SELECT 1 FROM failures WHERE log = ?", log))
 
     def unclaimed(self, logs: Sequence[int]) -> list[int]:
-        # A standby does not see the primary's locks.
-        free = "NOT pg_is_in_recovery() AND pg_try_advisory_xact_lock_shared(? + log)"
         if not (others := [log for log in logs if log not in self._claims]):
             return []
-        rows = self.rows(f"SELECT log FROM unnest(?::bigint[]) AS log WHERE {free}", others, self._locks)
-        return [log for (log,) in rows]
+        return [log for (log,) in self.rows(claims.UNCLAIMED, others, self._locks)]
 
     def close(self) -> None:
         with self._lock:
@@ -254,4 +310,4 @@ class PostgresDatabase(Database):
             self._connection.close()
         self._lock = RLock()
         self._claims.clear()
-        self._in_transaction = self._busy = False
+        self._in_transaction = self._busy = self._renewing = False

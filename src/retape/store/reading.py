@@ -28,12 +28,25 @@ def newest(database: Database, limit: int | None, offset: int = 0) -> list[Entry
     return entries(database, "ORDER BY log DESC LIMIT ? OFFSET ?", *paging)
 
 
+def newest_first(database: Database) -> Iterator[Entry]:
+    before = ENDLESS
+    while page := entries(database, "WHERE log < ? ORDER BY log DESC LIMIT ?", before, _PAGE):
+        yield from page
+        if type(page[-1].log) is not int or page[-1].log >= before:
+            raise _out_of_order(database)
+        before = page[-1].log
+
+
+def _out_of_order(database: Database) -> Damaged:
+    return Damaged(f"{database.label} is damaged: its sessions are out of order. Restore it from a copy.")
+
+
 def oldest_first(database: Database) -> Iterator[Entry]:
     after = -ENDLESS
     while page := entries(database, "WHERE log > ? ORDER BY log LIMIT ?", after, _PAGE):
         yield from page
         if type(page[-1].log) is not int or page[-1].log <= after:
-            raise Damaged(f"{database.label} is damaged: its sessions are out of order. Restore it from a copy.")
+            raise _out_of_order(database)
         after = page[-1].log
 
 

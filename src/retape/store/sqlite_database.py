@@ -28,11 +28,24 @@ _TYPES = {
     "text": "TEXT",
     "bytes": "BLOB",
 }
+# `log` has an index of its own, so that a search can list the logs without reading their texts.
+_TEXT_INDEX = (
+    "CREATE TABLE texts (log INTEGER NOT NULL UNIQUE, words TEXT NOT NULL, text TEXT NOT NULL)",
+    "CREATE VIRTUAL TABLE words USING fts5(word, content='', detail=none, columnsize=0, tokenize=ascii)",
+    "CREATE TRIGGER index_text AFTER INSERT ON texts"
+    " BEGIN INSERT INTO words (rowid, word) VALUES (new.log, new.words); END",
+    "CREATE TRIGGER delete_text AFTER DELETE ON sessions"
+    " BEGIN INSERT INTO words (words, rowid, word) SELECT 'delete', log, words FROM texts WHERE log = old.log;"
+    " DELETE FROM texts WHERE log = old.log; END",
+)
+_HAS_TEXT_INDEX = "SELECT 1 FROM sqlite_master WHERE name = 'texts'"
 
 
 class SqliteDatabase(Database):
     # A transaction has the whole file to itself.
     FOR_UPDATE = ""
+    POSITION = "instr"
+    AS_WORDS = "{}"
 
     def __init__(self, path: str, *, durable: bool, create: bool) -> None:
         self.label = self.location = absolute(path)
@@ -156,6 +169,20 @@ class SqliteDatabase(Database):
 
     def type_test(self, patterns: Sequence[str], logs: Sequence[int]) -> tuple[str, Sequence[Any]]:
         return " OR ".join(["type GLOB ?"] * len(patterns)), [pattern.replace("[!", "[^") for pattern in patterns]
+
+    def make_text_index(self) -> None:
+        if not self.value(_HAS_TEXT_INDEX):
+            with self.transaction():
+                for statement in () if self.value(_HAS_TEXT_INDEX) else _TEXT_INDEX:
+                    self.rows(statement)
+
+    def with_words(self, whole: Sequence[str], start: str) -> list[int]:
+        query = " ".join(f'"{word}"' for word in (*whole, start)) + "*"
+        return [log for (log,) in self.rows("SELECT rowid FROM words WHERE words MATCH ?", query)]
+
+    def size(self) -> int:
+        pages = self.value("PRAGMA page_count") - self.value("PRAGMA freelist_count")
+        return int(pages * self.value("PRAGMA page_size"))
 
     def check(self) -> None:
         if (finding := self.value("PRAGMA integrity_check(1)")) != "ok":

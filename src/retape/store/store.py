@@ -10,7 +10,7 @@ from retape.model import hashes
 from retape.model.errors import InvalidInput, RetapeError, StoreError
 from retape.model.event import Event
 from retape.model.manifest import Action, LogEntry, Manifest, Session
-from retape.store import adding, catalog, deleting, queries, reading
+from retape.store import adding, catalog, deleting, filters, queries, reading, sizes
 from retape.store.catalog import Entry
 from retape.store.database import Database
 from retape.store.location import is_url
@@ -68,6 +68,16 @@ class Store:
     def scan(self) -> Iterator[tuple[str, Manifest | RetapeError]]:
         """Every session's id with its manifest, or with why that cannot be read. Oldest first, a page at a time."""
         return ((entry.id, entry.found) for entry in reading.oldest_first(self._database))
+
+    def matching(
+        self, wanted: filters.Filters, text_of: filters.TextOf, progress: filters.Progress
+    ) -> Iterator[tuple[str, Manifest | RetapeError]]:
+        """For `retape.analysis.search.find`, which knows how to read a session's text."""
+        return ((entry.id, entry.found) for entry in filters.matching(self._database, wanted, text_of, progress))
+
+    def sizes(self) -> dict[str, int]:
+        """An estimate of the bytes that each session takes, by its id."""
+        return sizes.by_session(self._database)
 
     def count(self) -> int:
         return int(self._database.value("SELECT count(*) FROM sessions"))
@@ -156,6 +166,11 @@ class Store:
             raise InvalidInput(f"{to.path} holds another session with the id {entry.id}. Remove that one first.")
         to.verify(entry.id)
         return False
+
+    def recorder_has_gone(self, session: str) -> None:
+        """Say so, where a pooler keeps the server from seeing it. Or its session is sealed half a minute later."""
+        if (entry := self._find(session)).is_recording:
+            self._database.forget_claim(entry.log)
 
     def amend(self, session: str, **changes: Any) -> Manifest:
         """Change a sealed manifest, as when the exit code becomes known after the recorder has gone."""

@@ -1,41 +1,62 @@
 """`retape prune`"""
 
-import re
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import click
 
+from retape.base.settings import Pruning, read_settings
 from retape.base.terminal import counted, print_json, say
 from retape.cli.commands.ls import when
+from retape.cli.filtering import filters_from
 from retape.cli.options import examples, json_option, store_for, store_option
+from retape.model import amounts
 from retape.model.errors import InvalidInput, RetapeError
 from retape.model.excerpt import one_line
+from retape.store.filters import Filters
 from retape.store.store import Store
 
-EXAMPLES = ("retape prune --older-than 30d --dry-run", "retape prune --keep 20")
-
-_UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400, "weeks": 7 * 86400}
+EXAMPLES = (
+    "retape prune --older-than 30d --dry-run",
+    "retape prune --keep 20",
+    "retape prune --max-size 2GB",
+    "retape prune --tag release=1.3",
+)
 
 
 @click.command(epilog=examples(EXAMPLES))
 @click.option("--older-than", metavar="AGE", help="Delete what ended longer ago than this: 90m, 12h, 30d or 2w.")
+@click.option("--max-size", metavar="SIZE", help="Delete the oldest, until the store is no larger: 500MB or 2GB.")
+@click.option("--tag", "tags", multiple=True, metavar="KEY[=VALUE]", help="Delete only what has this tag. Repeatable.")
 @click.option("--keep", type=click.IntRange(min=0), metavar="N", help="Keep the newest N, whatever their age.")
 @click.option("--dry-run", "-n", is_flag=True, help="List them, and delete nothing.")
 @json_option
 @store_option
-def command(older_than: str | None, keep: int | None, dry_run: bool, json: bool, store: str | None) -> None:
+def command(
+    older_than: str | None,
+    max_size: str | None,
+    tags: tuple[str, ...],
+    keep: int | None,
+    dry_run: bool,
+    json: bool,
+    store: str | None,
+) -> None:
     """Delete old sessions and free their space. Forks stay whole, and so does whatever is being recorded."""
-    if older_than is None and keep is None:
-        raise InvalidInput("say what to delete, with --older-than AGE, --keep N or both")
-    before = float("inf") if older_than is None else time.time() - _seconds(older_than)
-    with store_for(store) as opened:
-        finished = list(_finished(opened))[::-1]
-        old = [session for session in finished[keep:] if session.ended < before]
-        if not dry_run:
-            deleted = set(opened.delete(*(session.id for session in old), missing_ok=True))
-            old = [session for session in old if session.id in deleted]
+    settings = read_settings()
+    rules = Pruning(older_than=older_than, max_size=max_size, tags=tags, keep=keep)
+    if rules == Pruning() and (rules := settings.prune) == Pruning():
+        options = "--older-than AGE, --max-size SIZE, --tag KEY=VALUE or --keep N"
+        raise InvalidInput(f"say what to delete, with {options}, or in [tool.retape.prune]")
+    room = None if rules.max_size is None else amounts.size(rules.max_size, "--max-size")
+    before = float("inf" if room is None else "-inf")
+    if rules.older_than is not None:
+        before = time.time() - amounts.seconds(rules.older_than, "--older-than")
+    filters = filters_from(tags=rules.tags)
+    with store_for(store, settings) as opened:
+        finished = list(_finished(opened, filters))[::-1]
+        doomed = _prune(opened, finished[rules.keep :], before, room, dry_run=dry_run)
+    old = [session for session in finished if session.id in doomed]
     if json:
         print_json({"dry_run": dry_run, "sessions": [session.id for session in old]})
         return
@@ -53,17 +74,29 @@ class _Finished(NamedTuple):
     ended: float
 
 
-def _finished(store: Store) -> Iterator[_Finished]:
+def _finished(store: Store, filters: Filters) -> Iterator[_Finished]:
     for id, manifest in store.scan():
         if isinstance(manifest, RetapeError):
             say(f"Left alone: {manifest}", "yellow")
-        elif manifest.state != "recording":
+        elif manifest.state != "recording" and filters.passes(manifest):
             yield _Finished(id, manifest.name, manifest.started, manifest.ended or manifest.started)
 
 
-def _seconds(age: str) -> float:
-    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([a-z]+)", age.strip())
-    for name, seconds in _UNITS.items():
-        if found and name.startswith(found[2]):
-            return float(found[1]) * seconds
-    raise InvalidInput(f"--older-than takes a number and s, m, h, d or w, as in 30d, not {age!r}")
+def _prune(store: Store, sessions: list[_Finished], before: float, room: int | None, *, dry_run: bool) -> set[str]:
+    """`sessions` may go, and the oldest is last. Sizes are estimates, so a store is measured again after a deletion."""
+    chosen = [session.id for session in sessions if session.ended < before]
+    left = [session.id for session in sessions if session.ended >= before]
+    deleted: set[str] = set()
+    while True:
+        if room is not None:
+            sizes = store.sizes()
+            excess = sum(sizes.values()) - room - sum(sizes.get(id, 0) for id in chosen)
+            while excess > 0 and left:
+                chosen.append(left.pop())
+                excess -= sizes.get(chosen[-1], 0)
+        if dry_run:
+            return set(chosen)
+        deleted.update(store.delete(*chosen, missing_ok=True))
+        if room is None or not chosen:
+            return deleted
+        chosen = []

@@ -45,6 +45,7 @@ EXAMPLES = (
 @upstream_option
 @pass_through_option
 @click.option("--redact", metavar="PROFILE", help="none, default or strict.")
+@click.option("--tag", "tags", multiple=True, metavar="KEY=VALUE", help="A label to find it by. Repeatable.")
 @click.option("--notes", default="", metavar="TEXT", help="Notes to keep with the session.")
 @click.option("--agent", metavar="NAME", help="Default: the program's name.")
 @store_option
@@ -58,6 +59,7 @@ def command(
     upstream: tuple[str, ...],
     pass_through: tuple[str, ...],
     redact: str | None,
+    tags: tuple[str, ...],
     notes: str,
     agent: str | None,
     store: str | None,
@@ -66,7 +68,9 @@ def command(
     program = [*(words or ()), *typed]
     if not program:
         raise InvalidInput("say what to run, as in: retape record -- python agent.py")
-    settings = read_settings().with_(tools=tool, pass_through=pass_through, redact=redact, upstreams=upstream)
+    settings = read_settings().with_(
+        tools=tool, pass_through=pass_through, redact=redact, upstreams=upstream, tags=tags
+    )
     if upstream and not proxy:
         raise InvalidInput("--upstream goes with --proxy")
     for spec in settings.tools:
@@ -116,6 +120,7 @@ def conclude(path: str, settings: Settings, manifest: Manifest, ended: Ended) ->
     manifest = (ended.outcome.recorded if ended.outcome else None) or manifest
     # The program has been told already if the store has failed. And a finished session is anybody's to prune.
     with suppress(StoreError, Absent), store_for(path, settings) as store:
+        store.recorder_has_gone(manifest.id)
         hazards = store.manifest(manifest.id).hazards
         if ended.notes:
             hazards += tuple(map(child_hazard, ended.notes))

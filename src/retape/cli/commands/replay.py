@@ -10,6 +10,7 @@ import msgspec
 from retape.base.settings import Settings, read_settings
 from retape.base.terminal import counted, say
 from retape.cli.cluster_options import check_cluster_options, cluster_option, worker_dir_option
+from retape.cli.filtering import filter_options, filters_from
 from retape.cli.options import (
     Source,
     WithCommand,
@@ -63,8 +64,7 @@ _TIMEOUT = 600.0
     metavar="STATE",
     help="Filter by state, such as complete. Repeatable.",
 )
-@click.option("--since", metavar="T", help="Filter: started at or after T, in ISO 8601 with a zone or epoch seconds.")
-@click.option("--until", metavar="T", help="Filter: started at or before T.")
+@filter_options
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Filter: only the newest N.")
 @click.option(
     "--jobs",
@@ -105,7 +105,7 @@ def command(
     if lenient and accept:
         raise InvalidInput("choose --lenient or --accept, not both")
     mode: Mode = "accept" if accept else "lenient" if lenient else "strict"
-    everything = everything or any(value not in (None, ()) for value in filters.values())
+    everything = everything or any(value not in (None, (), False) for value in filters.values())
     if everything or any(value is not None for value in (jobs, cluster, worker_dir, timeout, junit)):
         from retape.cli import replay_all
 
@@ -120,7 +120,7 @@ def command(
             raise InvalidInput("--accept does not go with --cluster, where a job may run twice")
         if timeout is not None and not timeout > 0:
             raise InvalidInput("--timeout must be more than 0")
-        wanted = replay_all.filters_for(**filters) if everything else None
+        wanted = filters_from(**filters) if everything else None
         with store_for(store, settings) as opened:
             job = Job(action=mode, settings=settings, store=opened.location)
             given = [

@@ -10,7 +10,7 @@ import click
 import msgspec
 
 from retape.base.terminal import counted, paint, print_json
-from retape.cli.commands.ls import state_of, when
+from retape.cli.commands.ls import state_of, tags_of, when
 from retape.cli.options import Source, examples, session_or_latest, store_option
 from retape.cli.screen import format_line
 from retape.engine.runtime.outcome import describe_hazards
@@ -149,6 +149,8 @@ def _heading(manifest: Manifest) -> str:
         "started": when(manifest.started) + took,
         "models": ", ".join(manifest.models) + tokens * bool(manifest.models),
         "events": f"{manifest.event_count:,}" + f" ({counts})" * bool(counts),
+        "entry": manifest.entry,
+        "tags": tags_of(manifest),
         "error": manifest.error,
         "notes": manifest.notes,
     }
