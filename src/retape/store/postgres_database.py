@@ -48,7 +48,7 @@ CREATE TABLE retape_format AS SELECT {FORMAT_VERSION} AS version
 """
 # Not `to_regclass`, whose cache does not see what another connection has made during this transaction.
 _HAS_TABLE = "SELECT 1 FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE relname = ? AND nspname = ?"
-_READ_COMMITTED: Step = ("SET TRANSACTION ISOLATION LEVEL READ COMMITTED", [()])
+_READ_COMMITTED: Step = ("SET LOCAL TRANSACTION ISOLATION LEVEL READ COMMITTED", [()])
 
 
 class PostgresDatabase(Database):
