@@ -29,10 +29,6 @@ def allow_host(pattern: str) -> None:
     tell("host", pattern)
 
 
-def allow_lookups() -> None:
-    tell("lookups")
-
-
 def allow_everything() -> None:
     """For the rest of the command, as when a fork has gone live."""
     tell("everything")
@@ -76,7 +72,7 @@ class Permits:
         self.program: int | None = None
         self.hosts: set[str] = set()
         self.processes: set[int] = set()
-        self.lookups = self.everything = False
+        self.everything = False
         self.live_calls = 0
         # How many refusals the program has taken note of.
         self.heard = 0
@@ -95,7 +91,6 @@ class Permits:
     def _take(self, word: str, value: str = "") -> None:
         self.live_calls += (word == "begin") - (word == "end")
         self.heard += word == "heard"
-        self.lookups |= word == "lookups"
         self.everything |= word == "everything"
         if word == "host":
             self.hosts.add(value)

@@ -50,6 +50,8 @@ def install() -> None:
         for seam in (clock, entropy, threads, environment, selecting, stdio, children, native):
             seam.install()
         sys.addaudithook(_audit)
+        # First, so that a seam which answers a connection is asked before this refuses it.
+        patching.seam_for("uvloop", "net.uvloop_guard")
         for library, name in ON_IMPORT.items():
             patching.seam_for(library, name)
         patching.rebind()
@@ -73,6 +75,10 @@ def attach(main: Port, scratch: str | None = None) -> Callable[[], None]:
         undo.enter_context(wall_clock.Traveller())
         main.local(_Unpatched)
         watch.attach(main, scratch)
+        if scratch is None:
+            from retape.seams.net import older_connections
+
+            older_connections.install()
         if specs := [spec for spec in (*capture.tools, *capture.pass_through, *main.trust.pass_through) if ":" in spec]:
             from retape.seams.tools import named_tools
 

@@ -74,7 +74,7 @@ class Rules:
             return None
         processes = list(procfs.ancestry(call.thread))
         is_lookup = address == _RESOLVER or (address.port == 53 and address.host in _name_servers())
-        if self._is_live(processes) or (is_lookup and (self._permits.lookups or host_names(hosts))):
+        if self._is_live(processes) or (is_lookup and host_names(hosts)):
             return None
         udp = procfs.is_udp(call.thread, call.descriptor)
         if address.port is None:
