@@ -130,6 +130,8 @@ class Block:
                     )
             failed_first = error is not None and not run.stopped
             outcome = run.finish(error, compare_ending=False)
+            if self._settings.exact:
+                outcome.fail_on_notices()
             if error is None and run.accepts:
                 from retape.engine.replay.accepting import save_accepted
 
@@ -141,7 +143,7 @@ class Block:
             self._task.uncancel()
         if outcome.recorded is not None and outcome.recorded.hazards:
             _warn(describe_hazards(outcome.recorded.hazards))
-        for notice in (*outcome.notices, *outcome.remarks):
+        for notice in (*(outcome.notices if outcome.ok else ()), *outcome.remarks):
             _warn(notice)
         if outcome.ok:
             return outcome.stopped_at_end
@@ -195,17 +197,19 @@ def replay(
     ignore: Iterable[str] = (),
     pass_through: Iterable[str] = (),
     trust: bool = False,
+    exact: bool = False,
 ) -> Block:
     """Run the block again, offline, from a session or a bundle. Raises ReplayDiverged if it differs.
 
     With `accept`, changed requests are taken for the recorded ones, and the session is saved again, marked as edited.
     With `trust`, a bundle or an imported session may pass calls through and have code loaded, as your own may.
+    With `exact`, every notice is a failure, such as that the block printed something else.
     """
     from retape.engine.replay.run import Replay
 
     if lenient and accept:
         raise InvalidInput("choose lenient or accept, not both")
-    settings = read_settings().with_(ignore=ignore, pass_through=pass_through, trust=trust or None)
+    settings = read_settings().with_(ignore=ignore, pass_through=pass_through, trust=trust or None, exact=exact or None)
     mode: Any = "accept" if accept else "lenient" if lenient else "strict"
 
     def make(block: Block) -> Run:

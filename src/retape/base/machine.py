@@ -39,6 +39,13 @@ def paths() -> dict[str, str]:
     return {role: printable(path) for role, path in found.items()}
 
 
+def is_temporary(name: str) -> bool:
+    """Whether the temporary folder has something of this name that only its owner may read, as `tempfile` makes it."""
+    with suppress(OSError), os.scandir(paths()["temp"]) as entries:
+        return any(entry.name.startswith(name) and not entry.stat().st_mode & 0o077 for entry in entries)
+    return False
+
+
 def timezone() -> str:
     """A value for TZ that gives this process's zone."""
     if zone := os.environ.get("TZ"):

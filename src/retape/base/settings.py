@@ -28,6 +28,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     pass_through: tuple[str, ...] = ()
     trust: bool = False
     seal: bool = True
+    exact: bool = False
     ignore: tuple[str, ...] = ()
     match_headers: tuple[str, ...] = ()
     upstreams: tuple[str, ...] = ()

@@ -154,7 +154,8 @@ def as_junit(tally: Tally, again: Again) -> Iterator[bytes]:
                 text = "\n\n".join([described, *result.notices, f"To replay it: {again(session.id)}"])
             verdict = _VERDICTS.get(result.status)
             type = "" if verdict == "skipped" else result.status
-            yield junit.Case(_label(session), result.seconds, verdict, type, message, text, result.output)
+            output = result.output if verdict else "\n".join(result.notices)
+            yield junit.Case(_label(session), result.seconds, verdict, type, message, text, output)
         if tally.counts["skipped"] == len(tally.picked):
             yield junit.Case("any session", verdict="error", message=totals(tally))
 

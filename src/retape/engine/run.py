@@ -22,10 +22,10 @@ from retape.engine.runtime.gate import Gate, Wait
 from retape.engine.runtime.lanes import Lane, Status, unrecorded
 from retape.engine.runtime.loops import Loops
 from retape.engine.runtime.outcome import Code, Outcome, child_hazard
-from retape.engine.runtime.readings import Readings
+from retape.engine.runtime.readings import MISSING, Readings
 from retape.engine.runtime.watchdog import Bounds, Watchdog
 from retape.model import effects, values
-from retape.model.event import Event
+from retape.model.event import MAIN_LANE, Event
 from retape.model.frozen import Payload, freeze
 from retape.model.manifest import Manifest, State
 from retape.model.redaction import redactor_for
@@ -63,6 +63,10 @@ class Run(Status):
         self.has_children = False
         # What differed, or could not be compared, without being a divergence. Only the keys are used.
         self.notices: dict[str, None] = {}
+        # Why a part of a request could not be compared, by what was called and the part's path.
+        self.not_compared: dict[tuple[str, str], str] = {}
+        # The exceptions that ended threads, and the message that the program exited with.
+        self.endings: list[str] = []
         # The objects that last as long as the run, by their class.
         self.locals: dict[type, Any] = {}
         self.on_stop: list[Callable[[], object]] = []
@@ -99,6 +103,10 @@ class Run(Status):
 
     def refuse(self, lane: Lane, code: Code, detail: str) -> None:
         """The program does something that a replay cannot answer."""
+
+    def take_reading(self, lane: Lane, name: str, arguments: Payload) -> Any:
+        """The next reading of this name that was recorded with these arguments, or MISSING."""
+        return MISSING
 
     def child_reached_outside(self, location: str) -> None:
         self.hazards.found["child", location] = child_hazard(location)
@@ -150,6 +158,8 @@ class Run(Status):
             for judged in self.on_verdict:
                 judged(outcome)
             self.commits.drain()
+            if self.manifest.format_version > 1 and (self.endings or self.recorded(effects.ENDINGS)):
+                self.commits.add(Entry(effects.ENDINGS, "system", MAIN_LANE, {"endings": sorted(self.endings)}))
             self.closed = True
             if not self.replaying:
                 cut = self.stopped or isinstance(error, KeyboardInterrupt) or type(error).__name__ == "CancelledError"
@@ -164,8 +174,7 @@ class Run(Status):
     def _ending(self, error: BaseException) -> str | None:
         if isinstance(error, SystemExit):
             return None
-        data = values.dump(error, deep_errors=False)[0]
-        return self.redactor.text(f"{type(error).__qualname__}: {data['message']}".removesuffix(": "))[:2000]
+        return self.redactor.text(f"{type(error).__qualname__}: {values.message_of(error)}".removesuffix(": "))[:2000]
 
 
 class Recording(Run):

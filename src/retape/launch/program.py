@@ -74,6 +74,13 @@ def _lift_seal() -> None:
         permits.allow_everything()
 
 
+def _write_error(main: Port, real: Callable[[str], int], text: str) -> int:
+    """No hook is told of `sys.exit("why")`. But Python prints the message after the program's last frame has gone."""
+    if sys._getframe().f_back is None and text.strip():
+        main.ended_with(f"it exited with: {text}")
+    return real(text)
+
+
 def _own_package() -> str | None:
     """The installed package that `python -m` or a console script starts."""
     arguments = sys.orig_argv[1:]
@@ -132,6 +139,8 @@ class _Program:
         atexit.register(self._finish)
         patching.patch(os, "_exit")(self._exit)
         patching.patch(sys, "excepthook")(self._report)
+        with suppress(AttributeError):
+            sys.stderr.write = partial(_write_error, main, sys.stderr.write)  # type: ignore[method-assign]
 
     def _open(self, job: Job) -> Run:
         if job.bundle is None or job.action == "fork":

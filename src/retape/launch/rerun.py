@@ -33,6 +33,13 @@ def isolation() -> list[str]:
 
 def rerun(job: Job, manifest: Manifest, program: Sequence[str], prefix: Sequence[str] = ()) -> Outcome:
     """`prefix` isolates the program. A damaged session raises before a line of the program has run."""
+    outcome = _rerun(job, manifest, program, prefix)
+    if job.settings.exact:
+        outcome.fail_on_notices()
+    return outcome
+
+
+def _rerun(job: Job, manifest: Manifest, program: Sequence[str], prefix: Sequence[str]) -> Outcome:
     seal = Seal(manifest, job.settings, bundle=job.bundle is not None)
     if manifest.capture.proxy:
         from retape.launch import proxied
@@ -107,8 +114,13 @@ def _judge(manifest: Manifest, ended: Ended, seal: Seal) -> Outcome:
             outcome.notices.append(f"The session was interrupted, and the program died again with status {code}.")
     outcome.divergences += map(child_divergence, ended.notes)
     seal.report(outcome)
-    if outcome.ok and manifest.state == "complete" and manifest.exit_code not in (None, code):
-        difference = Difference("exit_code", manifest.exit_code, code)
+    # A cassette does not say how its program ended, and is taken to be of a run that went well.
+    expected = 0 if manifest.exit_code is None and manifest.capture.by_content else manifest.exit_code
+    if outcome.ok and manifest.state == "complete" and expected not in (None, code):
+        if manifest.exit_code is None and manifest.format_version == 1:
+            outcome.notices.append(f"The program ended with status {code}.")
+            return outcome
+        difference = Difference("exit_code", expected, code)
         outcome.divergences.append(
             divergence("event_payload_mismatch", [], difference, seq=manifest.event_count, detail=ENDED_DIFFERENTLY)
         )

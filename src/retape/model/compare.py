@@ -1,16 +1,16 @@
 """Where two payloads differ, leaving out what does not count.
 
-These never count: the order of keys, `1` against `1.0` in a request's body, loopback ports, the working, home,
-temporary and interpreter paths of either run, and the value of a redacted secret. Users name further paths.
+These never count: the order of keys, `1` against `1.0` in a request's body, what `masks` hides, and the value of a
+redacted secret. Users name further paths.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from retape.model.errors import InvalidInput
 from retape.model.frozen import FrozenDict, digest, step
-from retape.model.patterns import deferred
+from retape.model.masks import Masks
 from retape.model.redaction import PLACEHOLDER
 from retape.model.redaction.comparing import SecretComparer
 
@@ -21,20 +21,6 @@ class _Absent:
 
 
 ABSENT = _Absent()
-
-_PORT = deferred(r"(?:127\.0\.0\.1|localhost|\[::1\]):\d+")
-_TEMPORARY = deferred(
-    r"<temp>/(?:pytest-of-[^/\s]+/pytest-\d+(?:/popen-gw\d+)?|(?:tmp|[\w.-]*?[_.-])[a-z0-9_]{8}(?![a-z0-9]))"
-)
-
-
-# A replayed exception has only the frames above the call that raised it, and not all of its causes.
-_FRAMES = deferred(r'Traceback \(most recent call last\):\n|^  File ".*\n(?:    .*\n)*', re.MULTILINE)
-_CAUSES = deferred(r"^.*\n\n(?:The above exception was|During handling of the above).*\n\n", re.MULTILINE)
-
-
-def without_ports(text: str) -> str:
-    return _PORT.sub("localhost", text) if "127.0.0.1:" in text or "localhost:" in text or "[::1]:" in text else text
 
 
 class Difference(NamedTuple):
@@ -56,12 +42,16 @@ class AnySecret:
 class Comparer:
     """`paths` maps roles to folders, once for each run. In `ignore`, `*` is any key or index and `**` any depth."""
 
-    def __init__(self, paths: Iterable[Mapping[str, str]] = (), ignore: Iterable[str] = ()) -> None:
-        self._roles = [{folder: role for role, folder in reversed([*run.items()]) if len(folder) > 1} for run in paths]
-        # A recorded answer can carry the old run's folders into the new run's requests, so each side knows both.
-        self._all_roles = {folder: role for roles in self._roles for folder, role in roles.items()}
-        folders = "|".join(map(re.escape, sorted(self._all_roles, key=len, reverse=True)))
-        self._folders = re.compile(rf"(?<![\w.])(?:{folders})(?![\w-])") if folders else None
+    def __init__(
+        self,
+        paths: Iterable[Mapping[str, str]] = (),
+        ignore: Iterable[str] = (),
+        is_temporary: Callable[[str], bool] | None = None,
+    ) -> None:
+        self._masks = Masks(paths, is_temporary)
+        self.neutral = self._masks.neutral
+        # Is given each difference in a port or a temporary name that a person chose, and says whether it counts.
+        self.counts: Callable[[Difference], bool] = lambda difference: False
         patterns = "|".join(map(_pattern, ignore))
         self._ignored = re.compile(patterns) if patterns else None
         self.secrets: AnySecret | SecretComparer = AnySecret()
@@ -70,8 +60,11 @@ class Comparer:
     def same(self, expected: Any, observed: Any) -> bool:
         return next(self.differences(expected, observed), None) is None
 
+    def ignores(self, path: str) -> bool:
+        return bool(self._ignored and self._ignored.fullmatch(path))
+
     def differences(self, expected: Any, observed: Any, path: str = "") -> Iterator[Difference]:
-        if expected is observed or (self._ignored and self._ignored.fullmatch(path)):
+        if expected is observed or self.ignores(path):
             return
         if isinstance(expected, dict) and isinstance(observed, dict):
             yield from self._in_dicts(expected, observed, path)
@@ -98,6 +91,8 @@ class Comparer:
             pair = (path, digest(expected), digest(observed))
             if pair[1] == pair[2] or pair in self._alike:
                 return
+        if path.startswith("bound") and expected.keys() != observed.keys():
+            observed = self._renamed(expected, observed)
         for key in {**expected, **observed}:
             for found in self.differences(expected.get(key, ABSENT), observed.get(key, ABSENT), step(path, key)):
                 pair = None
@@ -105,9 +100,18 @@ class Comparer:
         if pair:
             self._alike.add(pair)
 
+    def _renamed(self, expected: dict[str, Any], observed: dict[str, Any]) -> dict[str, Any]:
+        """A variable or attribute that a tool is bound to may be renamed, so each new name gets the old one back."""
+        gone, result = [key for key in expected if key not in observed], {}
+        for key, value in observed.items():
+            old = key if key in expected else next((old for old in gone if self.same(expected[old], value)), key)
+            gone = [other for other in gone if other != old]
+            result[old] = value
+        return result
+
     def _same_leaf(self, expected: Any, observed: Any, path: str) -> bool:
         if isinstance(expected, str) and isinstance(observed, str):
-            return expected == observed or self._same_text(expected, observed)
+            return expected == observed or self._same_text(expected, observed, path)
         if type(expected) is type(observed):
             return bool(expected == observed)
         if {type(expected), type(observed)} == {int, float}:
@@ -119,24 +123,12 @@ class Comparer:
             if isinstance(one, str) and other in (ABSENT, None) and (found := PLACEHOLDER.fullmatch(one))
         )
 
-    def _same_text(self, expected: str, observed: str) -> bool:
-        expected, observed = self.neutral(expected), self.neutral(observed)
-        return expected == observed or self.secrets.same(expected, observed)
-
-    def neutral(self, text: str) -> str:
-        """Text without this machine's ports and folders."""
-        if self._folders and "/" in text:
-            text = self._folders.sub(lambda found: f"<{self._all_roles[found[0]]}>", text)
-            # tempfile's names and pytest's numbered folders are new in every run.
-            text = _TEMPORARY.sub(_temp, text)
-        if "Traceback (most recent call last):" in text:
-            text = _CAUSES.sub("", _FRAMES.sub("", text))
-        return without_ports(text)
-
-
-def _temp(found: re.Match[str]) -> str:
-    name = found[0]
-    return "<temp>/*" if "/pytest-of-" in name else name[:-8] + "*"
+    def _same_text(self, expected: str, observed: str, path: str) -> bool:
+        old, new = self._masks.pair(expected, observed)
+        if not (old == new or self.secrets.same(old, new)):
+            return False
+        chosen = self._masks.chosen(expected, observed, is_address=path == "url")
+        return not (chosen and self.counts(Difference(path, expected, observed)))
 
 
 def _fills(template: str, text: str) -> bool:

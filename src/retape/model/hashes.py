@@ -12,11 +12,11 @@ from typing import Any
 import msgspec
 
 from retape.model import effects
-from retape.model.compare import without_ports
 from retape.model.errors import Damaged
 from retape.model.event import Event
 from retape.model.frozen import Payload, digest, encode, to_bytes
 from retape.model.manifest import Manifest, without_defaults
+from retape.model.masks import without_ports
 
 # The fields of these parts of a payload repeat from one call to the next.
 REPEATING = ("body", "arguments")

@@ -25,7 +25,8 @@ def pytest_configure(config: pytest.Config) -> None:
     from retape.pytest_plugin.orphans import Orphans
 
     config.addinivalue_line(
-        "markers", "retape(ignore=, pass_through=, trust=, tools=, files=, redact=): replay this test from its bundle."
+        "markers",
+        "retape(ignore=, pass_through=, trust=, exact=, tools=, files=, redact=): replay this test from its bundle.",
     )
     config.pluginmanager.register(Hooks(config.getoption("retape")), "retape-hooks")
     config.pluginmanager.register(Orphans(config), "retape-orphans")

@@ -32,7 +32,7 @@ from retape.store.bundle import write_bundle
 from retape.store.location import MEMORY
 from retape.store.store import Store
 
-MARKER_KEYWORDS = ("ignore", "pass_through", "trust", "tools", "files", "redact")
+MARKER_KEYWORDS = ("ignore", "pass_through", "trust", "exact", "tools", "files", "redact")
 _TEARDOWN = "pytest:teardown"
 
 
@@ -94,7 +94,7 @@ class Case:
                 _fail(f"@pytest.mark.retape takes only the keywords {', '.join(MARKER_KEYWORDS)}")
             options |= mark.kwargs
         ignore, pass_through = options.pop("ignore", ()), options.pop("pass_through", ())
-        trust = options.pop("trust", False)
+        trust, exact = options.pop("trust", False), options.pop("exact", False)
         if self._store is not None:
             # Without its parameters, which may hold a secret.
             return blocks.record(
@@ -102,7 +102,9 @@ class Case:
             )
         if not self._path.exists():
             _fail(f"There is no bundle at {self._shown(self._path)}. To record it: {self._command('record')}")
-        return blocks.replay(self._path, accept=mode == "accept", ignore=ignore, pass_through=pass_through, trust=trust)
+        return blocks.replay(
+            self._path, accept=mode == "accept", ignore=ignore, pass_through=pass_through, trust=trust, exact=exact
+        )
 
     def _command(self, mode: str) -> str:
         test = f"{self._shown(self._item.path)}::{self._item.nodeid.partition('::')[2]}"

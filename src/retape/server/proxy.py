@@ -25,8 +25,8 @@ from retape.engine.protocols.http import Request, passes_through
 from retape.engine.replay.run import Replay
 from retape.engine.run import Run
 from retape.engine.runtime.outcome import Outcome
-from retape.model.compare import without_ports
 from retape.model.frozen import printable
+from retape.model.masks import without_ports
 from retape.server import tunnels
 from retape.server.certificates import trust_named
 from retape.server.loopback import LoopbackServer, is_loopback

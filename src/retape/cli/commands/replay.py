@@ -45,6 +45,7 @@ _TIMEOUT = 600.0
 @click.option("--all", "everything", is_flag=True, help="Every session in the store, or those that the filters pick.")
 @click.option("--lenient", is_flag=True, help="Re-align after a divergence, and list them all.")
 @click.option("--accept", is_flag=True, help="Take changed requests for the recorded ones, and save the result.")
+@click.option("--exact", is_flag=True, help="Fail on any notice, such as other output or a crashed thread.")
 @click.option("--break-at", type=int, metavar="SEQ", help="Stop in the debugger at this event, in your own frame.")
 @click.option("--break-on-divergence", is_flag=True, help="Stop in the debugger where the run parts.")
 @click.option("--isolate", is_flag=True, help="Also cut the program off from the network (Linux).")
@@ -83,6 +84,7 @@ def command(
     everything: bool,
     lenient: bool,
     accept: bool,
+    exact: bool,
     break_at: int | None,
     break_on_divergence: bool,
     isolate: bool,
@@ -100,7 +102,7 @@ def command(
     **filters: Any,
 ) -> None:
     """Run the program again, offline, from a session. Exits 0 if it did the same, and 1 if it diverged."""
-    settings = read_settings().with_(ignore=ignore, pass_through=pass_through, trust=trust or None)
+    settings = read_settings().with_(ignore=ignore, pass_through=pass_through, trust=trust or None, exact=exact or None)
     settings = settings.with_(seal=settings.seal and not no_seal)
     if lenient and accept:
         raise InvalidInput("choose --lenient or --accept, not both")
@@ -126,6 +128,7 @@ def command(
             given = [
                 ("--store", store and opened.path),
                 ("--lenient", lenient),
+                ("--exact", exact),
                 ("--isolate", isolate),
                 ("--trust", trust),
                 ("--no-seal", no_seal),
@@ -193,7 +196,8 @@ def tell(outcome: Outcome, label: str, report: str | None) -> None:
     elif manifest is not None:
         for notice in outcome.notices:
             say(notice, "yellow")
-        ending = f"all {counted(manifest.event_count, 'event')} matched."
+        noticed = f", with {counted(len(outcome.notices), 'notice')}" if outcome.notices else ""
+        ending = f"all {counted(manifest.event_count, 'event')} matched{noticed}."
         if outcome.recorded is not None:
             ending = f"its changes are accepted, and saved as session {outcome.recorded.id}, marked as edited."
         if manifest.exit_code and manifest.state == "complete":

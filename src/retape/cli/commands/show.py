@@ -13,7 +13,7 @@ from retape.base.terminal import counted, paint, print_json
 from retape.cli.commands.ls import state_of, tags_of, when
 from retape.cli.options import Source, examples, session_or_latest, store_option
 from retape.cli.screen import format_line
-from retape.engine.runtime.outcome import describe_hazards
+from retape.engine.runtime.outcome import list_hazards
 from retape.model.errors import InvalidInput
 from retape.model.event import MAIN_LANE
 from retape.model.excerpt import one_line
@@ -55,7 +55,7 @@ def command(
         else:
             _print_conversation(source, wanted, lane, full)
         if source.manifest.hazards:
-            print("\n" + describe_hazards(source.manifest.hazards))
+            print("\n" + list_hazards(source.manifest.hazards))
 
 
 def _turn_range(text: str | None) -> range:

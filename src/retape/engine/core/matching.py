@@ -1,11 +1,12 @@
 """Finds the recorded effect that answers a call."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from retape.engine.core.session_index import RecordedEffect, SessionIndex
 from retape.model import effects, headers
 from retape.model.compare import Comparer, Difference
+from retape.model.event import MAIN_LANE
 from retape.model.frozen import Payload
 from retape.model.hashes import payload_digest
 from retape.model.manifest import Manifest
@@ -39,6 +40,10 @@ class Matcher:
         self._by_content = manifest.capture.by_content
         self._lanes: dict[str, deque[RecordedEffect]] = defaultdict(deque)
         self._by_digest: dict[bytes, list[RecordedEffect]] | None = None
+        # The last effect that a lane has taken from a recorded lane, by the names of the two.
+        self._last_taken: dict[tuple[str, str], int] = {}
+        # Is given an effect that a call would take out of its lane's order, and says whether it may.
+        self.may_go_back: Callable[[RecordedEffect], bool] = lambda recorded: False
         for recorded in index.by_start.values():
             self._lanes[self._lane(recorded.start.lane, recorded.background)].append(recorded)
 
@@ -80,18 +85,31 @@ class Matcher:
     def find(self, call: Call, due: RecordedEffect | None) -> RecordedEffect | None:
         """The lane's next effect if it is this call, or else an identical one of another lane, if that is unambiguous.
 
-        `due` is the effect whose start the replay is waiting for.
+        A lane's calls keep their order, whichever lane makes them now. `due` is the effect that the replay waits for.
         """
+        found = self._find(call, due)
+        if found is None or self._by_content:
+            return found
+        is_back = found.start.seq < self._last_taken.get((call.lane, found.start.lane), -1)
+        # Workers that share a queue may take each other's jobs, and so skip their own. Nothing takes the main lane's.
+        skips = call.lane == found.start.lane == MAIN_LANE and found is not self.expected(MAIN_LANE)
+        return found if not (is_back or skips) or self.may_go_back(found) else None
+
+    def _find(self, call: Call, due: RecordedEffect | None) -> RecordedEffect | None:
         expected = self.expected(call.lane)
         if expected is not None and self.same(expected, call):
             return expected
-        # Where the recording's order was up to the system, a lane may also make its own calls in another order.
         any_lane = self._by_content or self._index.overlapped
         unused = [recorded for recorded in self.identical(call) if recorded.taken_by is None]
         others = [recorded for recorded in unused if any_lane or recorded.start.lane != call.lane]
         if self._by_content or len(others) == 1:
             return others[0] if others else None
         return due if due in others else None
+
+    def take(self, recorded: RecordedEffect, lane: str) -> None:
+        recorded.taken_by = lane
+        if not recorded.background:
+            self._last_taken[lane, recorded.start.lane] = recorded.start.seq
 
     def closest(self, call: Call, candidates: Iterable[RecordedEffect]) -> RecordedEffect | None:
         """The effect that differs least from the call, among the first few that are alike."""

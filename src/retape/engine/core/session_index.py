@@ -112,7 +112,7 @@ class SessionIndex:
         self.by_start: dict[int, RecordedEffect] = {}
         # The events whose order a replay keeps.
         self.steps: list[Event] = []
-        # The engine's other events, by type.
+        # The starts of effects, and the engine's other events, by type.
         self.kept: dict[str, list[Event]] = defaultdict(list)
         for event in events:
             if effects.is_effect(event):
@@ -127,6 +127,7 @@ class SessionIndex:
     def _add_effect(self, event: Event) -> None:
         if event.caused_by is None:
             self.by_start[event.seq] = RecordedEffect(event)
+            self.kept[event.type].append(event)
         elif event.caused_by in self.by_start:
             self.by_start[event.caused_by].add(event)
         else:

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, TypeVar
 
-from retape.base import machine, permits
+from retape.base import machine, permits, telemetry
 from retape.engine.port.effect import Effect
 from retape.engine.port.waits import Waits
 from retape.engine.record.journal import Entry
@@ -111,15 +111,16 @@ class Port(Lane):
         """Entropy that is the same in every replay."""
         return self._run.readings.seeded(size)
 
-    def require(self, name: str, real: Callable[[], Any]) -> Any:
-        """Take a named reading that cannot be made up. A replay that lacks it diverges."""
+    def require(self, name: str, real: Callable[[], Payload], arguments: Payload | None = None) -> Any:
+        """Take a named reading that cannot be made up. A replay diverges if it lacks it, or has other `arguments`."""
         run, place, key = self._run, (self.name, -1), f"value {name}"
-        value = run.readings.take(place, key)
+        given = {"arguments": arguments} if arguments and self.manifest.format_version > 1 else {}
+        value = run.take_reading(self, name, self.redactor.data(given.get("arguments", {})))
         if value is MISSING:
             run.refuse(self, "nondeterministic_underflow", lack := f"the recording has no more readings of {name!r}")
             if run.offline:
                 raise Unwind if run.stopped else RetapeError(lack)
-            run.readings.keep(place, key, value := real())
+            run.readings.keep(place, key, value := {**real(), **given})
         return value
 
     # Other events
@@ -145,7 +146,7 @@ class Port(Lane):
         return self._run.commits.journal.next_seq
 
     def recorded(self, type: str) -> Sequence[Event]:
-        """The replayed session's bookkeeping events of this type."""
+        """The replayed session's events of this type, if they start an effect or are bookkeeping."""
         return self._run.recorded(type)
 
     def printed(self, data: bytes, inside: int | None = None, *, direct: bool = False) -> None:
@@ -155,6 +156,10 @@ class Port(Lane):
                 self._run.printing(data)
             else:
                 self._run.output.add_inside(inside, data, direct=direct)
+
+    def ended_with(self, words: str) -> None:
+        """Note how a thread or the program ended, if not quietly. A replay that ends otherwise gets a notice."""
+        self._run.endings.append(self.redactor.text(printable(words))[:2000])
 
     def print_with(self, write: Callable[[bytes, bool], None]) -> None:
         """Say how a replay is to print what effects printed. `write` is also told whether that was `direct`."""
@@ -166,6 +171,11 @@ class Port(Lane):
         """Tell the user, after a replay that matched, of something that differed or could not be compared."""
         if self.replaying:
             self._run.notices[self.redactor.text(printable(what))] = None
+
+    def not_compared(self, what: str, path: str, why: str) -> None:
+        """The notice for a part of a request that cannot be compared, unless the user has said to ignore its path."""
+        if self.replaying:
+            self._run.not_compared.setdefault((what, path), why)
 
     def hazard(self, kind: str, what: str, remedy: str) -> None:
         """Tell the user, after the recording, of something that the program did and a replay will not repeat."""
@@ -184,12 +194,15 @@ class Port(Lane):
     def refuse_on_replay(self, kind: str, what: str, remedy: str) -> None:
         """The program reaches outside in a way that cannot be recorded. That is a hazard, and on replay this raises."""
         run = self._run
-        if run.replaying and not self.background:
+        counts = not (self.background and telemetry.is_exporting())
+        if counts and self.background and self.manifest.format_version == 1:
+            self.notice(f"A library's thread {what}, which was refused.")
+        elif counts and run.replaying:
             detail = f"the program {self.redactor.text(printable(what))}, and a replay is offline\n{remedy}"
             run.refuse(self, "event_unexpected", detail)
         if run.offline:
             raise Unwind if run.stopped else ConnectionRefusedError("retape: a replay is offline")
-        if not self.background:
+        if counts:
             self.hazard(kind, what, f"A replay refuses this. {remedy}")
 
     # Child Python processes

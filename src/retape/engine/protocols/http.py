@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
-from retape.base import frames
+from retape.base import frames, telemetry
 from retape.engine.port import END, Answer, BurstReader, Local, Port
 from retape.engine.protocols.mcp import McpCalls
 from retape.model import effects
@@ -76,7 +76,10 @@ class HttpCall:
             self._model = self._dialect.model(request.url, payload.get("body"))
             payload = {"dialect": self._dialect.name, "model": self._model, **payload}
         elif lane.background and frames.user_frame() is None:
-            payload["background"] = True
+            if telemetry.is_export(request.url, request.headers):
+                payload["background"] = True
+            elif lane.manifest.format_version == 1:
+                payload["background"] = "unknown"
         background = "background" in payload
         self.effect = lane.start(effects.LLM if self._dialect else effects.HTTP, payload, () if background else _BLANK)
         self._chunks = BurstReader(self.effect)

@@ -5,7 +5,9 @@ accepts takes a changed request for the recorded one. Every method is called wit
 """
 
 import os
+import shlex
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 from retape.base import frames, machine
@@ -14,12 +16,12 @@ from retape.engine.core.matching import Call, Matcher
 from retape.engine.core.recorded_order import RecordedOrder, is_answer
 from retape.engine.core.session_index import RecordedEffect, SessionIndex
 from retape.engine.run import Run
-from retape.engine.runtime.lanes import Lane
+from retape.engine.runtime.lanes import Lane, unrecorded
 from retape.engine.runtime.outcome import Code, Divergence, Mode, divergence
 from retape.model import effects, headers
 from retape.model.compare import Comparer, Difference
 from retape.model.event import Event
-from retape.model.excerpt import one_line
+from retape.model.excerpt import excerpts, one_line
 from retape.model.frozen import Payload
 from retape.model.redaction.comparing import SecretComparer
 
@@ -39,6 +41,12 @@ def named(type: str, payload: Payload) -> str:
     return one_line(f"{type} {effects.title(payload)}".strip(), 160)
 
 
+@cache
+def _is_temporary(name: str) -> bool:
+    with unrecorded():
+        return machine.is_temporary(name)
+
+
 class Replayer:
     def __init__(
         self,
@@ -54,13 +62,22 @@ class Replayer:
         self.run, self.index, self.order, self.mode = run, index, order, mode
         self.reach_end, self.goes_live = reach_end, goes_live
         self.manifest = run.manifest
-        self.comparer = Comparer([self.manifest.environment.paths, machine.paths()], run.settings.ignore)
+        paths = [self.manifest.environment.paths, machine.paths()]
+        self.comparer = Comparer(paths, run.settings.ignore, _is_temporary)
         self.by_content = self.manifest.capture.by_content
         if self.manifest.format_version > 1:
             in_order = not (self.by_content or index.overlapped)
             self.comparer.secrets = SecretComparer(run.redactor.secrets, index.events, os.environ, in_order=in_order)
         self.matcher = Matcher(index, self.comparer, self.manifest)
+        self.comparer.counts = lambda found: (
+            not self.excuses(
+                "{} was {} and is now {}".format(found.path or "a text", *excerpts(found.expected, found.observed))
+            )
+        )
+        self.matcher.may_go_back = lambda recorded: self.excuses(f"lane {recorded.start.lane}'s calls changed order")
         self.divergences: list[Divergence] = []
+        # The readings that had been made up by the time of the last divergence.
+        self.made_up: dict[str, str | None] = {}
         # New payloads by seq, when accepting.
         self.accepted: dict[int, Payload] = {}
         self.unmatched_background = 0
@@ -71,6 +88,12 @@ class Replayer:
         # Rises with every step.
         self.progress = 0
         self._last_effect = max((step.seq for step in self.index.steps if step.type != effects.TURN), default=-1)
+
+    def excuses(self, what: str) -> bool:
+        """For something that format 1 did not compare. Such a session gets a notice in place of a divergence."""
+        if self.manifest.format_version == 1:
+            self.run.notices[f"This session's format does not count it as a divergence, but {what}."] = None
+        return self.manifest.format_version == 1
 
     # Calls
 
@@ -108,7 +131,7 @@ class Replayer:
             self.run.notices[f"A request differs at {found.path}, which a session of format 1 does not compare."] = None
 
     def _give(self, recorded: RecordedEffect, lane: Lane) -> Binding:
-        recorded.taken_by = lane.name
+        self.matcher.take(recorded, lane.name)
         ordered = recorded.start.seq not in self.order.done
         self.order.finish([recorded.start])
         self.advanced()
@@ -119,6 +142,8 @@ class Replayer:
     def _bind_background(self, lane: Lane, call: Call) -> Binding:
         """An exporter's batches depend on when it wakes, so any answer from the same endpoint will do."""
         recorded = self.matcher.closest(call, self.matcher.unused(lane.name, background=True))
+        if call.payload["background"] == "unknown" and recorded and not self.matcher.same(recorded, call):
+            self.excuses(f"a library's thread sent something else in {named(call.type, call.payload)}")
         if recorded is not None and recorded.start.lane == lane.name:
             return self._give(recorded, lane)
         self.unmatched_background += 1
@@ -165,8 +190,16 @@ class Replayer:
         detail = named(call.type, call.payload)
         if found[1:]:
             detail += f" also differs at {', '.join(other.path for other in found[1:])}"
+        if not found:
+            detail += " was recorded before a call that this lane has made already"
+        elif found[0].path.startswith("bound"):
+            detail += f"\nThe tool is bound to other data. If that is harmless: --ignore {shlex.quote(found[0].path)}"
         return divergence(
-            "event_payload_mismatch", at, found[0], detail=detail + advice + self._used_up(call), **fields
+            "event_payload_mismatch",
+            at,
+            next(iter(found), None),
+            detail=detail + advice + self._used_up(call),
+            **fields,
         )
 
     def _unexpected(self, call: Call, at: list[str], seq: int | None) -> Divergence:
@@ -222,6 +255,13 @@ class Replayer:
             self.diverge(divergence("event_payload_mismatch", where(lane), difference, detail=detail, **fields))
         return True
 
+    def other_reading(self, lane: Lane, name: str, difference: Difference) -> None:
+        seq = self.order.head.seq if self.order.head else self.manifest.event_count
+        detail = f"the reading {name!r} is taken with other arguments"
+        self.diverge(
+            divergence("event_payload_mismatch", where(lane), difference, seq=seq, lane=lane.name, detail=detail)
+        )
+
     def give_up(self, recorded: RecordedEffect, at: list[str], why: str = "") -> None:
         """Report what is left of a recorded effect as missing, and stop waiting for it."""
         left = [event for event in (recorded.start, *recorded.events) if event.seq not in self.order.done]
@@ -257,6 +297,7 @@ class Replayer:
         if self.run.stopped or self.on_divergence(found):
             return
         self.divergences.append(found)
+        self.made_up = dict(self.run.readings.made_up)
         if self.mode != "lenient":
             self.run.stop()
 

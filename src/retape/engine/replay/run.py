@@ -1,6 +1,7 @@
 """The run that replays a session."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from retape.base.settings import Settings
 from retape.engine import timing
@@ -17,8 +18,10 @@ from retape.engine.runtime.answers import Answer, Source
 from retape.engine.runtime.gate import Wait
 from retape.engine.runtime.lanes import Lane, unrecorded
 from retape.engine.runtime.outcome import Code, Mode, Outcome, child_divergence
+from retape.engine.runtime.readings import MISSING
 from retape.engine.runtime.watchdog import Bounds
 from retape.model import effects, values
+from retape.model.compare import Difference
 from retape.model.event import Event
 from retape.model.frozen import Payload, to_bytes
 from retape.model.manifest import Session
@@ -63,6 +66,22 @@ class Replay(Run):
         with self.gate.lock:
             if self.replaying:
                 self.replayer.refuse(lane, code, detail)
+
+    def take_reading(self, lane: Lane, name: str, arguments: Payload) -> Any:
+        place, key, comparer = (lane.name, -1), f"value {name}", self.replayer.comparer
+        differences: list[Difference] = []
+
+        def fits(reading: Payload) -> bool:
+            found = next(comparer.differences(reading.get("arguments", {}), arguments, "arguments"), None)
+            differences.extend([found] if found else [])
+            return found is None
+
+        taken = self.readings.take(place, key, fits)
+        if taken is not MISSING or not differences or not self.replaying:
+            return taken
+        with self.gate.lock:
+            self.replayer.other_reading(lane, name, differences[0])
+        return self.readings.take(place, key) if self.replaying and not self.stopped else MISSING
 
     def child_reached_outside(self, location: str) -> None:
         if not self.replaying:
@@ -114,6 +133,7 @@ class Replay(Run):
             self.replayer.check_unused()
             if compare_ending:
                 verdict.check_ending(self.replayer, ending)
+            verdict.check_other_endings(self.replayer)
         outcome = verdict.outcome_of(self.replayer)
         outcome.stopped_at_end = self._at_end
         if outcome.ok:

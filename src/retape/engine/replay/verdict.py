@@ -11,18 +11,45 @@ from retape.engine.run import Run
 from retape.engine.runtime.outcome import ENDED_DIFFERENTLY, Divergence, Outcome, divergence
 from retape.model import effects
 from retape.model.compare import ABSENT, Difference
+from retape.model.excerpt import one_line
+from retape.model.patterns import deferred
 from retape.model.redaction import PLACEHOLDER
+
+_WORD = deferred(r"\w+")
+_TIME_OR_ID = deferred(r"\d|^[a-f]{4,}$|^(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Ma[ry]|Apr|Ju[nl]|Aug|Sep|Oct|Nov|Dec)")
 
 
 def check_ending(replayer: Replayer, ending: str | None) -> None:
     """`ending` names the exception that ended the program, if one did."""
     manifest = replayer.manifest
-    comparable = not (replayer.divergences or replayer.cut_short or replayer.by_content)
-    if comparable and not replayer.comparer.same(manifest.error, ending):
-        difference = Difference("error", manifest.error or ABSENT, ending or ABSENT)
-        replayer.divergences.append(
-            divergence("event_payload_mismatch", [], difference, seq=manifest.event_count, detail=ENDED_DIFFERENTLY)
-        )
+    if replayer.divergences or replayer.cut_short or replayer.comparer.same(manifest.error, ending):
+        return
+    # A cassette does not say how its program ended, so any ending but a crash will do.
+    if replayer.by_content and (ending is None or replayer.excuses(f"the program ended with {ending}")):
+        return
+    difference = Difference("error", manifest.error or ABSENT, ending or ABSENT)
+    replayer.divergences.append(
+        divergence("event_payload_mismatch", [], difference, seq=manifest.event_count, detail=ENDED_DIFFERENTLY)
+    )
+
+
+def check_other_endings(replayer: Replayer) -> None:
+    """Give a notice for each crashed thread or exit message that only one of the two runs had."""
+    run = replayer.run
+    if replayer.manifest.format_version == 1 or replayer.cut_short:
+        return
+    events = run.recorded(effects.ENDINGS)
+    gone, new = list(events[-1].payload["endings"] if events else ()), []
+    for ending in run.endings:
+        if (old := next((old for old in gone if replayer.comparer.same(old, ending)), None)) is None:
+            new.append(ending)
+        else:
+            gone.remove(old)
+    if (gone or new) and run.accepts:
+        run.amendments.append((effects.ENDINGS, {"endings": sorted(run.endings)}))
+    elif gone or new:
+        was, now = (one_line("; ".join(endings), 300) or "(quietly)" for endings in (gone, new))
+        run.notices[f"The program or a thread ended in another way:\n    recorded  {was}\n    now       {now}"] = None
 
 
 def outcome_of(replayer: Replayer) -> Outcome:
@@ -34,7 +61,7 @@ def outcome_of(replayer: Replayer) -> Outcome:
 def explain(replayer: Replayer, outcome: Outcome) -> None:
     """Add what may have caused its divergences."""
     outcome.hints = list(_hints(replayer.run, replayer))
-    outcome.divergences += _underflows(replayer.run, outcome.divergences)
+    outcome.divergences += _underflows(replayer.made_up, outcome.divergences)
 
 
 def _is_own(key: str) -> bool:
@@ -43,11 +70,22 @@ def _is_own(key: str) -> bool:
     return module is not None and frames.is_user_module(vars(module))
 
 
-def _underflows(run: Run, found: list[Divergence]) -> list[Divergence]:
-    # Libraries take readings all the time, so the user's own come first.
-    made_up = sorted(run.readings.made_up.items(), key=lambda item: not _is_own(item[0]))
+def _may_explain(key: str, found: Divergence) -> bool:
+    """Whether the words that changed could come from this reading. Only `random` can choose any word at all."""
+    if found.code == "event_type_mismatch" or found.excerpt is None:
+        return found.code == "event_type_mismatch" and _is_own(key) and key.startswith("random")
+    old, new = (set(_WORD.findall(side)) for side in found.excerpt)
+    if not _is_own(key):
+        return bool(new - old) and bool(old - new) and all(_TIME_OR_ID.search(word) for word in new - old)
+    return key.startswith("random") or any(_TIME_OR_ID.search(word) for word in new - old)
+
+
+def _underflows(made_up: dict[str, str | None], found: list[Divergence]) -> list[Divergence]:
+    possible = [key for key in made_up if any(_may_explain(key, one) for one in found)]
     underflows = []
-    for key, location in made_up[:3] if any(one.code.endswith("mismatch") for one in found) else ():
+    # Libraries take readings all the time, so the user's own come first.
+    for key in sorted(possible, key=lambda key: not _is_own(key))[:3]:
+        location = made_up[key]
         source, _, caller = key.partition(" ")
         detail = f"the recording has no {source.partition(':')[0]} reading for {caller} here, so one was made up"
         underflows.append(divergence("nondeterministic_underflow", [location] if location else [], detail=detail))
@@ -98,15 +136,23 @@ def _is_reordering(found: Divergence) -> bool:
     return isinstance(old, str) and isinstance(new, str) and sorted(old) == sorted(new)
 
 
+def _is_ignored(replayer: Replayer, path: str) -> bool:
+    return any(replayer.comparer.ignores(path[:end]) for end, sign in enumerate(path + ".") if sign in ".[")
+
+
 def notices(replayer: Replayer, output: RecordedOutput) -> Iterator[str]:
     run = replayer.run
     yield from _withheld(run)
     yield from run.notices
+    if parts := [(*key, why) for key, why in run.not_compared.items() if not _is_ignored(replayer, key[1])]:
+        named = "; ".join(f"{what}: {path} {why}" for what, path, why in parts[:5])
+        more = f"; and {len(parts) - 5:,} more" if parts[5:] else ""
+        yield f"Not compared: {named}{more}. If that does not matter, name the path with --ignore."
     if replayer.cut_short:
         how = "'s store failed" if replayer.manifest.state == "failed" else " was interrupted"
         yield f"The session{how}, and the replay has reached its end."
     if replayer.unmatched_background:
-        yield f"{replayer.unmatched_background} background calls were not in the recording, and were not sent."
+        yield f"{replayer.unmatched_background} telemetry calls were not in the recording, and were not sent."
     if replayer.by_content:
         if not replayer.manifest.capture.proxy:
             yield "The session holds no lanes or readings, so calls were matched by their content alone."

@@ -1,6 +1,7 @@
 """How a run ended, and how that is reported."""
 
 import shlex
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -17,7 +18,9 @@ Code = Literal[
 
 Mode = Literal["strict", "lenient", "accept"]
 
+NOTICE = "notice"
 ENDED_DIFFERENTLY = "every effect matched, but the program ended in another way"
+_HAZARDS = "A replay cannot answer these from the session"
 _IN_CHILD = "Make the call in the main process, or start the child inside a function marked @retape.tool."
 
 
@@ -70,6 +73,14 @@ class Outcome(msgspec.Struct, kw_only=True):
     def ok(self) -> bool:
         return not self.divergences
 
+    def fail_on_notices(self) -> None:
+        """What `--exact` asks for."""
+        if self.ok and self.replayed is not None:
+            seq = self.replayed.event_count
+            self.divergences = [
+                divergence("event_payload_mismatch", [], seq=seq, type=NOTICE, detail=one) for one in self.notices
+            ]
+
     def differ_at_end(self, path: str, expected: str | None, observed: str | None, detail: str) -> None:
         """Add a divergence that no one event shows. The two sides are left out unless both are known."""
         difference = None if expected is None or observed is None else Difference(path, expected, observed)
@@ -79,7 +90,10 @@ class Outcome(msgspec.Struct, kw_only=True):
         """The divergences, for people. `session` is what to call the session in a command."""
         blocks = [_describe(found, first=not number) for number, found in enumerate(self.divergences)]
         blocks += map(inert, self.hints)
-        if self.replayed is not None:
+        if self.divergences and self.divergences[0].type == NOTICE:
+            blocks = [inert(found.detail) for found in self.divergences]
+            blocks.append("Every call matched, but an exact replay fails on a notice.")
+        elif self.replayed is not None:
             count = f"{self.matched} of {self.replayed.event_count} events matched."
             fork = f" To go live from here: retape fork {shlex.quote(session or self.replayed.label)}"
             blocks.append(inert(count if self.replayed.capture.proxy else count + fork))
@@ -108,12 +122,35 @@ def describe_unsealed(why: str | None) -> str:
     return f" It was not sealed ({why}), so only Python's own connections were guarded." if why else ""
 
 
-def describe_hazards(hazards: tuple[Hazard, ...]) -> str:
-    lines = ["A replay cannot answer these from the session:"]
-    for hazard in hazards:
-        where = f"{hazard.location}: " if hazard.location else ""
-        lines += [f"  {one_line(where + hazard.what, 300)}", f"    {one_line(hazard.remedy, 300)}"]
+def list_hazards(hazards: Sequence[Hazard]) -> str:
+    """All of them, with one remedy for each cause."""
+    lines = [f"{_HAZARDS}:"]
+    for remedy, alike in _by_remedy(hazards).items():
+        lines += [*(f"  {one_line(_located(hazard), 300)}" for hazard in alike), f"    {one_line(remedy, 300)}"]
     return "\n".join(lines)
+
+
+def describe_hazards(hazards: Sequence[Hazard]) -> str:
+    """At most five lines: a heading, and one for each of the first causes."""
+    lines, shown = [], 0
+    for remedy, alike in list(_by_remedy(hazards).items())[:4]:
+        named = "; ".join(one_line(_located(hazard), 300) for hazard in alike[:3])
+        more = f"; and {len(alike) - 3:,} more" if alike[3:] else ""
+        lines.append(f"  {named}{more}. {one_line(remedy, 300)}")
+        shown += len(alike[:3])
+    rest = f" (`retape show` lists all {len(hazards):,})" if shown < len(hazards) else ""
+    return "\n".join([f"{_HAZARDS}{rest}:", *lines])
+
+
+def _by_remedy(hazards: Sequence[Hazard]) -> dict[str, list[Hazard]]:
+    groups: dict[str, list[Hazard]] = {}
+    for hazard in hazards:
+        groups.setdefault(hazard.remedy, []).append(hazard)
+    return groups
+
+
+def _located(hazard: Hazard) -> str:
+    return f"{hazard.location}: {hazard.what}" if hazard.location else hazard.what
 
 
 def child_hazard(location: str) -> Hazard:

@@ -52,12 +52,16 @@ class Readings:
     def remember_served(self) -> None:
         self._served = []
 
-    def take(self, place: Place, key: str) -> Any:
-        """The next recorded value, or MISSING."""
+    def take(self, place: Place, key: str, fits: Callable[[Any], bool] | None = None) -> Any:
+        """The next recorded value, or the next one that `fits`, or MISSING."""
         queue = self._recorded.get(_index(place, key))
         if not queue:
             return MISSING
-        seq, value = queue.popleft()
+        at = 0 if fits is None else next((at for at, (_, value) in enumerate(queue) if fits(value)), None)
+        if at is None:
+            return MISSING
+        seq, value = queue[at]
+        del queue[at]
         if self._served is not None:
             self._served.append((seq, place, key, value))
         return value

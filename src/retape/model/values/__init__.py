@@ -6,7 +6,7 @@ calling them, and replaced by a stand-in of the same name when they are not ther
 """
 
 from retape.model.values.classes import StandIn
-from retape.model.values.dump import describe, dump
+from retape.model.values.dump import describe, dump, message_of
 from retape.model.values.load import load
 
-__all__ = ["StandIn", "describe", "dump", "load"]
+__all__ = ["StandIn", "describe", "dump", "load", "message_of"]

@@ -33,13 +33,17 @@ def dump(value: Any, path: str = "value", *, deep_errors: bool = True) -> tuple[
 
     Without `deep_errors`, the objects that an exception holds, such as its connection, are kept by name only.
     """
-    dumper = _Dumper(None if deep_errors else lambda cls: issubclass(cls, tuple))
+    dumper = Dumper(None if deep_errors else lambda cls: issubclass(cls, tuple))
     return dumper.dump(value, path), dumper.lost
 
 
 def describe(value: Any, is_own: Callable[[type], bool]) -> Any:
-    """Data to compare a value by. A library's objects, such as clients, count by their class and repr alone."""
-    return _Dumper(lambda cls: is_own(cls) or is_data(cls), comparing=True).dump(value, "")
+    """What format 1 compares a value by. A library's objects, such as clients, count by class and repr alone."""
+    return Dumper(lambda cls: is_own(cls) or is_data(cls), comparing=True).dump(value, "")
+
+
+def message_of(error: BaseException) -> str:
+    return _shown(error, str)
 
 
 def _shown(value: Any, show: Callable[[Any], str]) -> str:
@@ -54,7 +58,7 @@ def _is_plain_group(group: BaseExceptionGroup[Any]) -> bool:
     return len(group.args) == 2 and group.args[0] is group.message and group.args[1] == list(group.exceptions)
 
 
-class _Dumper:
+class Dumper:
     def __init__(self, opens: Callable[[type], bool] | None, *, comparing: bool = False) -> None:
         self.lost: list[str] = []
         self._opens = opens
@@ -63,6 +67,9 @@ class _Dumper:
         # Held, so that no id is used again.
         self._seen: dict[int, Any] = {}
         self._repeated = 0
+
+    def name_of(self, cls: type) -> str:
+        return name_of(cls)
 
     def dump(self, value: Any, path: str) -> Any:
         cls = type(value)
@@ -117,9 +124,9 @@ class _Dumper:
         if scalar := scalars.BY_CLASS.get(name_of(cls)):
             return {"$": scalar.kind, "value": self.dump(scalar.dump(value), path)}
         if isinstance(value, type):
-            return {"$": "class", "class": name_of(value)}
+            return {"$": "class", "class": self.name_of(value)}
         if isinstance(value, Enum):
-            return {"$": "enum", "class": name_of(cls), "name": value.name, "value": self.dump(value.value, path)}
+            return {"$": "enum", "class": self.name_of(cls), "name": value.name, "value": self.dump(value.value, path)}
         if isinstance(value, BaseException):
             return self._error(value, path)
         return self._object(value, cls, path)
@@ -142,7 +149,7 @@ class _Dumper:
     def _object(self, value: Any, cls: type, path: str) -> Any:
         if not can_build(cls) or (self._opens and not self._opens(cls)):
             return self._lose(value, path, f"is a {cls.__qualname__}, which cannot be rebuilt from data")
-        data = {"$": "object", "class": name_of(cls)}
+        data = {"$": "object", "class": self.name_of(cls)}
         base: Any = next((base for base in BUILTIN_BASES if isinstance(value, base)), None)
         if base is not None:
             plain = str.__str__(value) if base is str else dict(value.items()) if base is dict else base(value)
@@ -153,12 +160,12 @@ class _Dumper:
 
     def _error(self, error: BaseException, path: str) -> Any:
         cls = type(error)
-        data: dict[str, Any] = {"$": "error", "class": name_of(cls), "message": _shown(error, str)}
-        data["bases"] = [name_of(base) for base in cls.__mro__[1:] if issubclass(base, BaseException)]
+        data: dict[str, Any] = {"$": "error", "class": self.name_of(cls), "message": _shown(error, str)}
+        data["bases"] = [self.name_of(base) for base in cls.__mro__[1:] if issubclass(base, BaseException)]
         data["args"] = self._items(error.args, step(path, "args"))
         if isinstance(error, BaseExceptionGroup) and not _is_plain_group(error):
             data["group"] = self._items((error.message, list(error.exceptions)), step(path, "exceptions"))
-        if data["class"] == validation.NAME:
+        if name_of(cls) == validation.NAME:
             data["details"] = self.dump(validation.details(error), step(path, "errors()"))
         state = self._state(error)
         for base, names in _NATIVE_ERROR_FIELDS.items():
@@ -177,7 +184,7 @@ class _Dumper:
         """What is too large to store is not shown either, since its repr is as large."""
         if len(self.lost) < 10:
             self.lost.append(f"{path} {why}")
-        data = {"$": "lost", "class": name_of(type(value))}
+        data = {"$": "lost", "class": self.name_of(type(value))}
         if not show:
             return data
         if self._comparing:

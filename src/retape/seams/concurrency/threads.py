@@ -13,6 +13,7 @@ from typing import Any
 from retape.base import frames
 from retape.engine import port
 from retape.engine.port import Port, Unrecorded, Unwind
+from retape.model import values
 from retape.seams.callers import name_of
 from retape.seams.concurrency import locks
 from retape.seams.patching import patch
@@ -68,6 +69,9 @@ def _start(real: Callable[[threading.Thread], None], thread: threading.Thread) -
             with suppress(Unwind):
                 child.begin()
                 _run_in(child.lane, run)
+        except Exception as error:
+            child.lane.ended_with(f"a thread raised {type(error).__qualname__}: {values.message_of(error)}")
+            raise
         finally:
             child.end()
 

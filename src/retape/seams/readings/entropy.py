@@ -11,6 +11,7 @@ from typing import Any
 from zlib import crc32
 
 from retape.engine import port
+from retape.model import masks
 from retape.seams.callers import site
 from retape.seams.patching import patch, replace, when_imported
 
@@ -92,7 +93,16 @@ def _cpu_count(real: Callable[[], int | None]) -> Any:
     return at.read("cpus", real)
 
 
+def _temporary_name(real: Callable[[Any], str], names: Any) -> str:
+    """These stay random, or a replay could find its name taken. The comparison is told to overlook them."""
+    name = real(names)
+    if (lane := port.owner()) is not None and lane.replaying:
+        masks.random_names.add(name)
+    return name
+
+
 def install() -> None:
+    when_imported("tempfile", lambda module: patch(module._RandomNameSequence, "__next__")(_temporary_name))
     patch(os, "urandom", in_lanes=True)(_urandom)
     patch(os, "getrandom", optional=True)(_urandom)
     patch(os, "cpu_count")(_cpu_count)

@@ -12,8 +12,9 @@ from retape.base import frames
 from retape.engine import port
 from retape.engine.port import END, Answer, Effect, Port
 from retape.model import effects, values
-from retape.model.frozen import Payload, printable
+from retape.model.frozen import printable
 from retape.seams import stdio
+from retape.seams.tools.arguments import Calls
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -29,8 +30,12 @@ _DEFERRED: dict[str, Callable[[object], bool]] = {
 class Tool:
     def __init__(self, function: Callable[..., Any], name: str | None, pass_through: bool) -> None:
         self.function = function
-        own = getattr(function, "__qualname__", None) or type(function).__qualname__
+        inner = function
+        while isinstance(inner, partial):
+            inner = inner.func
+        own = getattr(inner, "__qualname__", None) or type(inner).__qualname__
         self.name = name or own.rpartition("<locals>.")[2]
+        self._format_1_name = self.name if name or hasattr(function, "__qualname__") else type(function).__name__
         self._pass_through = pass_through
         # In a lane where this is false, it is a plain function.
         self.applies: Callable[[Port], bool] = lambda lane: True
@@ -39,21 +44,26 @@ class Tool:
         except (TypeError, ValueError):
             self.signature = None
 
+    def name_in(self, lane: Port) -> str:
+        """In format 1, every partial is called "partial"."""
+        return self._format_1_name if lane.manifest.format_version == 1 else self.name
+
     def passes_through(self, lane: Port) -> bool:
         return self._pass_through or lane.passes_through(self.name)
 
-    def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+        """The arguments by name, and apart from them `self`, if there is one."""
         try:
             bound = None if self.signature is None else self.signature.bind(*args, **kwargs)
         except TypeError:
             # The function itself is to say what is wrong with them.
             bound = None
         if bound is None:
-            return {"args": list(args), **kwargs}
+            return {"args": list(args), **kwargs}, None
         bound.apply_defaults()
-        # An object's state is often changed by its own tools, which a replay does not run.
-        first = next(iter(bound.arguments), None)
-        return {name: value for name, value in bound.arguments.items() if name != first or name not in ("self", "cls")}
+        named = dict(bound.arguments)
+        first = next(iter(named), "")
+        return named, named.pop(first) if first in ("self", "cls") else None
 
 
 class _Call:
@@ -67,15 +77,16 @@ class _Call:
         # The real coroutine or generator, once there is one.
         self.real: Any = None
         if self.lane is not None and not tool.passes_through(self.lane):
-            self._arguments, self._folder = self._describe(), os.getcwd()
-            payload = {"name": tool.name, "arguments": self._arguments}
-            self.effect = self.lane.start(effects.TOOL, payload, _BLANK)
-            self.effect.summary = lambda: {"name": tool.name}
-
-    def _describe(self) -> Payload:
-        with port.unrecorded():
-            named = self._tool.named(*self._given)
-            return {name: values.describe(value, frames.is_user_code) for name, value in named.items()}
+            calls, name = self.lane.local(Calls), tool.name_in(self.lane)
+            with port.unrecorded():
+                self._named, own = tool.named(*given)
+                identity = calls.identity(name, tool.function, own)
+                self._arguments, self._describe_again = calls.describe(name, self._named)
+            self._folder = os.getcwd()
+            self.effect = self.lane.start(
+                effects.TOOL, {"name": name, "arguments": self._arguments, **identity}, _BLANK
+            )
+            self.effect.summary = lambda: {"name": name}
 
     def invoke(self) -> Any:
         if self.real is not None:
@@ -100,9 +111,10 @@ class _Call:
         return Answer(step, payload, value=[value])
 
     def _name_what_a_replay_would_miss(self, lane: Port) -> None:
-        after = self._describe()
+        with port.unrecorded():
+            after = self._describe_again()
         done = [f"changed its argument {name}" for name, before in self._arguments.items() if after.get(name) != before]
-        for name, value in self._tool.named(*self._given).items():
+        for name, value in self._named.items():
             if isinstance(value, FunctionType | MethodType) and frames.is_user_code(value):
                 done.append(f"may call back through its argument {name}")
         for what in [*done, *["changed the working folder"] * (os.getcwd() != self._folder)]:
@@ -123,8 +135,10 @@ class _Call:
 
     def send(self, method: str, value: Any) -> None:
         """What the program sends or throws into a generator is compared, as its arguments are."""
-        if self.effect is not None and value is not None:
-            self.effect.send({method: values.describe(value, frames.is_user_code)})
+        if self.lane is not None and self.effect is not None and value is not None:
+            with port.unrecorded():
+                sent, _ = self.lane.local(Calls).describe(self._tool.name, {method: value})
+            self.effect.send(sent)
 
     def close(self) -> port.Unrecorded | None:
         """End the effect if the program has not read it to its end. Returns where to close the real generator."""

@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar, overload
 from retape.engine import port
 from retape.model import values
 from retape.model.errors import InvalidInput
+from retape.seams.tools.arguments import Calls
 from retape.seams.tools.calls import Tool, wrapper_for
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -45,7 +46,7 @@ def tool(function: Any = None, /, *, name: str | None = None, pass_through: bool
 def value(name: str, read: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Take a reading that differs from run to run: `retape.value("load", os.getloadavg)`.
 
-    A replay gives back what was read, by name and in order. Unlike a tool's call, an unused one is no divergence.
+    A replay gives back what was read, by name, arguments and order. An unused reading is no divergence.
     """
     if not isinstance(name, str) or not callable(read):
         raise InvalidInput('retape.value takes a name and a function, as in retape.value("load", os.getloadavg)')
@@ -66,7 +67,13 @@ def value(name: str, read: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs)
         lane.lost(lost)
         return {"value": data}
 
-    taken = lane.require(name, take)
+    with port.unrecorded():
+        given = (*read.args, *args) if isinstance(read, partial) else args
+        named = {"args": list(given)} if given else {}
+        arguments, _ = lane.local(Calls).describe(
+            name, {**named, **(read.keywords if isinstance(read, partial) else {}), **kwargs}
+        )
+    taken = lane.require(name, take, arguments)
     if "error" in taken:
         raise raised[0] if raised else values.load(taken["error"])
     result: T = real[0] if real else values.load(taken["value"])

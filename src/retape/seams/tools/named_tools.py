@@ -9,7 +9,7 @@ runs that name the function.
 import ast
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from importlib.machinery import ModuleSpec
 from inspect import getattr_static
@@ -19,6 +19,7 @@ from typing import Any
 from retape.engine import port
 from retape.engine.port import Local, Port
 from retape.seams import patching
+from retape.seams.tools.arguments import definitions
 from retape.seams.tools.decorators import IS_TOOL, tool
 
 # By module, the qualified names of its tools.
@@ -52,21 +53,11 @@ def decorate(spec: str) -> Callable[[Any], Any]:
     return as_tool
 
 
-def _definitions(node: ast.AST, prefix: str = "") -> Iterator[tuple[str, ast.FunctionDef | ast.AsyncFunctionDef]]:
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
-            yield prefix + child.name, child
-        if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            yield from _definitions(child, f"{prefix}{child.name}.")
-        elif not isinstance(child, ast.expr):
-            yield from _definitions(child, prefix)
-
-
 def _compile(modules: Iterable[str], path: str) -> CodeType:
     with port.unrecorded(), open(path, "rb") as file:
         tree = ast.parse(file.read(), path)
     specs = {name: f"{module}:{name}" for module in modules for name in _wanted[module]}
-    for name, definition in list(_definitions(tree)):
+    for name, definition in list(definitions(tree)):
         if name in specs:
             call = ast.parse(f"__import__({__name__!r}, fromlist=['_']).decorate({specs[name]!r})", mode="eval").body
             for node in ast.walk(call):

@@ -1,0 +1,203 @@
+"""What a call of a tool is compared by: which function it is, its arguments, and the data that it is bound to.
+
+A replay does not run tools, so nothing that a tool has changed may be compared later. That is why the data that a tool
+is bound to, which is `self`, its closure and a partial's arguments, counts as it was first seen.
+"""
+
+import ast
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from types import CellType, FunctionType, MethodType
+from typing import Any
+from weakref import finalize
+
+from retape.base import frames
+from retape.engine import port
+from retape.engine.port import Local, Port
+from retape.model import effects, values
+from retape.model.frozen import Payload, step
+from retape.model.values.comparing import Describer
+
+# The bound data of a function or an object that changed while a run was recorded, as it was first seen, by the id of
+# that function or object. A replay in the same process finds the changed data, and has to compare this instead.
+_changed_by_recording: dict[int, Any] = {}
+
+
+class _FirstSeen(Describer):
+    """Describes each object once in a run, and leaves out what has no content to compare, such as a lock."""
+
+    def __init__(self, seen: dict[int, tuple[Any, Any]]) -> None:
+        super().__init__(frames.is_user_code)
+        self._first = seen
+
+    def dump(self, value: Any, path: str) -> Any:
+        if value is None or isinstance(value, str | int | float) or self._parts_left is not None:
+            return super().dump(value, path)
+        if id(value) not in self._first:
+            self._first[id(value)] = (value, super().dump(value, path))
+        return self._first[id(value)][1]
+
+    def _compound(self, value: Any, cls: type, path: str) -> Any:
+        if cls is CellType:
+            with suppress(ValueError):
+                return self.dump(value.cell_contents, path)
+            return None
+        if cls is MethodType:
+            return [self.dump(value.__func__, path), self.dump(value.__self__, step(path, "self"))]
+        if cls is FunctionType and self.is_own(inner := inspect.unwrap(value)) and (cells := _cells(inner)):
+            return [inner.__name__, self._dict(cells, path)]
+        return super()._compound(value, cls, path)
+
+    def _dict(self, value: dict[Any, Any], path: str) -> Any:
+        items = super()._dict(value, path).items()
+        return {key: item for key, item in items if not (type(item) is dict and item.keys() == {"$", "class"})}
+
+
+def _cells(function: Any) -> dict[str, CellType]:
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: cell for name, cell in cells if name != "__class__"}
+
+
+class _Arguments(Describer):
+    """A library's object may fill a cache when a tool uses it. It then goes on counting as it was before."""
+
+    def __init__(self, changed: dict[int, tuple[Any, Any]]) -> None:
+        super().__init__(frames.is_user_code)
+        self.objects: dict[int, Any] = {}
+        self._changed = changed
+
+    def library_object(self, value: Any, data: Any) -> Any:
+        after, before = self._changed.get(id(value), (None, None))
+        return self.objects.setdefault(id(value), before if data == after else data)
+
+
+class _After(_Arguments):
+    def library_object(self, value: Any, data: Any) -> Any:
+        before = self.objects.get(id(value), data)
+        if before != data:
+            self._changed[id(value)] = (data, before)
+        return before
+
+
+class Calls(Local):
+    """Describes the calls of one run. Use it unrecorded."""
+
+    def __init__(self, main: Port) -> None:
+        super().__init__(main)
+        self._old = main.manifest.format_version == 1
+        self._first: dict[int, tuple[Any, Any]] = {}
+        self._holders: dict[int, tuple[Any, Any]] = {}
+        self._changed: dict[int, tuple[Any, Any]] = {}
+        self._sources: dict[tuple[str, str], str] = {}
+
+    def describe(self, what: str, named: dict[str, Any]) -> tuple[Payload, Callable[[], Payload]]:
+        """The data for some arguments, and a function that describes them again once the tool has run."""
+        if self._old:
+
+            def as_format_1() -> Payload:
+                return {name: values.describe(value, frames.is_user_code) for name, value in named.items()}
+
+            return as_format_1(), as_format_1
+        before, after = _Arguments(self._changed), _After(self._changed)
+        after.objects = before.objects
+
+        def using(describer: Describer) -> Payload:
+            return {name: describer.dump(value, step("arguments", name)) for name, value in named.items()}
+
+        data = using(before)
+        for path, why in before.not_compared.items():
+            self.main.not_compared(what, path, why)
+        return data, partial(using, after)
+
+    def identity(self, name: str, function: Any, own: Any) -> Payload:
+        """The fields that tell one tool from another of its name. `own` is its `self`, if it was given one."""
+        if self._old:
+            return {}
+        holders = {"self": own} if own is not None else {}
+        while isinstance(function, partial):
+            holders, function = {"partial": function, **holders}, function.func
+        if not inspect.isroutine(function) and not hasattr(function, "__wrapped__"):
+            function = function.__call__
+        if isinstance(function, MethodType):
+            holders["self"], function = function.__self__, function.__func__
+        if isinstance(inspect.unwrap(function), FunctionType) and frames.is_user_code(function):
+            holders["closure"] = function
+        bound = {role: data for role, holder in holders.items() if (data := self._bound(holder))}
+        source = f"{getattr(function, '__module__', '')}:{getattr(function, '__qualname__', '')}"
+        if (name, source) not in self._sources:
+            self._sources[name, source] = self._recorded_source(name, source)
+        return {"source": self._sources[name, source]} | ({"bound": bound} if bound else {})
+
+    def _bound(self, holder: Any) -> Any:
+        if id(holder) not in self._holders:
+            data = _changed_by_recording.get(id(holder)) or _held_by(holder, self._first)
+            self._holders[id(holder)] = (holder, data)
+        return self._holders[id(holder)][1]
+
+    def finish(self) -> None:
+        now: dict[int, tuple[Any, Any]] = {}
+        for key, (holder, data) in list(self._holders.items()) if not self.main.replaying else ():
+            with port.unrecorded(), suppress(TypeError):
+                if key not in _changed_by_recording and _held_by(holder, now) != data:
+                    finalize(holder, _changed_by_recording.pop, key, None).atexit = False
+                    _changed_by_recording[key] = data
+
+    def _recorded_source(self, name: str, source: str) -> str:
+        """A function that has been moved or renamed stands for the recorded one, which must then be gone."""
+        starts = self.main.recorded(f"{effects.TOOL.name}:{effects.TOOL.start}")
+        recorded = dict.fromkeys(str(one.payload.get("source")) for one in starts if one.payload.get("name") == name)
+        if source in recorded:
+            return source
+        free = (old for old in recorded if (name, old) not in self._sources and not _is_still_there(old, source))
+        return next((old for old in free if old not in self._sources.values()), source)
+
+
+def _held_by(holder: Any, seen: dict[int, tuple[Any, Any]]) -> Any:
+    describer = _FirstSeen(seen)
+    if isinstance(holder, partial):
+        return describer.dump(list(holder.args), "")
+    if inspect.isroutine(holder) or hasattr(holder, "__wrapped__"):
+        return describer._dict(_cells(inspect.unwrap(holder)), "")
+    data = describer.dump(holder, "")
+    # An object goes by its attributes, so that its class can be renamed.
+    return {} if type(data) is dict and data.get("$") in ("lost", "code") else _without_class(data)
+
+
+def _without_class(data: Any) -> Any:
+    if type(data) is dict and data.keys() <= {"$", "class", "state"} and data.get("$") == "object":
+        return data.get("state", {})
+    return data
+
+
+def definitions(node: ast.AST, prefix: str = "") -> Iterator[tuple[str, ast.FunctionDef | ast.AsyncFunctionDef]]:
+    """The functions that are defined in a syntax tree, with their qualified names."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
+            yield prefix + child.name, child
+        if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            yield from definitions(child, f"{prefix}{child.name}.")
+        elif not isinstance(child, ast.expr):
+            yield from definitions(child, prefix)
+
+
+def _file_of(module: str) -> str | None:
+    """Where a module's source is. Nothing is imported to find out."""
+    if module in sys.modules or not module.replace(".", "").isidentifier():
+        return getattr(sys.modules.get(module), "__file__", None)
+    paths = (os.path.join(folder, *module.split(".")) + end for folder in sys.path for end in (".py", "/__init__.py"))
+    return next(filter(os.path.isfile, paths), None)
+
+
+def _is_still_there(old: str, new: str) -> bool:
+    """Whether the source `old` is still defined, as another function than `new`."""
+    (module, _, name), (new_module, _, new_name) = old.partition(":"), new.partition(":")
+    path, new_path = _file_of(module), _file_of(new_module)
+    with suppress(OSError, SyntaxError, ValueError):
+        if path is not None and not (name == new_name and new_path and os.path.samefile(path, new_path)):
+            with open(path, "rb") as file:
+                return name.replace(".<locals>", "") in dict(definitions(ast.parse(file.read())))
+    return False
