@@ -20,7 +20,8 @@ _JOIN = deferred(
     rf"""[\w-]{{0,24}}+(?P<name>)(?:\]|%5D)?(?P<closed>{_QUOTE})?\]?(?:
         (?P<labelled>,?{_BREAK}{{1,40}}+|,)(?:{_QUOTE})?[Vv]alue(?:{_QUOTE})?[ ]?[:=][ ]?
         | (?::[ ]?\w{{3,9}}(?=[ ]=))?[ \t]{{0,40}}+(?P<sign>=>|[:?]=|=(?!=)|:(?!:))[ \t]{{0,40}}+
-        | (?P<tag>(?:[ ][^<>\n]{{1,200}}+)?>)(?:<!\[CDATA\[)?(?=[^<]{{1,8000}}?(?:\]\]>)?<\\?/)
+            (?:`|[>|]-?{_BREAK}{{2,40}}+)?
+        | (?P<tag>(?:[ ][^<>\n]{{1,200}}+)?>)(?:<!\[CDATA\[)?(?=[^<]{{1,8000}}+<\\?/)
         | (?P<comma>,{_BREAK}{{0,40}}+)(?=b?{_QUOTE})
         | (?P<space>[ \t]{{1,40}}+(?:is[ ])?)(?=\S{{0,16}}?[\d"'A-Z]|(?<=[Pp]assword[ ]))
     )(?:b?(?P<quote>{_QUOTE}))?""",
@@ -39,7 +40,10 @@ _ELEMENT = deferred(r"(?:[^<\]\"]|\](?!\]>))*+")
 _LINE_END = deferred(r"[ \t]*+(?:[\r\n\"';]|\\+[nr\"]|#|$)")
 _CODE = deferred(
     r"[$!*&|@%{\[(]|[\w.]*+[(\[]|[A-Za-z_]\w*+(?:\??\.[A-Za-z_]\w{0,24}+)+!?$|[a-z]++\d*+(?:_[a-z]++\d*+)+$"
+    r"|[a-z_]++=(?:True|False|None)$"
 )
+_COOKIES = deferred(r"""[Cc]ookie: ((?:[\w.-]++=[^\s;"'\\]*+(?:; ?)?)++)""")
+_COOKIE = deferred(r"([\w.-]++)=([^;]*+)")
 _TYPE_OR_NAME = deferred(
     r"[A-Z].*|.*[a-z][A-Z].*|.*_.*|required|optional|boolean|number|bytes|secret|token|passw(?:or)?d"
 )
@@ -61,6 +65,14 @@ def named_values(
             at = lower.find(sought, at)
 
 
+def cookies_in(text: str) -> Iterator[Found]:
+    """In a header that is written out, as `curl -v` does."""
+    for line in _COOKIES.finditer(text):
+        for pair in _COOKIE.finditer(text, *line.span(1)):
+            if judging.is_secret_cookie(*pair.groups()) and judging.is_secret(Takes.UNUSUAL, pair[2]):
+                yield Found(*pair.span(2), pair[1], pair[2], sought=True)
+
+
 def _value_after(
     text: str, join: re.Match[str], takes: Callable[[str, Place], Takes], is_known: Callable[[str], bool]
 ) -> tuple[Found | None, int]:
@@ -74,7 +86,7 @@ def _value_after(
     in_query = join["sign"] == "=" and (before[:1] in ("?", "&") or before.startswith(";pma&") or name[:5] == "u0026")
     place: Place = "parameter" if is_flag or in_query else "variable" if name.isupper() else "field"
     level = takes(name, "header" if name.lower().startswith("x-") and place == "field" else place)
-    if not level or (join["tag"] and not re.match(r"(?::\w+)?<", before)):
+    if not level or (join["tag"] and not re.match(r"(?::\w+)?<", before)) or (join["comma"] and not join["closed"]):
         return None, name_end
     quote = join["quote"]
     if join["tag"]:
@@ -94,13 +106,16 @@ def _value_after(
         start = scheme.end()
         level = max(level, Takes.UNUSUAL)
     if not quote and not join["tag"]:
-        end = start + len(text[start : end_of(_IN_QUERY if in_query else _BARE, text, start)].rstrip(".,;)}]&"))
-        if _CODE.match(text, start, end) and not judging.is_opaque(text[start:end]):
+        end = start + len(text[start : end_of(_IN_QUERY if in_query else _BARE, text, start)].rstrip(".,:;)}]&"))
+        is_cut_short = text.startswith("...", end)
+        if is_cut_short or (_CODE.match(text, start, end) and not judging.is_opaque(text[start:end])):
             return None, max(name_end, end - 200)
         if not (in_query or is_flag or _is_setting(text, join, name, before, start, end)):
             level = min(level, Takes.UNUSUAL)
     if (join["comma"] or join["space"]) and not (is_flag or _AFTER_LOGIN.match(before) or (name.isupper() and quote)):
-        level = min(level, Takes.RANDOM)
+        is_directive = join["space"] and (name == "requirepass" or (name.isupper() and "_" in name))
+        is_told = join[0].endswith(" is ") and end - start >= 8 and "-" not in text[start:end]
+        level = min(level, Takes.UNUSUAL if is_directive or is_told else Takes.RANDOM)
     elif join["comma"] and not is_flag:
         level = min(level, Takes.UNUSUAL)
     written = text[start:end]

@@ -89,7 +89,7 @@ _RULES: dict[Place, tuple[tuple[Takes, str], ...]] = {
     ),
 }
 
-_WORD = r"[A-Z]?[a-z]{1,15}+(?:[A-Z][a-z]{2,15}+)*+|[A-Z]{1,15}+|\d++|[^\W_]{1,3}+"
+_WORD = r"[A-Z]?[a-z]{1,15}+(?:[A-Z][a-z]{2,15}+|At|By|Id|Of|To)*+|[A-Z]{1,15}+|\d++|[^\W_]{1,3}+"
 _PLAIN = deferred(rf"(?:(?:{_WORD})?(?:[-_./: ,]|$))++")
 _PATH = deferred(r"(?:~|\.\.?)/|[A-Za-z]:\\|/[\w.-]+/(?:[\w/]*[._-]|[a-z/]+$)|(?:[\w.-]++/)++[\w-]++\.\w{1,5}$")
 _ADDRESS = deferred(r"\w+://|arn:|0x[0-9a-fA-F]{40}$")
@@ -97,11 +97,12 @@ _ADDRESS = deferred(r"\w+://|arn:|0x[0-9a-fA-F]{40}$")
 _TEMPLATE = deferred(
     r"\$?\{.*\}|\$\(.*|\$[A-Z_]+\d?|\$[a-z_]+|\$\d|%\w+%|%(?:\(\w+\))?s|<[^<>]*>|\[[\w -]*\]"
     r"|[\w-]{0,8}(?:\.{3}|…|\*{3,}).{0,4}"
+    r"|(?:[A-Z]++_)++(?:KEY|KEY_ID|TOKEN|SECRET|PASSWORD)"
     r"|(?i:[x*•#-]*|none|null|nil|undefined|true|false|str|string|redacted|(?:os\.environ/|env:)\w+|your[-_ ][a-z_ -]+)"
 )
 # What a form or a translation calls the field: capitalised words, or a script that has no capitals.
 _LABEL = deferred(r"[A-ZÀ-ÞА-Я][a-zß-ÿа-я'’]*(?:[ -][^\W\d_][^\W\d_]*[,'’]?| \d{1,3})*[.:?…]?|[^\x00-\u052f]+")  # noqa: RUF001
-SCHEME_WORDS = "(?:[Bb]earer|Basic|[Tt]oken|Bot|Api-?Key|SSWS|OAuth)"
+SCHEME_WORDS = "(?:[Bb]earer|[Bb]asic|[Tt]oken|Bot|Api-?Key|SSWS|OAuth)"
 # A made-up key says what it is. With only letters and underscores it may be a field's name instead.
 _SAYS_SECRET = deferred(r"(?![a-z]*_[a-z_]*$|(?i:passwords?)$)\S*?(?i:secret|token|key|passw)\S*")
 _STAND_IN = deferred(

@@ -13,12 +13,17 @@ from retape.model.redaction import judging
 from retape.model.redaction.shapes import Found, unescaped
 
 # In lower case. An answer holds one of these.
-SIGNS = ("secretstring", "secretbinary", "securestring", "/secrets/", "lease_duration", '"secret"', '"plaintext"')
+SIGNS = (
+    *("secretstring", "secretbinary", "securestring", '"plaintext"'),
+    *("/secrets/", "lease_duration", '"secret"', "kind: secret"),
+)
 # Settings that are stored beside a password, and that a program needs as they are.
 _NOT_SECRET = frozenset({"username", "user", "host", "port", "engine", "dbname", "database", "region"})
 _PAIR = deferred(r'"([^"\\]{1,100}+)\\?"\s?:\s?(?:"((?:[^"\\]|\\.)*+)|\\"((?:[^"\\]|\\\\\\?.|\\[^"])*+))')
 _OPENING = deferred(r'\{\s*"')
 _MOST_DOCUMENTS = 20
+_YAML_DATA = deferred(r"(?:\n|\\n)(data|stringData):((?:(?:\r?\n|\\n) ++[\w.-]++: [^\s\\]++)++)")
+_YAML_PAIR = deferred(r"""([\w.-]++): ["']?([^\s\\"']++)""")
 
 # A field's name and value, and whether that is in base64.
 Fetched = dict[tuple[str, str], bool]
@@ -26,6 +31,27 @@ Fetched = dict[tuple[str, str], bool]
 
 def found_in(text: str) -> Iterator[Found]:
     fetched: Fetched = {}
+    _gather_from_text(text, fetched)
+    if fetched:
+        yield from _located(text, 0, len(text), fetched)
+    if "kind: Secret" in text:
+        yield from _in_kubernetes_yaml(text)
+
+
+def _in_kubernetes_yaml(text: str) -> Iterator[Found]:
+    start = 0
+    for document in text.split("---"):
+        blocks = _YAML_DATA.finditer(text, start, start + len(document)) if "kind: Secret" in document else ()
+        for block in blocks:
+            for pair in _YAML_PAIR.finditer(text, *block.span(2)):
+                in_base64 = block[1] == "data"
+                plain = _decoded(pair[2]) if in_base64 else pair[2]
+                if pair[1].lower() not in _NOT_SECRET and len(plain) > 2 and not judging.is_template(plain):
+                    yield Found(*pair.span(2), pair[1], plain, sought=True, in_base64=in_base64)
+        start += len(document) + 3
+
+
+def _gather_from_text(text: str, fetched: Fetched) -> None:
     at = 0
     for _ in range(_MOST_DOCUMENTS):
         if not (opening := _OPENING.search(text, at)):
@@ -35,8 +61,6 @@ def found_in(text: str) -> Iterator[Found]:
             _gather(document, fetched)
         except (ValueError, RecursionError):
             at = opening.end()
-    if fetched:
-        yield from _located(text, 0, len(text), fetched)
 
 
 def _located(text: str, start: int, end: int, fetched: Fetched) -> Iterator[Found]:
@@ -47,7 +71,7 @@ def _located(text: str, start: int, end: int, fetched: Fetched) -> Iterator[Foun
             plain = _decoded(value) if fetched[name, value] else value
             if "__redacted_" not in plain:
                 yield Found(*pair.span(group), name, plain, sought=True, in_base64=fetched[name, value])
-        elif group == 2 and value.startswith("{"):
+        elif group == 2 and "{" in value:
             yield from _located(text, *pair.span(2), fetched)
 
 
@@ -59,7 +83,10 @@ def _decoded(value: str) -> str:
 
 
 def _gather(value: Any, fetched: Fetched) -> None:
-    if isinstance(value, dict):
+    if isinstance(value, str):
+        # A command's output, inside a message.
+        _gather_from_text(value, fetched)
+    elif isinstance(value, dict):
         for name, secret, in_base64 in secrets_of(value):
             fetched.update(dict.fromkeys(_leaves(name, secret), in_base64))
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():

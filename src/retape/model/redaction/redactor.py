@@ -261,6 +261,8 @@ class Redactor:
                 yield from managers.found_in(text)
             stems = [sign for sign in signs if sign in self._stems]
             yield from carriers.named_values(text, lower, stems, self._takes, self._is_known)
+            if "cookie" in signs:
+                yield from carriers.cookies_in(text)
             yield from shapes.in_context(text, signs)
         if len(text) >= 16:
             yield from shapes.keys_in(text, lower)
