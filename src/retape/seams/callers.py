@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -10,11 +10,11 @@ from retape.base import frames
 from retape.engine import port
 from retape.engine.port import Port
 
-# These only pass a reading on to whoever called them.
+# These modules take readings for their callers, so the reading is stored under the caller's name.
 _PASS_ON = frozenset(
     {"random", "secrets", "uuid", "datetime", "_pydatetime", "os", "uuid_utils.compat", "time_machine"}
 )
-# What these read never reaches the program's decisions, or has to stay real for them to work.
+# These modules' readings are not recorded: they do not affect the program, or must be real for the module to work.
 _LEFT_ALONE = frozenset(
     {"logging", "tempfile", "selectors", "socket", "ssl", "subprocess", "multiprocessing", "importlib", "zipimport"}
     | {"bdb", "pdb", "ipdb", "pudb", "debugpy", "pydevd", "_pydevd_bundle", "_pytest", "coverage", "retape"}
@@ -23,6 +23,8 @@ _LEFT_ALONE = frozenset(
 
 
 class Site(NamedTuple):
+    """Where a reading is taken: in which lane, by which function, and whether a library is being imported."""
+
     lane: Port
     caller: str
     on_import: bool = False
@@ -76,8 +78,9 @@ def called_by_user(*, through_standard_library: bool = False) -> bool:
 
 def name_of(function: object, arguments: tuple[object, ...] = ()) -> str:
     """A name for the lane that runs this function. Partials and `Context.run` are unwrapped."""
-    while hasattr(function, "func") and hasattr(function, "keywords"):
-        function, arguments = function.func, (*getattr(function, "args", ()), *arguments)
+    while isinstance(function, partial):
+        arguments = (*function.args, *arguments)
+        function = function.func
     name = getattr(function, "__qualname__", None) or type(function).__qualname__
     if name == "Context.run" and arguments:
         return name_of(arguments[0], arguments[1:])
@@ -86,6 +89,6 @@ def name_of(function: object, arguments: tuple[object, ...] = ()) -> str:
 
 @cache
 def _plain(qualname: str) -> str:
-    """Leaves out comprehensions, which are functions of their own only before Python 3.12."""
+    """Make a qualified name the same in every Python version. Before 3.12 a comprehension is a function in it."""
     hidden = ("<locals>", "<listcomp>", "<dictcomp>", "<setcomp>")
     return ".".join(part for part in qualname.split(".") if part not in hidden) or "<module>"

@@ -39,7 +39,7 @@ def stop(lane: Port, why: str) -> None:
 
 
 def _stop_in_pdb(frame: FrameType) -> None:
-    """Stops at once, whereas `set_trace` would stop at the next line to run, which is deep inside a library."""
+    """Open pdb's prompt in this frame now. `set_trace` would stop at the next line, which is deep inside a library."""
     import pdb
 
     debugger: Any = pdb.Pdb()
@@ -55,7 +55,7 @@ def _stop_in_pdb(frame: FrameType) -> None:
 
 
 def _call_hook_from(frame: FrameType) -> None:
-    """A hook debugs its caller, so it gets a caller with the frame's file, line, name and variables."""
+    """Call `breakpoint()` from code with this frame's file, line, name and variables, so that the debugger shows it."""
     real = frame.f_code
     code = compile("\n" * (frame.f_lineno - 1) + "breakpoint()", real.co_filename, "exec")
     exec(code.replace(co_name=real.co_name, co_qualname=real.co_qualname), frame.f_globals, frame.f_locals)

@@ -1,6 +1,7 @@
 """Entropy: `os.urandom`, which `uuid4` and `secrets` use, every `random.Random`, and ids made by native code.
 
-Each draw is recorded, not the generator's seed: a tool draws from the same generator, and does not run on replay.
+Each random number is recorded. Restoring the seed would not be enough, because tools draw from the same generator and
+do not run on replay.
 """
 
 import os
@@ -35,7 +36,7 @@ def _urandom(real: Callable[..., bytes], size: int, *flags: int) -> bytes:
 
 
 def _draw(real: Callable[..., Any], generator: Any, *bits: int) -> Any:
-    # Drawn even on replay, so that a generator that the program seeded is where it would be if the recording ran out.
+    # Draw on replay too. If the recorded numbers run out, a seeded generator then continues from the right state.
     drawn = real(generator, *bits)
     at = site()
     if at is None:
@@ -55,7 +56,12 @@ def _draw(real: Callable[..., Any], generator: Any, *bits: int) -> Any:
 def _seed(real: Callable[..., None], generator: Any, a: Any = None, *args: Any, **kwargs: Any) -> None:
     """Draws are stored under their seed, so that a program with a new seed does not get the old numbers."""
     real(generator, a, *args, **kwargs)
-    vars(generator)[_SEED] = "" if a is None else f"@{crc32(ascii(a).encode()):08x}"
+    try:
+        text = ascii(a)
+    except ValueError:
+        # Python refuses to write a huge integer in decimal.
+        text = hex(a)
+    vars(generator)[_SEED] = "" if a is None else f"@{crc32(text.encode()):08x}"
 
 
 def _install_random(random: ModuleType) -> None:
@@ -86,7 +92,7 @@ def _install_ids(names: tuple[str, ...], module: ModuleType) -> None:
 
 
 def _cpu_count(real: Callable[[], int | None]) -> Any:
-    """A pool's default size follows from it, and a smaller pool could not keep the recorded order."""
+    """Record the CPU count that sets a thread pool's default size. A smaller pool could not keep the recorded order."""
     at = site()
     if at is None or not at.caller.startswith("concurrent.futures.thread"):
         return real()

@@ -1,7 +1,8 @@
-"""The time of day, which is read through time-machine while any run is open.
+"""Records the time of day, through the time-machine library, while any run is open.
 
-Its C hooks catch every reading, even `datetime.now()`, without replacing a class. They ask the last traveller on a
-stack. Ours is the first, so a test that travels by itself still wins. None of this is time-machine's documented API.
+time-machine's C hooks catch every reading, even `datetime.now()`, without replacing a class. They get the time from the
+top object on a stack of "travellers". Ours goes at the bottom, so a test's own `time_machine.travel` takes precedence.
+The stack is not part of time-machine's documented API, so `check` tests it at the start.
 """
 
 import sys
@@ -28,7 +29,7 @@ class Traveller:
     def __enter__(self) -> Self:
         names = vars(import_module("time_machine"))
         self.stack = names["traveller_stack" if "traveller_stack" in names else "coordinates_stack"]
-        # No call comes between a change to the stack and one to the hooks, so no other thread can run there.
+        # Slice assignment is not a call, so Python cannot switch threads before the hooks match the stack.
         self.stack[:0] = [self]
         _time_machine.patch()
         return self
@@ -49,7 +50,10 @@ class Traveller:
 
 
 def _import_lazily() -> None:
-    """Importing time-machine takes longer than all of retape, since it imports pytest. Its hooks may not need it."""
+    """Register an almost empty `time_machine` module, which loads the real one when the program first uses it.
+
+    The real one imports pytest, which is slow, and recent versions' hooks need only the stack of travellers from it.
+    """
     spec: Any = find_spec("time_machine")
     source = spec.loader.get_source(spec.name) or ""
     # Older versions' hooks call functions of the module.

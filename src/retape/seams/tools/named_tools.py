@@ -1,9 +1,9 @@
 """`--tool MODULE:FUNCTION`: makes a function a tool with no edit to its source.
 
-A module is compiled with the decorator added, innermost, so that registries and frameworks' decorators that take the
-function as it is defined get the tool too. The program's main script is run from here for the same reason. What is
-already imported, or has no `def` to find, is replaced where it is bound. The decorator stays, but only acts in the
-runs that name the function.
+The module is compiled with our decorator added as the innermost one, so that a framework's decorator above it registers
+the tool and not the plain function. If the main script holds tools, it is compiled and run from here in the same way.
+If the module is already imported, or has no such `def`, the attribute is replaced instead. The decorator is never
+removed, but it has no effect in a run that does not name the function.
 """
 
 import ast
@@ -25,7 +25,7 @@ from retape.seams.tools.decorators import IS_TOOL, tool
 # By module, the qualified names of its tools.
 _wanted: dict[str, set[str]] = {}
 _found: set[str] = set()
-# Those of sessions that are not trusted. Looking for one runs no code, as a module's `__getattr__` would.
+# Tools named by a session that is not trusted. Looking them up must run no code, such as a module's `__getattr__`.
 _untrusted: set[str] = set()
 
 
@@ -43,7 +43,7 @@ def decorate(spec: str) -> Callable[[Any], Any]:
         return spec in lane.local(_Named).specs
 
     def as_tool(function: Any) -> Any:
-        # A session must not get to answer for retape's own checks.
+        # If retape's own functions could be made tools, a session could supply the results of its checks.
         is_ours = str(getattr(getattr(function, "__func__", function), "__module__", "")).startswith("retape.")
         if not is_ours and not hasattr(function, IS_TOOL):
             function = tool(name=spec.partition(":")[2])(function)
@@ -98,7 +98,7 @@ def _run_script(event: str, args: Any) -> None:
         raise SystemExit
 
 
-# Or debuggers could not step through the script.
+# Tracing is off inside an audit hook unless this is set, and debuggers could not step through the script.
 vars(_run_script)["__cantrace__"] = True
 
 
