@@ -5,9 +5,10 @@ loop runs the same callbacks whether the answer is live or replayed, however man
 """
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable
-from contextvars import Context
-from typing import Any, Protocol, TypeVar
+from contextvars import Context, copy_context
+from typing import Any, Protocol, TypeVar, cast
 
 from retape.engine.runtime import lanes
 from retape.engine.runtime.answers import Answer, Receipt, Source
@@ -32,7 +33,7 @@ class _Effect(Protocol):
 
 
 def _start(
-    work: Callable[[], Awaitable[Any]], context: Context, done: Callable[[asyncio.Task[Any]], None]
+    work: Callable[[], Awaitable[Any]], context: Context, done: Callable[[asyncio.Task[Any]], object]
 ) -> HiddenTask:
     async def run() -> Any:
         return await work()
@@ -42,6 +43,67 @@ def _start(
         task._log_destroy_pending = False  # type: ignore[attr-defined]
         task.add_done_callback(done)
     return task
+
+
+class OneTask:
+    """Runs pieces of real work one after another in the same hidden task.
+
+    The steps of an async generator need that, since a timeout or a cancel scope belongs to the task that entered it.
+    """
+
+    def __init__(self) -> None:
+        self._task: HiddenTask | None = None
+        # None ends the task.
+        self._steps: deque[tuple[Callable[[], Awaitable[Any]], asyncio.Future[Any]] | None] = deque()
+        self._added = asyncio.Event()
+
+    async def run(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Await `work` there. If the caller is cancelled, so is the work, and the caller waits for its outcome."""
+        self._task = self._task or _start(self._serve, copy_context(), _failure)
+        done = asyncio.get_running_loop().create_future()
+        self._steps.append((work, done))
+        self._added.set()
+        while not done.done():
+            try:
+                await asyncio.wait([done])
+            except asyncio.CancelledError as error:
+                self._task.cancel(*error.args[:1])
+        result, failure = done.result()
+        if failure is not None:
+            raise failure
+        return cast("T", result)
+
+    async def finish(self, work: Callable[[], Awaitable[Any]]) -> None:
+        """Run the last piece of work, and end the task."""
+        try:
+            await self.run(work)
+        finally:
+            self._steps.append(None)
+            self._added.set()
+
+    async def _serve(self) -> None:
+        task, missed = cast("HiddenTask", asyncio.current_task()), None
+        while True:
+            try:
+                while not self._steps:
+                    self._added.clear()
+                    await self._added.wait()
+            except asyncio.CancelledError as error:
+                # A timeout has expired between two steps. The next step gets the cancellation.
+                missed = error
+                continue
+            if (step := self._steps.popleft()) is None:
+                return
+            if missed is not None and task.cancelling():
+                task.uncancel()
+                task.cancel(*missed.args[:1])
+            (work, done), missed = step, None
+            try:
+                done.set_result((await work(), None))
+            except GeneratorExit:
+                raise
+            except BaseException as error:
+                done.set_result((None, error))
 
 
 _closing: set[asyncio.Task[Any]] = set()

@@ -215,6 +215,11 @@ def _yielded(make: Callable[[], _Call]) -> Generator[Any, Any, Any]:
 class _AsyncSteps:
     def __init__(self, call: _Call) -> None:
         self._call = call
+        self._task: Any = None
+        if call.lane is not None and port.is_asyncio():
+            from retape.engine.port import aio
+
+            self._task = aio.OneTask()
 
     async def step(self, method: str, given: Any) -> Answer:
         call = self._call
@@ -227,15 +232,14 @@ class _AsyncSteps:
             except StopAsyncIteration:
                 return call.answer(END, None)
 
-        return await call.areceive(fetch)
+        return await call.areceive(fetch if self._task is None else partial(self._task.run, fetch))
 
     async def close(self) -> None:
-
         where, real = self._call.close(), self._call.real
-        if real is not None and where is not None and port.is_asyncio():
+        if real is not None and where is not None and self._task is not None and port.is_asyncio():
             from retape.engine.port import aio
 
-            aio.close_later(real.aclose, where)
+            aio.close_later(partial(self._task.finish, real.aclose), where)
         elif real is not None:
             await real.aclose()
 
