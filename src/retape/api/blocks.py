@@ -84,6 +84,7 @@ class Block:
         outer = port.here()
         with ExitStack() as self._exits, port.unrecorded():
             # Only now, since the seams cannot even be imported on a system that is not supported.
+            from retape.seams.concurrency import older_threads
             from retape.seams.install import attach
 
             self._exits.callback(self._forget)
@@ -91,6 +92,7 @@ class Block:
             self._main = main = Port.main(run)
             self._exits.callback(attach(main))
             run.begin(main)
+            older_threads.attach(main)
             self._exits = self._exits.pop_all()
         if outer is not None and not self._is_replay:
             outer.hazard("process", "opened a recording of its own", "A replay refuses this. Use only one.")

@@ -32,6 +32,8 @@ FILE = Family("file", "file", "call", "result")
 INPUT = Family("user", "user", "read", "line")
 
 PREFIX = "effect-"
+# In the names of the lanes of threads that were running before a block began.
+OLDER_THREAD = "older thread"
 OUTGOING = ("send", "cancel")
 PARTIAL = ("open", "chunk")
 

@@ -28,6 +28,7 @@ from retape.model.manifest import Manifest
 from retape.pytest_plugin.places import bundle_of
 from retape.seams import stdio
 from retape.seams.concurrency import tasks
+from retape.seams.concurrency.older_threads import OlderThreads
 from retape.store.bundle import write_bundle
 from retape.store.location import MEMORY
 from retape.store.store import Store
@@ -132,6 +133,12 @@ class Case:
     @contextmanager
     def outside(self) -> Iterator[None]:
         with self._on_this_thread(None):
+            yield
+
+    @contextmanager
+    def in_wide_fixture(self) -> Iterator[None]:
+        """Neither a wide fixture's own calls nor those of its threads meanwhile are part of the session."""
+        with self.outside(), self._main.local(OlderThreads).paused():
             yield
 
     @contextmanager

@@ -6,8 +6,8 @@ which test sets up a wider fixture depends on which tests were chosen, so no bun
 
 import inspect
 from collections import defaultdict
-from collections.abc import Generator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -40,6 +40,12 @@ class Hooks:
         from retape.seams.readings.environment import watching
 
         return watching(self._read[reader])
+
+    @contextmanager
+    def _in_wide_fixture(self) -> Iterator[None]:
+        __tracebackhide__ = True
+        with self.case.in_wide_fixture() if self.case else nullcontext():
+            yield
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
@@ -74,13 +80,14 @@ class Hooks:
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Wrapper:
         __tracebackhide__ = True
         case = self.case
+        add = request.addfinalizer
         if fixturedef.scope != "function":
-            with case.outside() if case else nullcontext(), self._watching(fixturedef.argname):
+            request.addfinalizer = lambda finalizer: add(self._in_wide_fixture()(finalizer))
+            with self._in_wide_fixture(), self._watching(fixturedef.argname):
                 return (yield)
         if case is None:
             return (yield)
         place = case.inside if case.covers(fixturedef.func) else case.outside
-        add = request.addfinalizer
         # The code after a fixture's `yield` is a finalizer too.
         request.addfinalizer = lambda finalizer: add(place()(finalizer))
         with place():

@@ -8,8 +8,8 @@ from typing import Any
 
 from retape.engine import port
 from retape.engine.port import Port
-from retape.seams import patching, selecting, stdio
-from retape.seams.concurrency import threads
+from retape.seams import patching, selecting, stdio, tracebacks
+from retape.seams.concurrency import greenlets, signal_handlers, threads
 from retape.seams.files import watch
 from retape.seams.net import guard, native
 from retape.seams.process import children
@@ -21,7 +21,9 @@ ON_IMPORT = {
     "uvloop": "concurrency.tasks",
     "concurrent.futures.thread": "concurrency.pools",
     "anyio._backends._asyncio": "concurrency.anyio_threads",
+    "gevent.events": "concurrency.greenlets",
     "subprocess": "process.processes",
+    "logging": "tracebacks",
     "pdb": "debugger",
     "httpx2": "net.http.httpx",
     "httpx": "net.http.httpx",
@@ -47,7 +49,7 @@ def install() -> None:
         if _installed:
             return
         _installed = True
-        for seam in (clock, entropy, threads, environment, selecting, stdio, children, native):
+        for seam in (clock, entropy, threads, signal_handlers, environment, selecting, stdio, children, native):
             seam.install()
         sys.addaudithook(_audit)
         # First, so that a seam which answers a connection is asked before this refuses it.
@@ -74,6 +76,8 @@ def attach(main: Port, scratch: str | None = None) -> Callable[[], None]:
         wall_clock.check()
         undo.enter_context(wall_clock.Traveller())
         main.local(_Unpatched)
+        main.local(tracebacks.HiddenTracebacks)
+        greenlets.attach(main)
         watch.attach(main, scratch)
         if scratch is None:
             from retape.seams.net import older_connections

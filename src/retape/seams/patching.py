@@ -1,4 +1,8 @@
-"""Replaces libraries' functions: when the library is imported, and in modules that had already imported them."""
+"""Patches libraries' functions.
+
+A library is patched when the program imports it. Names that other modules have already bound to the old function, as
+`from time import sleep` does, are then pointed at the new one.
+"""
 
 import sys
 from collections.abc import Callable, Container
@@ -15,14 +19,14 @@ F = TypeVar("F", bound=Callable[..., Any])
 _waiting: dict[str, list[Callable[[ModuleType], object]]] = {}
 # Each function that has been replaced since the last `rebind`, its stand-in, and its module's name.
 _replaced: dict[int, tuple[object, object, str]] = {}
-# Gives a module's code in place of its loader, by the module's name.
+# By module name, a function that compiles the module. Its code is run instead of what the loader would give.
 compilers: dict[str, Callable[[ModuleSpec], Any]] = {}
 # What a seam expected to patch and did not find, as after a library's update. Every run reports these.
 missing: list[str] = []
 
 
 class Builtin:
-    """Stands in for a built-in function. Like one, and unlike a `def`, it stays unbound as a class's attribute."""
+    """Replaces a built-in function. Like a built-in, it does not become a method when it is stored on a class."""
 
     @classmethod
     def of(cls, function: Callable[..., Any], real: Any, module: str) -> "Builtin":
@@ -41,8 +45,8 @@ class Builtin:
 def patch(owner: Any, name: str, *, in_lanes: bool = False, optional: bool = False) -> Callable[[F], F]:
     """Replace a function or method with the decorated one, which is given the real one as its first argument.
 
-    `in_lanes` is for hot functions whose seam does nothing outside a lane, and spares them the detour. `optional` is
-    for a target that only some versions or systems have.
+    With `in_lanes`, calls from outside a lane go straight to the real function, which is faster. With `optional`, a
+    missing target is not reported, because only some versions or systems have it.
     """
 
     def decorate(seam: F) -> F:
@@ -77,9 +81,10 @@ def replace(module: ModuleType, name: str, new: object) -> None:
 
 
 def rebind(older: Container[str] = ()) -> None:
-    """Reach what `from time import sleep` bound before the patch. retape's own modules keep the real thing.
+    """Update every module-level name that still refers to a replaced function, except in the `_KEEP_REAL` modules.
 
-    The `older` modules were there before the latest import began, and cannot have bound what it defined.
+    `older` names the modules that were loaded before the library that has just been patched. They cannot have imported
+    from it, so they are skipped.
     """
     replaced = dict(_replaced)
     _replaced.clear()
@@ -87,7 +92,7 @@ def rebind(older: Container[str] = ()) -> None:
         return
     if any(home in older for *_, home in replaced.values()):
         older = ()
-    # By hash, not by id(), which would raise an audit event for every name in every module.
+    # Types are checked first, because id() raises an audit event, which is too slow for every name in every module.
     kinds = {type(old) for old, *_ in replaced.values()}
     for module_name, module in list(sys.modules.items()):
         if module_name not in older and type(module) is ModuleType and module_name.partition(".")[0] not in _KEEP_REAL:
@@ -99,7 +104,7 @@ def rebind(older: Container[str] = ()) -> None:
 
 _KEEP_REAL = frozenset(
     {"retape", "posix", "_io", "_thread", "_queue", "importlib", "_frozen_importlib", "_frozen_importlib_external"}
-    | {"_pytest", "coverage", "logging", "multiprocessing"}
+    | {"_pytest", "coverage", "logging", "multiprocessing", "gevent"}
 )
 
 

@@ -17,6 +17,7 @@ from retape.engine.runtime.lanes import (
     LibraryThread,
     Unrecorded,
     Unwind,
+    adopters,
     context_for,
     current,
     everywhere,

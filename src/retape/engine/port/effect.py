@@ -27,7 +27,7 @@ class Effect:
     source: Source
 
     def __init__(self, lane: Lane, family: effects.Family, request: Payload, blank: Sequence[Answer]) -> None:
-        self.family = family
+        self.family, self.request = family, request
         # Gives what to add to the event that ends it.
         self.summary: Callable[[], Payload] = dict
         self.ended = False

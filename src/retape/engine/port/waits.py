@@ -163,6 +163,11 @@ class Waits:
         else:
             self._run.gate.expected[key] = pending
 
+    def give_up_order(self) -> None:
+        """From now on, code of the program may be running at any time, so mark every recorded turn as `overlap`."""
+        with self._run.gate.lock:
+            self._run.gate.scheduler.stall(ThreadState(get_ident(), tracked=False))
+
     def paused(self) -> AbstractContextManager[object]:
         """A `with` block in which no other thread can be granted a turn."""
         return self._run.gate.lock

@@ -16,6 +16,7 @@ class StuckCheck:
     def __init__(self, replayer: Replayer) -> None:
         self._replayer = replayer
         self._relaxed = False
+        self._has_older_threads = any(effects.OLDER_THREAD in step.lane for step in replayer.index.steps)
         # The replay's progress when it was last seen, and since when it has stood there.
         self._since: tuple[int, float] | None = None
 
@@ -26,7 +27,10 @@ class StuckCheck:
         # What the gate cannot see, such as a child process, may take as long as it did in the recording.
         unseen = scheduler.stalled or run.has_children or head is None or head.caused_by is None
         slack = 2 * replayer.order.gap() if unseen and not by_content else 0.0
-        if run.has_children:
+        # The gate sees only the calls of such a thread, and cannot tell whether it is still working on the next.
+        if self._has_older_threads:
+            slack = 2 * replayer.order.gap() + PATIENCE
+        if run.has_children or self._has_older_threads:
             grace = GRACE + slack
         else:
             grace = 0.0 if self._relaxed else GRACE * (3 if scheduler.stalled or by_content else 1)

@@ -22,7 +22,14 @@ class Unwind(BaseException):
 
 
 def is_unwinding(error: object) -> bool:
-    return isinstance(error, Unwind) or (isinstance(error, BaseExceptionGroup) and error.subgroup(Unwind) is not None)
+    """Whether this is an Unwind, holds one, or was raised while one was being handled."""
+    seen: set[int] = set()
+    while isinstance(error, BaseException) and id(error) not in seen:
+        if isinstance(error, Unwind) or (isinstance(error, BaseExceptionGroup) and error.subgroup(Unwind) is not None):
+            return True
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__
+    return False
 
 
 class Status:
@@ -103,6 +110,8 @@ current: ContextVar[Lane | Unrecorded | None] = ContextVar("retape", default=Non
 this_thread = _Thread()
 # The main lane of a run that covers the whole process. It takes the effects of threads that nobody saw start.
 everywhere: list[Lane] = []
+# For each open block that is the whole program, a function that may give a lane to a thread which has none.
+adopters: list[Callable[[], Lane | None]] = []
 # In a child process of a run, what to call when the child reaches outside.
 guards: list[Callable[[], None]] = []
 
@@ -140,6 +149,10 @@ def acting() -> Lane | None:
         left = everywhere[0].on_other_thread()
         if not left.status.closed:
             return left
+    if type(where) is LibraryThread or not isinstance(where, Unrecorded):
+        for adopt in adopters[-1:]:
+            if (lane := adopt()) is not None:
+                return lane
     if isinstance(left, Lane) and left.status.offline:
         raise RetapeError(f"lane {left.name} made a call after its replay had ended. Wait for it inside the replay.")
     return None

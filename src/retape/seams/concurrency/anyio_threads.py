@@ -1,14 +1,15 @@
-"""anyio's worker threads, which are a pool of its own: each job is a lane, whichever worker takes it."""
+"""anyio has its own pool of worker threads. As with other pools, each job is a lane of its own."""
 
 from _thread import allocate_lock
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from importlib import import_module
 from queue import Queue
 from types import ModuleType
 from typing import Any
 
 from retape.engine import port
-from retape.engine.port import Port
+from retape.engine.port import Port, Unwind
 from retape.seams.callers import name_of
 from retape.seams.concurrency import tasks
 from retape.seams.patching import patch
@@ -24,7 +25,7 @@ class _Job(port.Child[Port]):
     def __call__(self, *args: Any) -> Any:
         self.submit()
         self.taken.release()
-        # The worker reports the result to the loop after this returns, and the lane lasts until it has.
+        # After this returns, the worker sends the result to the loop. The lane has to stay open until then.
         tasks.end_after_handoff(self)
         port.current.set(self.lane)
         self.begin()
@@ -32,7 +33,10 @@ class _Job(port.Child[Port]):
 
 
 class _Handover(Queue[Any]):
-    """A worker drops a job that was cancelled before it took it. So wait until it has taken it, to avoid that race."""
+    """A worker's queue, whose `put_nowait` waits until the worker has the job.
+
+    A worker skips a job that is cancelled while it is in the queue, so whether the job ran would otherwise be a race.
+    """
 
     def put_nowait(self, item: Any) -> None:
         with _short_wait():
@@ -51,7 +55,14 @@ def _start_worker(real: Callable[..., None], *args: Any) -> None:
         real(*args)
 
 
+async def _call_in_portal(real: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+    """A portal, such as a TestClient's, may outlive the run. The caller gets the Unwind, and the portal goes on."""
+    with suppress(Unwind):
+        await real(*args, **kwargs)
+
+
 def install(module: ModuleType) -> None:
+    patch(import_module("anyio.from_thread").BlockingPortal, "_call_func")(_call_in_portal)
     real = module.AsyncIOBackend.run_sync_in_worker_thread
 
     def run_sync(cls: type, func: Callable[..., Any], args: tuple[Any, ...], *more: Any, **options: Any) -> Any:

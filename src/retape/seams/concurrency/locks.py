@@ -1,7 +1,7 @@
-"""Locks and simple queues that the user's code makes, whose waits are turns.
+"""Replaces the locks and simple queues that the user's code makes with ones whose waits are turns.
 
-The real ones block in C, where the gate cannot see, and the system picks who gets a contended lock. Libraries'
-locks stay real: they guard a few lines each, and a Python lock would slow every one of them down.
+The real ones block in C, so the gate would not know that a thread is waiting, and the operating system would pick which
+waiter gets the lock. Libraries keep real locks, which they hold only briefly and which are much faster.
 """
 
 import queue
@@ -15,6 +15,7 @@ from retape.base import frames, machine
 from retape.engine import port
 from retape.engine.port import Waiter
 from retape.seams.callers import called_by_user
+from retape.seams.concurrency import greenlets
 from retape.seams.patching import patch, replace
 
 
@@ -29,7 +30,7 @@ class GatedLock:
     def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
         if self._lock.acquire(False):
             return True
-        lane = port.here()
+        lane = greenlets.lane_that_may_block()
         if lane is None or not blocking:
             return self._lock.acquire(blocking, timeout)
         deadline = machine.monotonic() + timeout
@@ -80,11 +81,11 @@ class Lock(metaclass=_Either):
     kinds = (LockType, GatedLock)
 
     def __new__(cls) -> Any:
-        return GatedLock() if called_by_user() else allocate_lock()
+        return GatedLock() if called_by_user() and not greenlets.in_use() else allocate_lock()
 
 
 def _reentrant(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    if not called_by_user():
+    if not called_by_user() or greenlets.in_use():
         return real(*args, **kwargs)
     lock = vars(threading)["_PyRLock"]()
     lock._block = GatedLock()
@@ -101,7 +102,9 @@ class SimpleQueue(queue.SimpleQueue[Any], metaclass=_Either):
 
 
 def install() -> None:
-    # Not rebound in other modules: the standard library keeps this same function under private names.
+    if greenlets.in_use():
+        return
+    # Set directly, since `replace` would also change the standard library's private aliases of the same function.
     vars(threading)["Lock"] = Lock
     patch(threading, "RLock")(_reentrant)
     replace(queue, "SimpleQueue", SimpleQueue)

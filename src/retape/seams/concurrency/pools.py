@@ -1,7 +1,7 @@
-"""Thread pools: each job is a lane, whichever worker takes it. The workers themselves belong to no lane."""
+"""Thread pools. Each job is a lane of its own, and the worker threads belong to no lane."""
 
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, thread
 from contextlib import nullcontext, suppress
 from types import ModuleType
 from typing import Any
@@ -11,7 +11,9 @@ from zlib import crc32
 from retape.engine import port
 from retape.engine.port import Local, Port, Unrecorded, Unwind
 from retape.seams.callers import name_of
+from retape.seams.concurrency import greenlets
 from retape.seams.concurrency.threads import on_this_thread
+from retape.seams.concurrency.workers import Workers
 from retape.seams.patching import patch
 
 _HASH = "_retape_hash"
@@ -30,7 +32,7 @@ class _Pool:
         with self._waits.paused():
             self.jobs[job] = None
             self.queued.add(job)
-            # A job on its way to a free worker is about to ask for its turn.
+            # While a worker is free, a queued job will soon ask for its turn, so a replay is not stuck.
             self._waits.expect(self, lambda: len(self.jobs) - len(self.queued) < self._workers)
 
     def dequeue(self, job: "_Job") -> None:
@@ -57,7 +59,7 @@ class _Job(port.Child[Port]):
         pool.add(self)
 
     def run(self, work: Callable[[], None]) -> None:
-        # The turn comes before the future is marked as running, so that whether `cancel` succeeds is no race.
+        # The job gets its turn before its future is marked as running, so `cancel` has the same result on replay.
         with self.lane.waits.paused():
             self._pool.dequeue(self)
             if not self.cancelled:
@@ -80,7 +82,7 @@ class _Job(port.Child[Port]):
 
 
 class _Submitting(Unrecorded):
-    """Tells the work item that `submit` makes where it is to run."""
+    """Set during `submit`, to tell the new work item which job or effect it belongs to."""
 
     def __init__(self, where: _Job | Unrecorded | None) -> None:
         super().__init__()
@@ -89,13 +91,17 @@ class _Submitting(Unrecorded):
 
 def _submit(real: Callable[..., Future[Any]], executor: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
     where, lane = port.place(), port.here()
-    if where is None:
+    if where is None or greenlets.in_use():
         return real(executor, fn, *args, **kwargs)
     if lane is None:
         with port.within(_Submitting(where if isinstance(where, Unrecorded) else None)):
             return real(executor, fn, *args, **kwargs)
-    job = _Job(lane, name_of(fn, args), lane.local(_Pools).of(executor))
+    pool = lane.local(_Pools).of(executor)
+    job = _Job(lane, name_of(fn, args), pool)
     _keep_initializer_in_run(executor, lane)
+    # A subclass that starts its workers in its own way keeps the shared queue.
+    if not executor._threads and type(executor)._adjust_thread_count is thread.ThreadPoolExecutor._adjust_thread_count:
+        Workers.add_to(executor, lambda item: isinstance(getattr(item, "where", None), _Job))
     try:
         with lane.waits.short_wait(), port.within(_Submitting(job)):
             future = job.future = real(executor, fn, *args, **kwargs)
@@ -103,7 +109,8 @@ def _submit(real: Callable[..., Future[Any]], executor: Any, fn: Any, /, *args: 
         job.drop()
         raise
     vars(future)[_HASH] = crc32(job.lane.name.encode())
-    future.add_done_callback(lambda done: job.drop() if done.cancelled() else None)
+    # A job ends without running if it is cancelled, or if the pool's initializer fails.
+    future.add_done_callback(lambda done: job.drop() if done.cancelled() or job in pool.queued else None)
     return future
 
 
@@ -124,18 +131,40 @@ def _make_item(real: Callable[..., None], item: Any, *args: Any) -> None:
     item.where = submitting.where if isinstance(submitting, _Submitting) else None
 
 
+def _start_workers(real: Callable[[Any], None], executor: Any) -> None:
+    workers = executor._work_queue
+    return workers.start_threads(executor, real) if isinstance(workers, Workers) else real(executor)
+
+
 def _run_item(real: Callable[..., None], item: Any, *args: Any) -> None:
-    where = getattr(item, "where", None)
-    if isinstance(where, _Job):
-        return where.run(lambda: real(item, *args))
-    with on_this_thread(where):
+    """Run a work item, and then any that are waiting for a free worker."""
+    if greenlets.in_use() and not hasattr(item, "worker"):
         return real(item, *args)
+
+    def work() -> None:
+        nonlocal item
+        workers, number = getattr(item, "worker", (None, 0))
+        try:
+            real(item, *args)
+        finally:
+            # Still within the job's turn, so that workers become free in the same order on replay.
+            item = workers and workers.next_for(number)
+
+    while item is not None:
+        where = getattr(item, "where", None)
+        if isinstance(where, _Job):
+            where.run(work)
+        else:
+            with on_this_thread(where):
+                work()
+    return None
 
 
 def _shutdown(real: Callable[..., None], executor: Any, wait: bool = True, *, cancel_futures: bool = False) -> None:
-    lane = port.here()
+    lane = greenlets.lane_that_may_block()
     if lane is not None:
-        jobs = list(lane.local(_Pools).of(executor).jobs)
+        pool = lane.local(_Pools).of(executor)
+        jobs = [job for job in list(pool.jobs) if not (executor._broken and job in pool.queued)]
         for job in jobs if cancel_futures else ():
             if job.future is not None:
                 job.future.cancel()
@@ -154,13 +183,14 @@ def _make_future(real: Callable[[Any], None], future: Any) -> None:
 
 
 def _hash(real: Callable[[Any], int], future: Any) -> int:
-    """`wait` and `as_completed` go through sets of futures, which would otherwise be in the order of addresses."""
+    """Hash a future by its name instead of its address, since `wait` and `as_completed` iterate over sets of them."""
     return vars(future).get(_HASH) or real(future)
 
 
 def install(module: ModuleType) -> None:
     patch(module.ThreadPoolExecutor, "submit")(_submit)
     patch(module.ThreadPoolExecutor, "shutdown")(_shutdown)
+    patch(module.ThreadPoolExecutor, "_adjust_thread_count")(_start_workers)
     patch(module._WorkItem, "__init__")(_make_item)
     patch(module._WorkItem, "run")(_run_item)
     patch(Future, "__init__")(_make_future)

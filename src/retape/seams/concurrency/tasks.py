@@ -61,7 +61,7 @@ def _create_task(real: Real, loop: Loop, coro: Coroutine[Any, Any, Any], **optio
     lane = parent.spawn(name_of(coro), frames.location())
     lane.loop, lane.thread = loop, get_ident() if asyncio._get_running_loop() is loop else None
     options["context"] = context = copy_context() if context is None else context
-    # A context that is running cannot be entered; the task then shares its lane, as it shares all else in it.
+    # If the given context is the one now running, it cannot be entered, and the task stays in its parent's lane.
     with suppress(RuntimeError):
         context.run(port.current.set, lane)
     if loop.get_task_factory() is None:
@@ -115,7 +115,7 @@ def _all_tasks(real: Real, loop: Loop | None = None) -> set[asyncio.Task[Any]]:
 
 
 def _as_completed(real: Real, fs: Any, **options: Any) -> Any:
-    """It would make tasks of coroutines in the order of their addresses."""
+    """Start the tasks in the order given. asyncio would first put the coroutines in a set, ordered by address."""
     if port.here() is not None and not asyncio.isfuture(fs) and not asyncio.iscoroutine(fs):
         fs = [asyncio.ensure_future(awaitable) for awaitable in dict.fromkeys(fs)]
     return real(fs, **options)
@@ -140,7 +140,7 @@ _finishing = _Finishing()
 
 
 def end_after_handoff(spawn: port.Child[Port]) -> None:
-    """Keep a job's lane until its worker, outside the job's context, next calls into a loop."""
+    """Keep an anyio job's lane open until the calling worker has sent the job's result to the loop."""
     _finishing.spawn = spawn
 
 
@@ -153,12 +153,17 @@ def _call_soon_threadsafe(real: Real, loop: Loop, callback: Real, *args: Any, co
                 return loop.call_soon_threadsafe(callback, *args, context=context)
         finally:
             spawn.end()
-    # The garbage collector closes async generators from whichever thread it happens to run on.
+    # `create_task` comes here when the garbage collector closes an async generator, at a time that cannot be replayed.
     if lane is None or loop.is_closed() or callback == loop.create_task:
         return real(loop, callback, *args, context=context)
     if asyncio._get_running_loop() is loop:
         lane.waits.loop(loop).mark_busy()
         return real(loop, callback, *args, context=context)
+    context = copy_context() if context is None else context
+    # Under pytest the lane is set on the thread and not in the context, so the loop's thread would not get it.
+    if context.get(port.current) is None and lane.manifest.format_version > 1:
+        context = context.copy()
+        context.run(port.current.set, lane)
     handle = asyncio.Handle(callback, args, loop, context)
     lane.waits.hand_off(loop, partial(_run_soon, lane, loop, handle))
     return handle
@@ -169,7 +174,7 @@ def _run_soon(lane: Port, loop: Loop, handle: asyncio.Handle) -> None:
 
 
 class _Timer(asyncio.TimerHandle):
-    """The handle that the program gets. The loop never sees it: it runs when its turn comes."""
+    """A timer's handle for the program. It is never scheduled on the loop: the gate runs its callback as a turn."""
 
     def start(self, lane: Port, loop: Loop, callback: Real, delay: float, value: float) -> "_Timer":
         name = "" if callback is vars(asyncio.futures)["_set_result_unless_cancelled"] else name_of(callback)
@@ -229,7 +234,7 @@ def _stop(real: Real, loop: Loop) -> None:
 
 
 async def _shutdown_default_executor(real: Real, loop: Loop, *args: Any, **kwargs: Any) -> None:
-    """Live name look-ups use the executor too, so whether there is one to shut down differs between modes."""
+    """Shut it down outside the gate. Live name look-ups create the executor too, so a replay may not have one."""
 
     async def shut_down() -> None:
         await aio.wait_for_closing()

@@ -1,12 +1,12 @@
-"""Records the clocks that count seconds, and sleep. The time of day is in `wall_clock`."""
+"""Records `time.monotonic`, `time.perf_counter`, the CPU clocks and `time.sleep`. See also `wall_clock`."""
 
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from retape.engine import port
 from retape.seams.callers import site
+from retape.seams.concurrency import greenlets
 from retape.seams.patching import patch
 
 MONOTONIC = "monotonic"
@@ -15,7 +15,7 @@ real_monotonic_ns = time.monotonic_ns
 
 
 def read(source: str, real: Callable[[], int]) -> int | None:
-    """A reading in nanoseconds, or None if it is not the run's."""
+    """Take a reading in nanoseconds. Returns None if the caller's readings are not recorded."""
     at = site()
     return None if at is None else at.lane.read_clock(source, at.caller, real, on_import=at.on_import)
 
@@ -25,13 +25,13 @@ def _clock(source: str, real_ns: Callable[[], int], in_seconds: bool, real: Call
     return real() if now is None else now / 1e9 if in_seconds else now
 
 
-def _spelled(real: Callable[..., str], *moment: Any) -> str:
-    """`ctime` and `asctime` read the clock in C."""
+def _as_text(real: Callable[..., str], *moment: Any) -> str:
+    """Given no time, `ctime` and `asctime` read the clock in C, where it is not recorded. So read it for them."""
     return real(*moment) if moment and moment != (None,) else time.asctime(time.localtime())
 
 
 def _sleep(real: Callable[[float], None], seconds: float) -> None:
-    lane = port.here()
+    lane = greenlets.lane_that_may_block()
     if lane is None or not isinstance(seconds, int | float) or not 0 <= seconds < 1e9:
         return real(seconds)
     return lane.waits.sleep(float(seconds))
@@ -50,6 +50,6 @@ def install() -> None:
         patch(time, f"{source}_ns", in_lanes=True)(partial(_clock, source, real_ns, False))
     patch(time, "clock_gettime")(partial(_by_id, True))
     patch(time, "clock_gettime_ns")(partial(_by_id, False))
-    patch(time, "ctime")(_spelled)
-    patch(time, "asctime")(_spelled)
+    patch(time, "ctime")(_as_text)
+    patch(time, "asctime")(_as_text)
     patch(time, "sleep", in_lanes=True)(_sleep)
