@@ -8,8 +8,8 @@ from typing import Any
 
 from retape.engine import port
 from retape.engine.port import Port
-from retape.seams import patching, selecting, stdio, tracebacks
-from retape.seams.concurrency import greenlets, signal_handlers, threads
+from retape.seams import greenlets, patching, selecting, stdio, tracebacks
+from retape.seams.concurrency import signal_handlers, threads
 from retape.seams.files import watch
 from retape.seams.net import guard, native
 from retape.seams.process import children
@@ -21,7 +21,7 @@ ON_IMPORT = {
     "uvloop": "concurrency.tasks",
     "concurrent.futures.thread": "concurrency.pools",
     "anyio._backends._asyncio": "concurrency.anyio_threads",
-    "gevent.events": "concurrency.greenlets",
+    "gevent.events": "greenlets",
     "subprocess": "process.processes",
     "logging": "tracebacks",
     "pdb": "debugger",

@@ -14,8 +14,8 @@ from typing import Any
 from retape.base import frames, machine
 from retape.engine import port
 from retape.engine.port import Waiter
+from retape.seams import greenlets
 from retape.seams.callers import called_by_user
-from retape.seams.concurrency import greenlets
 from retape.seams.patching import patch, replace
 
 

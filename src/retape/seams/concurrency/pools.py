@@ -10,8 +10,8 @@ from zlib import crc32
 
 from retape.engine import port
 from retape.engine.port import Local, Port, Unrecorded, Unwind
+from retape.seams import greenlets
 from retape.seams.callers import name_of
-from retape.seams.concurrency import greenlets
 from retape.seams.concurrency.threads import on_this_thread
 from retape.seams.concurrency.workers import Workers
 from retape.seams.patching import patch

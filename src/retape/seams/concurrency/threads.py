@@ -16,8 +16,9 @@ from retape.base import frames
 from retape.engine import port
 from retape.engine.port import Port, Unrecorded, Unwind
 from retape.model import values
+from retape.seams import greenlets
 from retape.seams.callers import name_of, site
-from retape.seams.concurrency import greenlets, locks
+from retape.seams.concurrency import locks
 from retape.seams.patching import patch
 
 # Threads that these modules start are never part of a run.

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from retape.seams import greenlets
 from retape.seams.callers import site
-from retape.seams.concurrency import greenlets
 from retape.seams.patching import patch
 
 MONOTONIC = "monotonic"
