@@ -27,7 +27,7 @@ def installed(name):
     online = {variable: value for variable, value in os.environ.items() if variable != "UV_OFFLINE"}
     commands = [
         [*uv, "venv", "--allow-existing", "--python", sys.executable, folder],
-        [*uv, "pip", "install", "--compile-bytecode", "-p", folder, "-e", f"{ROOT}[https]", *agent.get("pip", ())],
+        [*uv, "pip", "install", "-p", folder, "-e", f"{ROOT}[https]", *agent.get("pip", ())],
     ]
     if "npm" in agent:
         flags = "--ignore-scripts --no-audit --no-fund --no-update-notifier --silent"
