@@ -22,10 +22,13 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response, S
 from starlette.routing import Route
 from support.project import ROOT
 
+from retape.engine.replay.proxied import ProxiedComparer
 from retape.model.errors import InvalidInput
 from retape.server import proxy_routes
 from retape.server.loopback import LoopbackServer
 from retape.server.mock import MockProvider, Reply, ToolCall
+
+ONE, OTHER = "3f0c2a9e-1b7d-4c58-9a10-6e2f8d4b7c31", "b81d5e47-90ac-4f23-8d6e-0c7a3f19e254"
 
 NODE = ROOT / "tests" / "node"
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -148,6 +151,15 @@ def test_a_client_that_gives_up_does_so_again(project, node):
     assert "gave up on before" in found["detail"]
 
 
+def test_a_timeout_that_ran_while_connecting_is_waited_for(project):
+    script = """sleep $SLOW; curl -s -m $LEFT "$OPENAI_BASE_URL/responses" --json '{"model": "m"}'; echo $?"""
+    with MockProvider(lambda _: Reply("late", delay=600)) as provider:
+        env = provider.environ | {"SLOW": "3", "LEFT": "1"}
+        recorded = project.retape("record", "--proxy", "--", "sh", "-c", script, env=env)
+    assert recorded.stdout == "28\n"
+    project.same_again(recorded, env={"SLOW": "0", "LEFT": "4"})
+
+
 def test_calls_that_are_missing_or_used_up_fail_the_replay(project):
     record_asking(project, "one", "two")
     assert project.diverges("--", "python", "agent.py", "one")[0][0]["code"] == "event_missing"
@@ -187,6 +199,51 @@ def test_only_the_keys_that_were_set_get_placeholders(project):
     assert recorded.stdout == "['ANTHROPIC_API_KEY']\n"
     assert "no call came through the proxy" in recorded.stderr
     project.same_again(recorded)
+
+
+def test_a_placeholder_is_of_the_keys_kind_and_is_redacted_as_the_key_was(project):
+    project.write("agent.py", ASK + "    print(os.environ['OPENAI_API_KEY'].startswith('sk-ant-oat'))")
+    with MockProvider([Reply("answer")]) as provider:
+        env = provider.environ | {"OPENAI_API_KEY": "sk-ant-oat01-made-up-4711"}
+        recorded = project.record("--proxy", args=["question"], env=env)
+    assert recorded.stdout.endswith("True\n") and "made-up-4711" not in str(project.events())
+    project.same_again(recorded, "--exact")
+
+
+def test_a_programs_own_ids_give_a_notice(project):
+    script = """
+        id=$(python -c 'import uuid; print(uuid.uuid4())')
+        curl -sS "$OPENAI_BASE_URL/responses" --json '{"model": "m", "input": "Hi", "prompt_cache_key": "'$id'"}'
+    """
+    with MockProvider([Reply("answer")]) as provider:
+        recorded = project.retape("record", "--proxy", "--", "sh", "-c", script, env=provider.environ)
+    assert "cannot replay, at body.prompt_cache_key." in project.same_again(recorded).stderr
+    project.replay("--exact", code=1)
+    project.replay("--exact", "--ignore", "body.prompt_cache_key")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "same"),
+    [
+        ({"metadata": {"user_id": f"session_{ONE}"}}, {"metadata": {"user_id": f"session_{OTHER}"}}, True),
+        ({"metadata": {"plan": "free"}}, {"metadata": {"plan": "paid"}}, False),
+        ({"input": [{"id": f"msg_{ONE}"}]}, {"input": [{"id": f"msg_{OTHER}"}]}, True),
+        ({"input": f"Cancel order {ONE}"}, {"input": f"Cancel order {OTHER}"}, False),
+        ({"client_metadata": {"turn": 1}}, {}, True),
+        ({"input": "Wall time: 0.1 seconds\nOutput: 4"}, {"input": "Wall time: 2.5 seconds\nOutput: 4"}, True),
+        ({"input": "Wall time: 0.1 seconds\nOutput: 4"}, {"input": "Wall time: 2.5 seconds\nOutput: 5"}, False),
+        ({"input": "<current_date>2026-01-02"}, {"input": "<current_date>2026-01-03"}, True),
+        ({"input": "Book it for 2026-01-02"}, {"input": "Book it for 2026-01-03"}, False),
+    ],
+)
+def test_only_labels_and_an_agents_notes_on_its_run_may_differ(old, new, same):
+    calls = ({"method": "POST", "url": "https://api.openai.com/v1/responses", "body": body} for body in (old, new))
+    assert ProxiedComparer().same(*calls) is same
+
+
+def test_labels_count_in_a_call_that_is_not_to_a_model():
+    calls = ({"method": "POST", "url": "https://example.test/refund", "body": {"user": user}} for user in (ONE, OTHER))
+    assert not ProxiedComparer().same(*calls)
 
 
 def test_a_command_that_cannot_start_leaves_no_session(project):

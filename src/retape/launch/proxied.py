@@ -77,7 +77,8 @@ def replay(
     upstreams = _captured(run, proxy_routes.recorded(session.events))
     upstreams = [upstream for upstream in upstreams if run.trust.allows_variable(upstream.variable)]
     keys = proxy_routes.placeholder_keys(session.events, upstreams)
-    keys = {name: key for name, key in keys.items() if run.trust.allows_variable(name)}
+    keys = {name: key for name, key in keys.items() if run.trust.allows_variable(name) and not os.environ.get(name)}
+    run.redactor.learn_environment(keys)
 
     def watch(child: subprocess.Popen[bytes]) -> None:
         """A program that catches every error and tries again would never end."""
@@ -106,8 +107,7 @@ def _captured(run: Run, upstreams: Sequence[Upstream]) -> list[Upstream]:
 @contextmanager
 def _environment(run: Run, proxy: Proxy, keys: Mapping[str, str]) -> Iterator[dict[str, str]]:
     """The program's variables. The file of certificates that they name is deleted when the block is left."""
-    environment = {**os.environ, **{name: key for name, key in keys.items() if not os.environ.get(name)}}
-    environment |= proxy.environ
+    environment = {**os.environ, **keys, **proxy.environ}
     set_here = {name.lower() for name, value in os.environ.items() if value}
     exempt = [*filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY")])]
     # Plain HTTP still goes to the network's own proxy, which cannot reach this machine's loopback.

@@ -28,6 +28,7 @@ _HOP = frozenset(
 _ENCODINGS = ("gzip", "deflate")
 # How much longer than in the recording a client may take to give up on a call.
 _PATIENCE = 2.0
+_MOST_SECONDS_TO_CONNECT = 10.0
 
 
 class HungUp(Exception):
@@ -131,6 +132,11 @@ class Relay:
         if whole:
             return
         deadline = machine.monotonic() + (ending.duration or 0.0) + _PATIENCE
+        if not self._answered:
+            # The client's timer may have run while it was connecting, before the proxy saw the call.
+            earlier = (event for event in run.index.events if event.seq < recorded.start.seq)
+            since = max((event.timestamp for event in earlier if event.caused_by), default=run.manifest.started)
+            deadline += min(max(recorded.start.timestamp - since, 0.0), _MOST_SECONDS_TO_CONNECT)
         while not self._gone.done() and not run.stopped and machine.monotonic() < deadline:
             await asyncio.wait([self._gone], timeout=0.1)
         if not self._gone.done():

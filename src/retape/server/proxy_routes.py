@@ -39,6 +39,8 @@ _PROVIDERS = {
 _ALIASES = ("OPENAI_API_BASE", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL", "GEMINI_API_BASE")
 # Anthropic's own SDKs add /v1 to their base URL. The Vercel AI SDK does so only if that is Anthropic's real address.
 _UNVERSIONED = re.compile(r"/(messages|models|files|skills)(/|$)")
+# How keys of each kind begin, which is no secret. Programs such as Pi send other fields for another kind of key.
+_KEY_KINDS = ("sk-ant-oat", "sk-ant-", "sk-")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -118,7 +120,8 @@ def note(run: Run, upstreams: Sequence[Upstream], environ: Mapping[str, str]) ->
         Port.main(run).note(effects.ENVIRONMENT, "system", {"name": variable, "value": url, "upstream": True})
     makers = ("GEMINI_", *(f"{upstream.variable.partition('_')[0]}_" for upstream in upstreams))
     for name in _secret(name for name in sorted(environ) if name.startswith(makers) and environ[name]):
-        Port.main(run).note(effects.ENVIRONMENT, "system", {"name": name, "value": placeholder(name)})
+        kind = next(({"begins": kind} for kind in _KEY_KINDS if environ[name].startswith(kind)), {})
+        Port.main(run).note(effects.ENVIRONMENT, "system", {"name": name, "value": placeholder(name), **kind})
     run.commits.commit()
 
 
@@ -167,7 +170,9 @@ def _as_called(likely: Upstream, urls: Sequence[str]) -> Upstream:
 
 def placeholder_keys(events: Sequence[Event], upstreams: Sequence[Upstream]) -> dict[str, str]:
     """Stand-ins for the keys that the recording had. A program may choose its provider by which keys are set."""
-    names = [event.payload["name"] for event in events if event.type == effects.ENVIRONMENT]
+    noted = [event.payload for event in events if event.type == effects.ENVIRONMENT]
+    names = [fields["name"] for fields in noted]
+    kinds = {fields["name"]: fields["begins"] for fields in noted if fields.get("begins") in _KEY_KINDS}
     requests = [event.payload for event in events if is_request(event)]
     for request in requests:
         names += PLACEHOLDER.findall(f"{request.get('headers')} {request.get('query')}")
@@ -178,4 +183,4 @@ def placeholder_keys(events: Sequence[Event], upstreams: Sequence[Upstream]) -> 
             makers = {upstream.variable.partition("_")[0], provider.key.partition("_")[0]}
             if not any(key.partition("_")[0] in makers for key in keys):
                 keys.append(provider.key)
-    return {name: placeholder(name) for name in keys}
+    return {name: f"{kinds[name]}_stand_in_for_{name}" if name in kinds else placeholder(name) for name in keys}

@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from retape.base import frames, machine
 from retape.engine import timing
-from retape.engine.core.matching import Call, Matcher
+from retape.engine.core.matching import Call, Matcher, compared
 from retape.engine.core.recorded_order import RecordedOrder, is_answer
 from retape.engine.core.session_index import RecordedEffect, SessionIndex
+from retape.engine.replay.proxied import ProxiedComparer, left_out
 from retape.engine.run import Run
 from retape.engine.runtime.lanes import Lane, unrecorded
 from retape.engine.runtime.outcome import Code, Divergence, Mode, divergence
@@ -63,7 +64,9 @@ class Replayer:
         self.reach_end, self.goes_live = reach_end, goes_live
         self.manifest = run.manifest
         paths = [self.manifest.environment.paths, machine.paths()]
-        self.comparer = Comparer(paths, run.settings.ignore, _is_temporary)
+        kind = ProxiedComparer if self.manifest.capture.proxy and self.manifest.format_version > 1 else Comparer
+        self.comparer = kind(paths, run.settings.ignore, _is_temporary)
+        self._strict = Comparer(paths, run.settings.ignore, _is_temporary) if kind is ProxiedComparer else None
         self.by_content = self.manifest.capture.by_content
         if self.manifest.format_version > 1:
             in_order = not (self.by_content or index.overlapped)
@@ -81,6 +84,8 @@ class Replayer:
         # New payloads by seq, when accepting.
         self.accepted: dict[int, Payload] = {}
         self.unmatched_background = 0
+        # The paths at which a program behind the proxy sent other ids or times of its own.
+        self.left_out: dict[str, None] = {}
         self.cut_short = self.manifest.state != "complete"
         # Called at each divergence, in the frame that caused it. It returns whether it has dealt with it.
         self.on_divergence: Callable[[Divergence], bool] = lambda _: False
@@ -107,6 +112,9 @@ class Replayer:
             self._last_mismatch.pop(lane.name, None)
             if self.manifest.format_version == 1 and "headers" in call.payload and not self.by_content:
                 self._notice_headers(recorded.start.payload, call.payload)
+            if self._strict:
+                for path in left_out(self._strict, compared(recorded.start.payload, self.manifest), call.compared):
+                    self.left_out[path] = None
             return self._give(recorded, lane)
         expected = self.matcher.expected(lane.name)
         if self.by_content:

@@ -148,6 +148,9 @@ def notices(replayer: Replayer, output: RecordedOutput) -> Iterator[str]:
         named = "; ".join(f"{what}: {path} {why}" for what, path, why in parts[:5])
         more = f"; and {len(parts) - 5:,} more" if parts[5:] else ""
         yield f"Not compared: {named}{more}. If that does not matter, name the path with --ignore."
+    if paths := [*replayer.left_out]:
+        named = ", ".join(paths[:5]) + (f" and {len(paths) - 5:,} more" if paths[5:] else "")
+        yield f"The program sent other ids, dates or durations, which a proxy cannot replay, at {named}."
     if replayer.cut_short:
         how = "'s store failed" if replayer.manifest.state == "failed" else " was interrupted"
         yield f"The session{how}, and the replay has reached its end."
