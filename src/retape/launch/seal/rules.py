@@ -15,8 +15,14 @@ from retape.base.system.seccomp import Call
 from retape.launch.seal.refusals import Refusal
 from retape.model.frozen import printable
 
-# Where the C library asks who a user or a host is.
-_SYSTEM_LOOKUPS = ("*/run/nscd/socket", "/run/systemd/userdb/*", "/var/lib/sss/pipes/nss", "*/run/nslcd/socket")
+# Where the system's C libraries ask who a user or a host is, and for the id that `uuid.uuid1` returns.
+_SYSTEM_LOOKUPS = (
+    "*/run/nscd/socket",
+    "/run/systemd/userdb/*",
+    "/var/lib/sss/pipes/nss",
+    "*/run/nslcd/socket",
+    "*/uuidd/request",
+)
 _RESOLVER = Address("/run/systemd/resolve/io.systemd.Resolve")
 _RESOLV_CONF = "/etc/resolv.conf"
 _UNREADABLE = Address("an address that retape may not read")
