@@ -17,6 +17,7 @@ import time_machine
 from support.web import Web
 
 import retape
+from retape.engine import port
 
 pytestmark = pytest.mark.filterwarnings("error::retape.RetapeWarning")
 
@@ -197,6 +198,18 @@ def test_hazards_are_warnings(store, tmp_path):
             (tmp_path / "out").write_text("")
     [warning] = [found for found in caught if found.category is retape.RetapeWarning]
     assert (warning.filename, "wrote" in str(warning.message)) == (__file__, True)
+
+
+def test_many_hazards_take_five_lines_and_show_lists_them_all(project):
+    with pytest.warns(retape.RetapeWarning) as caught, retape.record(store=project.folder / "many.db"):
+        for number in range(60):
+            port.here().hazard("process", f"did thing {number}!", f"Remedy {number % 6}.")
+    [warning] = caught
+    heading, *causes = str(warning.message).split("\n")
+    assert "lists all 60" in heading
+    assert [line.rpartition("; ")[2] for line in causes] == [f"and 7 more. Remedy {n}." for n in range(4)]
+    shown = project.retape("show", "--store", "many.db").stdout
+    assert (shown.count("did thing"), shown.count("Remedy")) == (60, 6)
 
 
 def test_the_fingerprint_leaves_out_timing_ids_and_ports(store):
