@@ -95,6 +95,9 @@ class Run(Status):
         """The replayed session's bookkeeping events of this type."""
         return ()
 
+    def recorded_calls(self) -> Sequence[Event]:
+        return ()
+
     def source_for(self, lane: Lane, family: effects.Family, request: Payload, blank: Sequence[Answer]) -> Source:
         return Source()
 

@@ -21,6 +21,7 @@ from retape.store.bundle import ZSTD_MAGIC
 from retape.store.compression import zstd
 from retape.wire import dialects
 from retape.wire.dialects.loose import Object
+from retape.wire.encodings import gzip_header
 from retape.wire.request import Canonicaliser, Headers, header
 from retape.wire.summary import reply_summary
 
@@ -40,6 +41,7 @@ class Exchange(NamedTuple):
     started: float | None = None
     waited: float = 0.0
     took: float | None = None
+    gzip_header: str = ""
 
 
 class Unusable(Exception):
@@ -112,7 +114,8 @@ def _events(
         try:
             exchange = read(entry)
             if isinstance(exchange, Exchange):
-                exchange = exchange._replace(body=decoded(exchange.body, exchange.headers, source))
+                body = decoded(exchange.body, exchange.headers, source)
+                exchange = exchange._replace(body=body, gzip_header=gzip_header(exchange.body))
                 exchanges.append(writer.prepared(exchange))
                 size += len(exchange.body)
         except Unusable as error:
@@ -177,12 +180,16 @@ class _Writer:
 
     def _head(self, exchange: Exchange, size: int) -> Payload:
         headers, reason = exchange.headers, exchange.reason
-        if header(headers, "content-encoding"):
-            headers = without_encoding(headers)
+        packing = {}
+        if encoding := header(headers, "content-encoding").strip().lower():
+            headers, packing = without_encoding(headers), {"encoding": self._redactor.text(encoding)}
+            if encoding == "gzip" and exchange.gzip_header:
+                packing["gzip_header"] = exchange.gzip_header
         elif exchange.method.upper() != "HEAD":
             headers = [(name, str(size) if name.lower() == "content-length" else value) for name, value in headers]
         with suppress(ValueError):
             reason = reason or HTTPStatus(exchange.status).phrase
         shown = FrozenList(FrozenList((name, self._canonical.header(name, value))) for name, value in headers)
         version = "HTTP/2" if exchange.version.upper() in ("H2", "HTTP/2", "HTTP/2.0") else "HTTP/1.1"
-        return {"status": exchange.status, "reason": self._redactor.text(reason), "version": version, "headers": shown}
+        reason = self._redactor.text(reason)
+        return {"status": exchange.status, "reason": reason, "version": version, "headers": shown, **packing}

@@ -3,10 +3,10 @@
 An effect's events share a correlation id, and all but the start are `caused_by` the start. A type is
 `family:step`. The family says what was called, and the step what happened:
 
-    start (request, call, spawn, read)   the program asked; compared on replay
+    start (request, call, spawn, ...)    the program asked; compared on replay
     send, cancel                         the program wrote, or gave up waiting; compared on replay
     open, chunk                          part of the answer
-    end (response, result, exit, line)   the rest of the answer
+    end (response, result, exit, ...)    the rest of the answer
     error, cancelled                     the program was given an exception
     closed                               the program dropped the effect before its end
 """
@@ -26,6 +26,7 @@ class Family(NamedTuple):
 
 LLM = Family("llm", "llm", "request", "response")
 HTTP = Family("http", "system", "request", "response")
+WEBSOCKET = Family("websocket", "system", "connect", "end")
 TOOL = Family("tool", "tool", "call", "result")
 PROCESS = Family("process", "system", "spawn", "exit")
 FILE = Family("file", "file", "call", "result")

@@ -4,7 +4,7 @@ A hash shows that a bundle is as it was written, not that retape wrote it. So ef
 on the way in, and those who read them need not doubt them. Other fields and other events may hold anything.
 """
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -42,6 +42,13 @@ class _Head(msgspec.Struct):
     reason: str = ""
     version: str = ""
     headers: list[tuple[str, str]] = []
+    encoding: str = ""
+    gzip_header: Annotated[str, msgspec.Meta(pattern=r"\A([0-9a-f]{20})?\Z")] = ""
+
+
+class _Message(msgspec.Struct):
+    frame: Literal["text", "binary", "ping", "pong", "close"] = "text"
+    code: Annotated[int, msgspec.Meta(ge=1000, le=4999)] = 1000
 
 
 class _Readings(msgspec.Struct):
@@ -70,6 +77,8 @@ class _Turn(msgspec.Struct):
 _SHAPES: dict[str, type] = {
     "llm:open": _Head,
     "http:open": _Head,
+    "websocket:open": _Head,
+    "websocket:chunk": _Message,
     effects.READINGS: _Readings,
     effects.ENVIRONMENT: _Variable,
     effects.OUTPUT: _Output,

@@ -90,6 +90,10 @@ class Canonicaliser:
             while len(self._cache) > oldest:
                 self._cache.popitem()
 
+    def message(self, data: bytes) -> Any:
+        """A WebSocket's message, in the form that a request's body has."""
+        return self._body(data, "")
+
     def header(self, name: str, value: str) -> str:
         known = self._headers.get((name, value))
         if known is None:

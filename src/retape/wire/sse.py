@@ -4,6 +4,7 @@ The events that come out never depend on where the stream was cut into chunks, a
 No input is an error: unknown fields are passed over and bad UTF-8 is replaced.
 """
 
+import re
 from codecs import BOM_UTF8
 
 import msgspec
@@ -85,6 +86,15 @@ def parse(stream: bytes) -> list[ServerSentEvent]:
     """Every event of a stream that has ended."""
     parser = Parser()
     return parser.feed(stream) + parser.close()
+
+
+def is_ended(stream: bytes) -> bool:
+    """Whether its last event is one with which a model's API ends a stream."""
+    events = Parser().feed(stream)
+    return bool(events) and _LAST.match(events[-1].event or events[-1].data) is not None
+
+
+_LAST = re.compile(r'\[DONE\]|(\{\s*"type":\s*")?(message_stop|response\.(completed|incomplete|failed))("|$)')
 
 
 def _text(raw: bytes) -> str:

@@ -134,6 +134,8 @@ class RecordedOrder:
                 self.finish([head] if recorded is None else [recorded.start, *recorded.events])
                 return True
         waiting = [turns[0] for turns in self._answers.values() if turns and turns[0].available]
+        if turn := next((turn for turn in waiting if turn.may_end), None):
+            return turn
         if any_order and (found := self._out_of_order(waiting)):
             return found
         # A timeout that did not fire in the recording must not fire now on a call that is only waiting its turn.

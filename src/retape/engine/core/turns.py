@@ -60,6 +60,8 @@ class Turn:
     value = 0.0
     # For a replayed effect: the seq of its recorded start, and the channel that it reads.
     key: tuple[int, str] | None = None
+    # It waits for the end of a stream that was closed at its last byte, and gets that if nothing else can happen.
+    may_end = False
     # The recorded event that it repeats.
     event: Event | None = None
 

@@ -207,7 +207,7 @@ class Effect:
         final = answer is None or answer.step == END or answer.payload.get("status", 0) >= 300
         if error is not None or final or self.family is effects.PROCESS:
             run.commits.commit()
-        elif answer is not None and answer.data and not answer.last:
+        elif answer is not None and answer.data and (not answer.last or self.family is effects.WEBSOCKET):
             run.commits.commit_soon()
         for _, after in run.effect_watchers:
             after(self)

@@ -1,6 +1,6 @@
 """A lane as seams see it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, TypeVar
@@ -123,7 +123,20 @@ class Port(Lane):
             run.readings.keep(place, key, value := {**real(), **given})
         return value
 
+    def remember(self, key: str, value: Any) -> None:
+        """Record a reading that a replay needs before the moment at which it was known. It is JSON data."""
+        self._run.readings.keep((self.name, -1), key, value)
+
+    def recall(self, key: str) -> Any:
+        """On replay, the next value that this lane remembered under that key. Otherwise None."""
+        value = self._run.readings.take((self.name, -1), key) if self.replaying else MISSING
+        return None if value is MISSING else value
+
     # Other events
+
+    def recorded_calls(self) -> Iterable[Event]:
+        """The event that starts each of the replayed session's effects."""
+        return self._run.recorded_calls()
 
     def note(self, type: str, category: Category, payload: Payload, correlation: str | None = None) -> None:
         """Record an event that is no effect. A replay neither expects nor compares it."""

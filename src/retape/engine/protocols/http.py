@@ -1,17 +1,17 @@
-"""One HTTP exchange as an effect. Every HTTP seam, and the proxy, is an adapter around this."""
+"""Records or replays one HTTP request and its response. Every HTTP seam uses this, and so does the proxy."""
 
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
 from retape.base import frames, telemetry
-from retape.engine.port import END, Answer, BurstReader, Local, Port
+from retape.engine.port import END, Answer, BurstReader, Effect, Local, Port
 from retape.engine.protocols.mcp import McpCalls
 from retape.model import effects
 from retape.model.frozen import FrozenList, Payload, printable
 from retape.model.redaction import PLACEHOLDER
 from retape.model.redaction.texts import as_text, names_in
-from retape.wire import dialects, sse
+from retape.wire import dialects, encodings, sse
 from retape.wire.dialects.loose import decode
 from retape.wire.request import Canonicaliser, Headers, header
 from retape.wire.summary import reply_summary
@@ -32,11 +32,14 @@ class Head(NamedTuple):
     reason: str
     version: str
     headers: Headers
+    # What the body was compressed with, if it no longer is.
+    encoding: str = ""
 
     def decoded(self) -> "Head":
         """The head for this response's body once it has been decompressed."""
         stale = ("content-encoding", "content-length")
-        return self._replace(headers=[(name, value) for name, value in self.headers if name.lower() not in stale])
+        kept = [(name, value) for name, value in self.headers if name.lower() not in stale]
+        return self._replace(headers=kept, encoding=header(self.headers, "content-encoding").strip().lower())
 
 
 # A client may check a body against these.
@@ -65,13 +68,14 @@ class _Shared(Local):
 class HttpCall:
     """Call `open` once, then `read` until it gives None. `close` may come at any time, and more than once."""
 
-    def __init__(self, lane: Port, request: Request) -> None:
+    def __init__(self, lane: Port, request: Request, family: effects.Family | None = None) -> None:
+        """With no `family`, the URL decides whether it is a model call."""
         shared = lane.local(_Shared)
         self._lane = lane
         self._canonical = shared.canonical
         self._request = request
         payload = self._canonical.request(*request)
-        self._dialect = dialects.recognise(request.method, request.url)
+        self._dialect = None if family else dialects.recognise(request.method, request.url)
         if self._dialect is not None:
             self._model = self._dialect.model(request.url, payload.get("body"))
             payload = {"dialect": self._dialect.name, "model": self._model, **payload}
@@ -80,17 +84,20 @@ class HttpCall:
                 payload["background"] = True
             elif lane.manifest.format_version == 1:
                 payload["background"] = "unknown"
-        background = "background" in payload
-        self.effect = lane.start(effects.LLM if self._dialect else effects.HTTP, payload, () if background else _BLANK)
+        blank = () if family or "background" in payload else _BLANK
+        self.effect = lane.start(family or (effects.LLM if self._dialect else effects.HTTP), payload, blank)
         self._chunks = BurstReader(self.effect)
         self._body: list[bytes] = []
         # Bytes still to come, if the head says.
         self._left: int | None = None
         self._events: sse.Parser | None = None
         self._mcp: McpCalls | None = None
+        self._encoder: encodings.Encoder | None = None
+        if family is None and (recorded := self.effect.recorded) is not None and recorded.closed:
+            self.effect.source.is_whole = _is_whole(self.effect, request.method)
         if self._dialect is not None:
             self.effect.summary = self._summary
-        elif not lane.replaying:
+        elif not (lane.replaying or family):
             self._mcp = shared.mcp_by_host.setdefault(urlsplit(request.url).netloc, McpCalls(lane))
             self._mcp.sent([payload.get("body")])
 
@@ -120,12 +127,19 @@ class HttpCall:
         """Whether the program has all the bytes that were promised, and so may never ask for the end."""
         return self._left == 0 and not self.effect.ended
 
+    @property
+    def is_model_call(self) -> bool:
+        return self._dialect is not None
+
+    def message(self, data: bytes) -> Any:
+        return self._canonical.message(data)
+
     # What a seam's fetch returns
 
     def opened(self, head: Head) -> Answer:
         headers = FrozenList(FrozenList((name, self._canonical.header(name, value))) for name, value in head.headers)
         payload = {"status": head.status, "reason": printable(head.reason), "version": head.version, "headers": headers}
-        return Answer("open", payload, value=head)
+        return Answer("open", payload | ({"encoding": head.encoding} if head.encoding else {}), value=head)
 
     def chunk(self, data: bytes | None) -> Answer:
         return Answer(END) if data is None else Answer("chunk", {}, data, None, len(data) == self._left)
@@ -137,14 +151,15 @@ class HttpCall:
         recorded = self.effect.recorded
         if head is None:
             fields = answer.payload
-            head = Head(fields["status"], fields["reason"], fields["version"], [(k, v) for k, v in fields["headers"]])
-        empty = self._request.method.upper() == "HEAD" or head.status in (204, 304)
+            headers = [(name, value) for name, value in fields["headers"]]
+            head = Head(fields["status"], fields["reason"], fields["version"], headers, fields.get("encoding", ""))
+        empty = is_empty(self._request.method, head.status)
         promised = header(head.headers, "content-length")
         if answer.value is None and recorded is not None and promised.isdigit() and not empty:
-            chunks = [recorded.data(event) for event in recorded.events if effects.step_of(event) == "chunk"]
-            if names_in(as_text(b"".join(chunks))):
+            body = _recorded_body(self.effect)
+            if names_in(as_text(body)):
                 # Redaction has changed the body's length. One that was not read to its end stays unfinished.
-                length = str(sum(map(len, chunks)) + (effects.step_of(recorded.events[-1]) != self.effect.family.end))
+                length = str(len(body) + (effects.step_of(recorded.events[-1]) != self.effect.family.end))
                 others = (pair for pair in head.headers if not pair[0].lower().startswith(_CHECKSUMS))
                 head = head._replace(headers=[(k, length if k.lower() == "content-length" else v) for k, v in others])
         length = header(head.headers, "content-length")
@@ -167,6 +182,34 @@ class HttpCall:
         elif self._dialect is not None or self._mcp:
             self._body.append(data)
         return data
+
+    # For a client that reads the body as a socket would give it
+
+    def encoded(self, head: Head) -> Head:
+        """The head with its body's encoding put back. From now on `framed` compresses the body."""
+        recorded, headers = self.effect.recorded, [*head.headers, ("Content-Encoding", head.encoding)]
+        if not head.encoding or self.complete or (encoder := encodings.encoder(head.encoding)) is None:
+            return head
+        # An imported body is one chunk, so its length is known, and boto3 needs that.
+        if recorded is not None and self._lane.manifest.capture.by_content and len(recorded.events) == 3:
+            body, start = _recorded_body(self.effect), recorded.events[0].payload.get("gzip_header", "")
+            whole = encodings.encoded(body, head.encoding, start) or b""
+            encoder, self._left = encodings.Encoder(lambda _: whole, bytes), len(body)
+            headers = [pair for pair in headers if not pair[0].lower().startswith((*_CHECKSUMS, "transfer-encoding"))]
+            headers.append(("Content-Length", str(len(whole))))
+        self._encoder = encoder
+        return head._replace(headers=headers)
+
+    def framed(self, data: bytes | None, *, chunked: bool) -> bytes:
+        """What `data` or `read` gave, as it goes on the wire."""
+        part = data or b""
+        if self._encoder is not None and data != b"":
+            part = self._encoder.end() if data is None else self._encoder.part(data)
+        if not chunked:
+            return part
+        return (b"%x\r\n%b\r\n" % (len(part), part) if part else b"") + (b"0\r\n\r\n" if data is None else b"")
+
+    # Waiting for the response
 
     def open(self, fetch: Callable[[], Head]) -> Head:
         return self.head(self.effect.receive(lambda: self.opened(fetch())))
@@ -192,6 +235,26 @@ class HttpCall:
     def _summary(self) -> Payload:
         assert self._dialect is not None
         return reply_summary(self._dialect, b"".join(self._body), self._model)
+
+
+def is_empty(method: str, status: int) -> bool:
+    """Whether a response has no body, whatever its headers say."""
+    return method.upper() == "HEAD" or status in (101, 204, 304)
+
+
+def _recorded_body(effect: Effect) -> bytes:
+    recorded = effect.recorded
+    assert recorded is not None
+    return b"".join(recorded.data(event) for event in recorded.events if effects.step_of(event) == "chunk")
+
+
+def _is_whole(effect: Effect, method: str) -> bool:
+    """Whether the session has all of a response that the program closed before it was told of the end."""
+    head = effect.recorded.events[0].payload if effect.recorded and effect.recorded.events else {}
+    if "status" not in head:
+        return False
+    body, length = _recorded_body(effect), header(head["headers"], "content-length")
+    return is_empty(method, head["status"]) or length == str(len(body)) or sse.is_ended(body)
 
 
 def _then(fetch: Callable[[], Awaitable[Any]], wrap: Callable[[Any], Answer]) -> Callable[[], Awaitable[Answer]]:

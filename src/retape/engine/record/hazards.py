@@ -29,7 +29,8 @@ class Hazards:
         key = (kind, what := self._redactor.text(printable(what)))
         if self._commits.writing and key not in self.found and self._counts[remedy] < _MOST_OF_A_CAUSE:
             self._counts[remedy] += 1
-            self.found[key] = Hazard(kind=kind, what=what, location=frames.location() or lane.origin, remedy=remedy)
+            location = lane.waiting_at[0] if lane.waiting_at else frames.location() or lane.origin
+            self.found[key] = Hazard(kind=kind, what=what, location=location, remedy=remedy)
             if self._counts[remedy] <= _STORED_AT_ONCE and len(self._counts) <= _STORED_AT_ONCE:
                 with self._lock, unrecorded():
                     self._commits.journal.describe(hazards=tuple(self.found.values()))

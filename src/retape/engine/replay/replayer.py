@@ -48,6 +48,11 @@ def _is_temporary(name: str) -> bool:
         return machine.is_temporary(name)
 
 
+def _matters(recorded: RecordedEffect, left: list[Event]) -> bool:
+    """A program that has had every byte of a response need not ask for its end."""
+    return bool(left) and not recorded.background and left[0].type not in ("http:response", "llm:response")
+
+
 class Replayer:
     def __init__(
         self,
@@ -273,7 +278,7 @@ class Replayer:
     def give_up(self, recorded: RecordedEffect, at: list[str], why: str = "") -> None:
         """Report what is left of a recorded effect as missing, and stop waiting for it."""
         left = [event for event in (recorded.start, *recorded.events) if event.seq not in self.order.done]
-        if left and not recorded.background:
+        if _matters(recorded, left):
             self.diverge(self._missing(recorded, left[0], at, why))
         recorded.taken_by = recorded.taken_by or "nobody"
         if self.run.replaying:
@@ -324,7 +329,7 @@ class Replayer:
         """Effects that were not used fail a replay too."""
         for recorded in self.index.by_start.values():
             left = [event for event in (recorded.start, *recorded.events) if event.seq not in self.order.done]
-            if left and not recorded.background:
+            if _matters(recorded, left):
                 self.divergences.append(self._missing(recorded, left[0], []))
                 if self.mode != "lenient":
                     return

@@ -54,6 +54,9 @@ class Replay(Run):
     def recorded(self, type: str) -> Sequence[Event]:
         return self.index.kept[type]
 
+    def recorded_calls(self) -> Sequence[Event]:
+        return [recorded.start for recorded in self.index.by_start.values()]
+
     def source_for(self, lane: Lane, family: effects.Family, request: Payload, blank: Sequence[Answer]) -> Source:
         binding = self.replayer.bind(lane, Call(lane.name, f"{family.name}:{family.start}", request, self.manifest))
         return Source() if binding is None else RecordedSource(self.replayer, family, binding, blank)

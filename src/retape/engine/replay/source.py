@@ -35,7 +35,13 @@ class RecordedSource(Source):
     def begin(self, receipt: Receipt) -> None:
         receipt.turn.on_live = lambda: self._offer(receipt)
         recorded = self.recorded
-        if self._in_order and recorded and recorded.stopped_reading and not self._answers.get(receipt.channel):
+        if self.is_whole and recorded and not self._answers.get(receipt.channel):
+            receipt.answer, receipt.turn.may_end = Answer(END), True
+            # A client that reads ahead was waiting here when it was closed, and may be closed here again.
+            if recorded.stopped_reading or not self._in_order:
+                receipt.turn.ready = True
+                return
+        elif self._in_order and recorded and recorded.stopped_reading and not self._answers.get(receipt.channel):
             self._read_too_far(receipt.turn.lane, recorded)
         if not self._in_order:
             self._prepare(receipt)
@@ -68,7 +74,9 @@ class RecordedSource(Source):
             self._without_answer(receipt, unsent)
 
     def _without_answer(self, receipt: Receipt, cancel: Event | None) -> None:
-        if self.recorded is None and self._blank:
+        if receipt.turn.may_end:
+            receipt.turn.ready = True
+        elif self.recorded is None and self._blank:
             receipt.answer, receipt.turn.ready = self._blank.popleft(), True
         # A child that was still running when the recording ended is left waiting.
         elif self.recorded is None or cancel or self.recorded.closed or self._family is not effects.PROCESS:

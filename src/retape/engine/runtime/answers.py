@@ -48,6 +48,8 @@ class Source:
     recorded: RecordedEffect | None = None
     # The seq of the effect's start in the session that is being written, if one is.
     seq = -1
+    # The recorded program closed it at its last byte, so a program that reads on is told of the end.
+    is_whole = False
 
     def __init__(self) -> None:
         self.pending: dict[Receipt, None] = {}

@@ -1,4 +1,4 @@
-"""What the clients built on `http.client` share: reading a request's body, and a response over an effect."""
+"""For urllib and urllib3: reads a request's body, and makes an `HTTPResponse` that reads from an effect."""
 
 import io
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from http.client import HTTPMessage, HTTPResponse
 from typing import Any
 
 from retape.engine import port
-from retape.engine.protocols.http import Head, HttpCall
+from retape.engine.protocols.http import Head, HttpCall, is_empty
 from retape.wire.request import header
 
 READ_SIZE = 65536
@@ -54,9 +54,7 @@ class _Wire(io.RawIOBase):
             data = self._call.read(self._fetch)
             self.finish_if_complete()
             self._ended = data is None
-            if self._chunked and data != b"":
-                data = b"%x\r\n%b\r\n" % (len(data or b""), data or b"")
-            self._ready = memoryview(data or b"")
+            self._ready = memoryview(self._call.framed(data, chunked=self._chunked))
         size = min(len(buffer), len(self._ready))
         buffer[:size], self._ready = self._ready[:size], self._ready[size:]
         return size
@@ -76,7 +74,7 @@ def response(
     call: HttpCall, method: str, head: Head, fetch: Callable[[], bytes | None], close: Callable[[], None]
 ) -> Any:
     """A real `HTTPResponse`, in the state that it would be in after reading this head."""
-    empty = method.upper() == "HEAD" or head.status in (204, 304)
+    empty = is_empty(method, head.status)
     chunked = "chunked" in header(head.headers, "transfer-encoding").lower() and not empty
     made: Any = HTTPResponse(_Wire(call, fetch, close, chunked), method=method)  # type: ignore[arg-type]
     made.headers = made.msg = HTTPMessage()

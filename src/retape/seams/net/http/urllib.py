@@ -1,4 +1,4 @@
-"""`urllib.request`. It leaves a compressed body to the program, so that is what the session holds."""
+"""Records `urllib.request`. It does not decompress a body, so the session holds the bytes that the server sent."""
 
 from collections.abc import Callable
 from functools import partial
@@ -37,7 +37,8 @@ def _open(real: Callable[..., Any], handler: Any, http_class: Any, request: Any,
         data: bytes = live[0].read1(standard.READ_SIZE)
         return data or None
 
-    response = standard.response(call, method, call.open(fetch_head), fetch, lambda: live[0].close() if live else None)
+    head = call.encoded(call.open(fetch_head))
+    response = standard.response(call, method, head, fetch, lambda: live[0].close() if live else None)
     response.url, response.msg = request.get_full_url(), response.reason
     return response
 

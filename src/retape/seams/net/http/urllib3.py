@@ -1,4 +1,4 @@
-"""urllib3, and so requests and boto3. Each attempt of a retried request is an effect."""
+"""Records urllib3, which requests and boto3 use. Each attempt at a request is a separate effect."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -70,7 +70,7 @@ def _make_request(
         live.decode = wanted and encodings <= set(answer.CONTENT_DECODERS)
         return head.decoded() if live.decode else head
 
-    head = call.open(fetch_head)
+    head = call.encoded(call.open(fetch_head))
     inner = standard.response(call, method, head, live.fetch, live.close)
     response = urllib3.HTTPResponse(
         body=inner,
@@ -91,7 +91,7 @@ def _make_request(
 
 
 def _prepare_proxy(real: Real, pool: Any, connection: Any) -> None:
-    """The tunnel is opened before the request is made, which a replay never does: leave it to the effect."""
+    """urllib3 opens a proxy's tunnel before it makes the request. A replay must not, so it is put off until then."""
     if port.acting() is None:
         real(pool, connection)
     else:
@@ -99,7 +99,7 @@ def _prepare_proxy(real: Real, pool: Any, connection: Any) -> None:
 
 
 def install(urllib3: ModuleType) -> None:
-    # Before 2.2 it lacks `read1`. Its calls are then sockets that no seam understands, and are named as such.
+    # Before 2.2 it lacks `read1`. Its calls are then recorded at the socket.
     if (
         hasattr(urllib3.HTTPResponse, "read1")
         and "version_string" in urllib3.HTTPResponse.__init__.__code__.co_varnames
