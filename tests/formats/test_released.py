@@ -3,18 +3,16 @@
 `expected.json` has each session's state, count, hashes and, if it has a program, what its replay printed.
 """
 
-import hashlib
 import json
 import shutil
 from pathlib import Path
 
 import pytest
 from support.postgres import sql
+from support.stored import described
 
 import retape
 from retape.model import effects
-
-FIELDS = ("seq", "timestamp", "type", "category", "lane", "caused_by", "correlation_id", "duration", "payload")
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda folder: folder.name)
@@ -31,14 +29,6 @@ def stored(request, project, released):
         sql(location, (project.folder / "store.sql").read_text())
     project.env["RETAPE_STORE"] = location
     return location
-
-
-def described(store, session):
-    manifest, events = store.load(session)
-    # Worked out here, so that it does not move with retape's own hashes.
-    content = json.dumps([[getattr(event, field) for field in FIELDS] for event in events])
-    fields = {key: getattr(manifest, key) for key in ("name", "state", "event_count", "integrity", "fingerprint")}
-    return fields | {"events": hashlib.sha256(content.encode()).hexdigest()}
 
 
 def test_a_store_holds_what_it_did(stored, released):
