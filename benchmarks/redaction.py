@@ -15,8 +15,10 @@ from support.planted import planted
 
 from retape.model.manifest import Redaction
 from retape.model.redaction import Redactor
+from retape.model.redaction.texts import as_text
 
-files = {path: path.read_text() for path in sorted(Path(sys.argv[1]).glob("*/*.*")) if path.suffix != ".txt"}
+paths = [path for path in sorted(Path(sys.argv[1]).glob("*/**/*.*")) if path.is_file() and path.suffix != ".txt"]
+files = {path: as_text(path.read_bytes()) for path in paths}
 lines = [line for text in files.values() for line in text.splitlines() if 40 < len(line) < 2000]
 
 missed, tried, draw = Counter(), 0, random.Random(0)

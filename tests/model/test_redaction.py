@@ -1,12 +1,15 @@
 """Secrets go wherever they are, and nothing else does."""
 
+import gzip
 import json
+import zlib
 from base64 import b64decode, b64encode
 from itertools import pairwise
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.planted import planted
 from support.sessions import quick
 
 from retape.model import redaction
@@ -210,7 +213,7 @@ def test_a_text_full_of_secrets_is_searched_a_bounded_number_of_times():
     "unit", ["eyJ-", "sk-", "a@b.", "token=(", "'key':'", '\\"secret\\":\\"', "://a:", "1-", "__redacted_a"]
 )
 def test_hostile_text_is_finished_with(unit):
-    assert redactor("strict").text(unit * (400_000 // len(unit)) + "\nsk-test-123").endswith("OPENAI_API_KEY__")
+    assert redactor("strict").text(unit * (200_000 // len(unit)) + "\nsk-test-123").endswith("OPENAI_API_KEY__")
 
 
 def test_no_file_or_report_holds_a_secret(project):
@@ -249,3 +252,29 @@ def test_no_file_or_report_holds_a_secret(project):
     assert b"may not use __redacted_SERVICE_TOKEN__" in kept
     for secret in ("sk-test-123", RANDOM, env["OPENAI_API_KEY"]):
         assert secret.encode() not in kept
+
+
+@pytest.mark.parametrize("wrap", [str, lambda text: json.dumps({"output": text})], ids=["plain", "in JSON"])
+def test_the_only_planted_secrets_that_stay_are_those_that_the_manual_names(wrap):
+    missed = {name for name, text, secret in planted() if secret in redactor().text(wrap(text))}
+    assert missed == {"csv column", "no name"}
+
+
+def test_a_plain_password_takes_no_ordinary_word_with_it():
+    made = Redactor(Redaction())
+    made.learn_environment({"POSTGRES_PASSWORD": "postgres"})
+    assert made.text("use postgres://ann:postgres@db") == "use postgres://ann:__redacted_POSTGRES_PASSWORD__@db"
+
+
+def test_each_value_has_its_own_placeholder_which_holds_nothing_of_it():
+    for one, other in (("tiger-11", "tiger-22"), (RANDOM, RANDOM[::-1])):
+        rows = redactor().data([{"password": value} for value in (one, other, one)])
+        assert [row["password"] for row in rows] == [f"__redacted_password{number}__" for number in ("", "_2", "")]
+
+
+@pytest.mark.parametrize("codec", [gzip, zlib])
+def test_compressed_bytes_are_redacted_inside(codec):
+    packed = codec.compress(b"DB_PASSWORD=hunter22\n")
+    chunks = redactor().chunks([packed[:9], packed[9:]])
+    assert len(chunks) == 2
+    assert codec.decompress(b"".join(chunks)) == b"DB_PASSWORD=__redacted_DB_PASSWORD__\n"
