@@ -179,6 +179,17 @@ def start(folder, rounds, recorders):
     yield "  its CPU", "", cpu(costs)
 
 
+def files(folder, rounds, _):
+    """The floor is a block that holds no files, since the command always does."""
+    (folder / "data").mkdir()
+    for number in range(10_000):
+        (folder / "data" / f"{number}.txt").write_text(f"line {number}\n" * 100)
+    for verb in ("record", "replay"):
+        kinds = {FLOOR: "none", OWN[1].label: "changed"}
+        measures = {label: partial(run, folder, python("many_files.py", verb, kind)) for label, kind in kinds.items()}
+        yield f"{verb} 10,000 files read, CPU", "1.1x", cpu(turn_about(2 * rounds, measures))
+
+
 def listing(folder, rounds, _):
     run(folder, COMMAND.command("record", "empty.py"))
     with retape.open_store(folder / ".retape" / "store.db") as store:
@@ -199,7 +210,7 @@ def jobs(folder, rounds, _):
     yield "replay --all: speed of 2 jobs to 1", "min 1.7x", {FLOOR: f"{one:.3g} s", COMMAND.label: f"{one / two:.2f}x"}
 
 
-WORKS = {work.__name__: work for work in (growing, long, stream, parallel, listing, start, jobs)}
+WORKS = {work.__name__: work for work in (growing, long, stream, parallel, files, listing, start, jobs)}
 
 
 def main(arguments):

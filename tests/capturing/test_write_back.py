@@ -228,6 +228,41 @@ print(Path("history.txt").read_text(), db.execute("select * from said").fetchall
     assert project.same_again(forked).stderr.startswith("Replayed")
 
 
+def test_with_write_back_off_a_fork_and_its_tools_change_no_file(project):
+    project.write("notes.txt", "mine "), project.write("old.txt", "old")
+    project.write(
+        "agent.py",
+        HEAD
+        + """
+db = sqlite3.connect("said.db", isolation_level=None)
+db.execute("create table if not exists said (text)")
+@retape.tool
+def note(text):
+    print(text, end=" ", file=open("notes.txt", "a"))
+    db.execute("insert into said values (?)", [text])
+    if text == "three":
+        os.remove("old.txt"), Path("made.py").write_text("print('made')"), subprocess.run("true")
+for text in ("one", "two"):
+    note(text)
+    Path("out.txt").write_text(text)
+    print(Path("notes.txt").read_text(), os.path.exists("old.txt"), db.execute("select * from said").fetchall())
+if os.path.exists("made.py"):
+    import made
+""",
+    )
+    project.record()
+    project.write("pyproject.toml", "[tool.retape]\nwrite-back = false")
+    (project.folder / "out.txt").unlink()
+    project.edit("agent.py", '"two")', '"three")')
+    before = {path: path.read_bytes() for path in project.folder.iterdir() if path.is_file()}
+    forked = project.retape("fork")
+    assert forked.stdout.endswith("mine one three  False [('one',), ('three',)]\nmade\n")
+    assert kept(forked, "out.txt").read_text() == "three"
+    assert "started a subprocess, which has the real files" in forked.stderr
+    project.same_again(forked)
+    assert {path: path.read_bytes() for path in project.folder.iterdir() if path.is_file()} == before
+
+
 @pytest.mark.parametrize(
     "use",
     [

@@ -27,6 +27,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     tools: tuple[str, ...] = ()
     pass_through: tuple[str, ...] = ()
     trust: bool = False
+    # False keeps all that a replay or a fork writes, through its live tools too, out of the real folders.
+    write_back: bool = True
     seal: bool = True
     exact: bool = False
     ignore: tuple[str, ...] = ()

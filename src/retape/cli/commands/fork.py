@@ -78,6 +78,8 @@ def command(
     ended = launch(job, program, hash_seed=parent.manifest.environment.hash_seed, seal=seal)
     outcome = ended.outcome or Outcome()
     seal.report(outcome)
+    for remark in outcome.remarks:
+        say(remark)
     if outcome.recorded is not None:
         parted, new = outcome.parted, outcome.recorded
         why = (

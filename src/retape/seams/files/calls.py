@@ -131,14 +131,14 @@ def _list(scans: bool, real: Real, path: Any = None) -> Any:
     entries = view.entries(found)
     spelled: Any = os.fsencode if isinstance(os.fspath(asked), bytes) else str
     if not scans:
-        return [spelled(entry.name) for entry in entries]
+        return [*map(spelled, entries)]
     folder = "" if is_descriptor else os.fspath(asked)
-    return DirEntries(
-        _scanned(view, child_of(found, entry.name), folder, spelled(entry.name), entry) for entry in entries
-    )
+    made = [_scanned(view, child_of(found, name), folder, spelled(name), entry) for name, entry in entries.items()]
+    return DirEntries(iter(made))
 
 
-def _scanned(view: View, path: str, folder: Any, name: Any, entry: Entry) -> DirEntry:
+def _scanned(view: View, path: str, folder: Any, name: Any, recorded: Entry | None) -> DirEntry:
+    entry = recorded or Entry(name, view.kind(path) or "file")
     mode = target_mode = _MODES.get(entry.kind, 0)
     if entry.kind == "link":
         target_mode = 0
@@ -174,9 +174,11 @@ def _plainly(path: Any, flags: int) -> int:
     return os.open(path, flags, 0o666)
 
 
-def _opened(make: Real, file: Any, opener: Real | None) -> Any:
+def _opened(make: Real, file: Any, mode: str, opener: Real | None) -> Any:
     """`make` takes an opener, so that the file object keeps the name that the program gave."""
-    if (view := view_here()) is None or not view.replaying or absolute(file) is None:
+    if (view := view_here()) is None or not view.replaying:
+        return make(opener)
+    if (mode in ("r", "rb", "rt") and opener is None and view.reads_plainly(file)) or absolute(file) is None:
         return make(opener)
     # The program's context is back while the opener runs, so `os.open` sends it to the right place.
     run: Real = copy_context().run
@@ -196,7 +198,7 @@ def _open(
     closefd: bool = True,
     opener: Real | None = None,
 ) -> Any:
-    return _opened(partial(real, file, mode, buffering, encoding, errors, newline, closefd), file, opener)
+    return _opened(partial(real, file, mode, buffering, encoding, errors, newline, closefd), file, mode, opener)
 
 
 class _LikeFileIO(type):
@@ -206,7 +208,7 @@ class _LikeFileIO(type):
 
 class FileIO(io.FileIO, metaclass=_LikeFileIO):  # type: ignore[metaclass]
     def __init__(self, file: Any, mode: str = "r", closefd: bool = True, opener: Real | None = None) -> None:
-        _opened(partial(super().__init__, file, mode, closefd), file, opener)
+        _opened(partial(super().__init__, file, mode, closefd), file, mode, opener)
 
 
 def _follow_os(name: str, seam: Real) -> None:

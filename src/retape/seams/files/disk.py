@@ -39,7 +39,7 @@ def is_counted(use: int, kind: Kind | None) -> bool:
 def absolute(path: Any, folder: int | None = None) -> str | None:
     """None for a descriptor, and whatever is no path at all, which the real function will complain of."""
     try:
-        name = path if type(path) is str else os.fsdecode(path)
+        name = given if type(given := posix.fspath(path)) is str else os.fsdecode(given)
         if not name or "\0" in name:
             return None
         if name[0] == "/":

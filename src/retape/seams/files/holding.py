@@ -78,14 +78,12 @@ class Holder(View):
     # What the program does
 
     def reads_plainly(self, asked: Any) -> bool:
-        path = disk.absolute(asked) or ""
-        folder = path.rpartition("/")[0]
-        if self.folders.get(folder) != folder or is_code(path) or is_installed(path) or self._has_children():
+        if (path := self._plain_path(asked)) is None or is_installed(path) or self._has_children():
             return False
         with lock:
-            if (status := status_of(path)) is None or not S_ISREG(status.st_mode) or self._wants_all(path):
+            if path in self._seen or (status := status_of(path)) is None or not S_ISREG(status.st_mode):
                 return False
-            if path in self._seen or self._is_new(path, status):
+            if self._is_new(path, status):
                 return False
             self._seen[path] = seen = _Seen()
             seen.status, seen.mark, seen.looked = status, self._mark(path, status), (len(self._answers), 1)
@@ -385,7 +383,7 @@ class Holder(View):
         disk.flush([path for path in self._recent | self._open if path not in self._databases])
         self.program_pauses(for_others=False)
         left: dict[str, Left] = {}
-        for path, seen in list(self._seen.items()):
+        for path, seen in [item for item in self._seen.items() if self._others_ran or item[1].held or item[1].stale]:
             own = not self._others_ran or path in self._recent or path in self._open
             changed = seen.stale or (not own and self._mark(path, status_of(path)) != seen.mark)
             if changed and (seen.written or not self._is_same(path, seen)):

@@ -14,7 +14,8 @@ from retape.model.held import Kind
 from retape.seams.files.disk import child_of, is_within, kind_of, names_in, parent_of, status_of
 
 
-def _mark(place: str) -> object:
+def mark_of(place: str) -> object:
+    """It differs once the file, or a database's log, has changed."""
     status, log = status_of(place), status_of(place + "-wal")
     return status and (status.st_ino, status.st_size, status.st_mtime_ns, log.st_size if log else 0)
 
@@ -42,7 +43,7 @@ class Overlay:
         """The reverse of `stand_in`."""
         return place[len(self.scratch) :] or "/" if is_within(place, self.scratch) else place
 
-    def _is_covered(self, path: str) -> bool:
+    def is_covered(self, path: str) -> bool:
         while self._covered and path != "/":
             if path in self._covered:
                 return True
@@ -52,7 +53,7 @@ class Overlay:
     def where(self, path: str) -> str:
         """Where to read it."""
         stand_in = self.stand_in(path)
-        if self._is_covered(path):
+        if self.is_covered(path):
             return stand_in
         status = status_of(stand_in)
         return path if status is None or kind_of(status) == "folder" == kind_of(status_of(path)) else stand_in
@@ -61,7 +62,7 @@ class Overlay:
         return kind_of(status_of(self.where(path)))
 
     def names(self, folder: str) -> list[str]:
-        real = [] if self._is_covered(folder) else names_in(folder)
+        real = [] if self.is_covered(folder) else names_in(folder)
         shown = [name for name in real if child_of(folder, name) not in self._covered]
         return list(dict.fromkeys([*shown, *names_in(self.stand_in(folder))]))
 
@@ -109,7 +110,7 @@ class Overlay:
         self.mark_unchanged(path)
 
     def mark_unchanged(self, path: str) -> None:
-        self._placed[path] = _mark(self.stand_in(path))
+        self._placed[path] = mark_of(self.stand_in(path))
 
     def put_folder(self, path: str) -> None:
         if self.kind(path) != "folder":
@@ -155,6 +156,6 @@ class Overlay:
             place = self.scratch + (path := child_of(folder, name))
             if kind_of(status_of(place)) == "folder" and names_in(place):
                 found += self.changed(path)
-            elif _mark(place) != self._placed.get(path):
+            elif mark_of(place) != self._placed.get(path):
                 found.append(path)
         return found

@@ -5,10 +5,15 @@ decide nothing about where anything is written.
 """
 
 import os
+import posix
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from copy import copy
+from stat import S_ISREG
+from typing import Any
 
+from retape.model.frozen import printable
 from retape.model.held import LARGEST_FILE, START, Entry, Kind, Moment, Version
 from retape.seams.files import databases, disk
 from retape.seams.files.disk import CHECK, CREATE, READ, REPLACE, UPDATE, WRITES, child_of, parent_of, status_of
@@ -53,6 +58,7 @@ class Restorer(View):
             found[version.path][version.moment] = version
         # Those still to come, last first.
         self.versions = {name: [at[moment] for moment in sorted(at, reverse=True)] for name, at in found.items()}
+        self._held_names = {name.rpartition("/")[2] for name in self.versions}
         # Each part of the path of each module that is held or written.
         self.module_names: set[str] = set()
         for name in self.versions:
@@ -62,6 +68,7 @@ class Restorer(View):
         self._standing: dict[str, Version] = {}
         self._readers: set[str] = set()
         self._looks: dict[str, int] = {}
+        self.on_child: Callable[[], object] | None = None
 
     def _note_module(self, name: str) -> None:
         if name.endswith(".py"):
@@ -81,6 +88,16 @@ class Restorer(View):
 
     def has_written(self, path: str) -> bool:
         return bool(self.written) and self.names.of(path) in self.written
+
+    def reads_plainly(self, asked: Any) -> bool:
+        path = self._plain_path(asked)
+        if path is None or self._may_be_held(path.rpartition("/")[2]) or self.overlay.is_covered(path):
+            return False
+        if (status := status_of(path)) is None or not S_ISREG(status.st_mode):
+            return False
+        self.read.add(path)
+        # A child may have given it a stand-in.
+        return not posix.access(self.overlay.scratch + path, os.F_OK)
 
     @locked
     def look(self, path: str, use: int, *, database: bool = False) -> str:
@@ -152,32 +169,34 @@ class Restorer(View):
         name = self._restore(path)
         version = self._standing.get(path)
         held = version is not None and version.moment != START and version.body is not None
-        if (name not in self.written and not held) or self.overlay.kind(path) != "file" or path in self._blank:
+        own = name in self.written or path in self.made
+        if not (own or held) or self.overlay.kind(path) != "file" or path in self._blank:
             return None
         if self.untrusted and version is not None and version.body is not None:
             self.due += self.untrusted.imported(version)
         return self.overlay.where(path)
 
     @locked
-    def entries(self, folder: str) -> list[Entry]:
+    def entries(self, folder: str) -> dict[str, Entry | None]:
         overlay, version = self.overlay, self._standing.get(folder)
         recorded = {entry.name: entry for entry in version.entries or ()} if version else {}
         if version is not None and version.exact:
+            listed: dict[str, Entry | None] = {
+                name: Entry(name, entry.kind) if self.has_written(child_of(folder, name)) else entry
+                for name, entry in recorded.items()
+            }
             # What an edited program adds is not in the recorded list.
-            added = (name for name in disk.names_in(overlay.stand_in(folder)) if name not in recorded)
-            names = (self.names.of(child_of(folder, name)) for name in added)
-            own = [self.written[name] for name in names if name in self.written and name not in self.versions]
-            paths = {name: child_of(folder, name) for name in recorded}
-            listed = [Entry(name, e.kind) if self.has_written(paths[name]) else e for name, e in recorded.items()]
-            return [*listed, *self._described(own)]
-        for name in {*overlay.names(folder), *recorded}:
+            for name in disk.names_in(overlay.stand_in(folder)):
+                if self.has_written(path := child_of(folder, name)) and self.names.of(path) not in self.versions:
+                    listed.setdefault(name)
+            return listed
+        for name in filter(self._may_be_held, {*overlay.names(folder), *recorded}):
             self._restore(child_of(folder, name))
         order = {name: number for number, name in enumerate(recorded)}
-        shown = sorted(overlay.names(folder), key=lambda name: order.get(name, len(order)))
-        return self._described(child_of(folder, name) for name in shown)
+        return dict.fromkeys(sorted(overlay.names(folder), key=lambda name: order.get(name, len(order))))
 
-    def _described(self, paths: Iterable[str]) -> list[Entry]:
-        return [Entry(path.rpartition("/")[2], self.overlay.kind(path) or "file") for path in paths]
+    def _may_be_held(self, last_part: str) -> bool:
+        return bool(self.names.temporary) or printable(last_part) in self._held_names
 
     @locked
     def others_answered(self) -> None:
@@ -190,6 +209,20 @@ class Restorer(View):
         self._readers = {path for path in changing if disk.descriptors_of(self.overlay.where(path), opened)}
         for path in self.databases | self._readers:
             self._restore(path)
+
+    def child_will_start(self) -> None:
+        if self.on_child is not None:
+            self.on_child()
+
+    def stay_for_live_part(self) -> "Restorer":
+        """A fork that writes nothing back goes on in the overlay, with no later version. Returns its tools' view."""
+        for name, to_come in self.versions.items():
+            now = (self.answers, self._looks.get(name, 0))
+            to_come[:] = [version for version in to_come if version.moment <= now]
+        # It shares all else, so that only what tools write can be told from what the program does.
+        self.for_tools = tools = copy(self)
+        tools.written = {}
+        return tools
 
     def _restore(self, path: str, *, count: bool = False) -> str:
         name = self.names.of(path)

@@ -19,6 +19,7 @@ from retape.seams.files.names import Names
 from retape.seams.files.view import INSIDE, View, lock
 
 if TYPE_CHECKING:
+    from retape.seams.files.private_fork import PrivateFork
     from retape.seams.files.write_back import WriteBack
 
 _OTHERS = (effects.TOOL, effects.PROCESS)
@@ -33,6 +34,7 @@ class Files(Local):
         self._tools: set[Effect] = set()
         self._write_back: WriteBack | None = None
         self._outlasts_run = False
+        self._private: PrivateFork | None = None
 
     def begin(self, scratch: str | None) -> None:
         """`scratch` is a folder that the command removes once the process has ended. A block has none."""
@@ -67,23 +69,32 @@ class Files(Local):
                 holder.child_will_start()
             if effect.family is effects.TOOL:
                 self._tools.add(effect)
+        elif self._private is not None and effect.family in _OTHERS:
+            self._private.others_will_run()
 
     def _after(self, effect: Effect) -> None:
         if effect.family in _OTHERS and self.view is not None:
             self.view.others_answered()
+            if self._private is not None:
+                self._private.hold_what_tools_wrote()
 
     def went_live(self, shared: int) -> None:
         if self._write_back is None:
             return
         restorer = self._write_back.restorer
         with lock, port.within(INSIDE):
-            inherited = {*restorer.restored, *restorer.written}
+            inherited, stays = {*restorer.restored, *restorer.written}, not self.main.settings.write_back
             for event in self.main.recorded(effects.HELD):
                 name, (answers, _) = event.payload["path"], event.payload.get("moment", (0, 0))
                 if event.seq < shared:
                     inherited.add(name)
-                elif name in restorer.restored and answers <= restorer.answers:
+                elif (stays or name in restorer.restored) and answers <= restorer.answers:
                     self.main.note(effects.HELD, "file", event.payload)
+            if stays:
+                from retape.seams.files.private_fork import PrivateFork
+
+                self._private = PrivateFork(self.main, restorer)
+                return
             still_open = self._write_back.go_live()
             self._show(holder := Holder(self.main, restorer.names, inherited, restorer.answers))
             holder.carry_on(restorer.read, restorer.written.values(), still_open)
@@ -94,6 +105,10 @@ class Files(Local):
             if self._write_back is not None:
                 self._write_back.publish(holder.still_open, live=True)
             holder.finish()
+        elif self._write_back is not None and self._private is not None:
+            self._private = None
+            with lock, port.within(INSIDE):
+                self._write_back.conclude_live()
 
     def judged(self, outcome: Outcome) -> None:
         # A fork may have gone live only as it ended.
@@ -101,7 +116,7 @@ class Files(Local):
         if (write_back := self._write_back) is None:
             return
         with lock, port.within(INSIDE):
-            if self.view is not None:
+            if self.main.replaying:
                 write_back.conclude(outcome)
             outcome.remarks += write_back.remarks
             if not self._outlasts_run:

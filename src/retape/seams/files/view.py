@@ -105,6 +105,13 @@ class View:
         """A quick way to open a file for reading. True takes the place of `locate` and `look`: it is the real file."""
         return False
 
+    def _plain_path(self, asked: Any) -> str | None:
+        """The full path of a file that is no code, if its folder is known to need no resolving."""
+        path = disk.absolute(asked) or ""
+        folder = path.rpartition("/")[0]
+        plain = self.folders.get(folder) == folder and not (self.everything or is_code(path) or is_system(path))
+        return path if plain else None
+
     def look(self, path: str, use: int, *, database: bool = False) -> str | None:
         """The code is about to use this path. Returns the place to do so, or None for just what it asked for."""
         return None
@@ -125,15 +132,16 @@ class View:
     def kind(self, path: str) -> Kind | None:
         return disk.kind_of(disk.status_of(path))
 
-    def entries(self, folder: str) -> list[Entry]:
-        return disk.entries_of(folder)
+    def entries(self, folder: str) -> dict[str, Entry | None]:
+        """The names in a folder, each with what the session says of it if only the session knows."""
+        return dict.fromkeys(disk.names_in(folder))
 
     def listed(self, path: str) -> list[str]:
         """The names in a folder, and none for anything else."""
         if self.kind(path) != "folder":
             return []
         self.look(path, READ)
-        return [entry.name for entry in self.entries(path)]
+        return list(self.entries(path))
 
     def tree(self, path: str) -> list[str]:
         """What to add to a path to get it and everything below it."""

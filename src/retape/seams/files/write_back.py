@@ -72,7 +72,8 @@ class WriteBack:
         self._names, self._overlay = restorer.names, restorer.overlay
         endings = port.recorded(effects.LEFT)
         self._left = msgspec.convert(endings[-1].payload, Ending).files if endings else {}
-        self._kept = ""
+        # What sets this run's kept files apart from others', and their folder once there is one.
+        self._owner, self._kept = f"{port.manifest.id} {self._names.root}", ""
         self.remarks: list[str] = []
         self._held_back: list[str] = []
 
@@ -120,6 +121,17 @@ class WriteBack:
         (outcome.notices if outcome.ok else outcome.hints).extend(self.restorer.notices)
         self._name_hidden_edits()
         self.publish(self._overlay.changed(), matched=outcome.ok)
+
+    def conclude_live(self) -> None:
+        """A fork that stayed in the scratch folder is over. Other forks of its parent may be ending too."""
+        self._owner += os.urandom(8).hex()
+        self._flush()
+        left = self._ending()
+        for found in left.values():
+            found.by, found.text = "both", None
+        if left:
+            self._port.note(effects.LEFT, "file", {"files": msgspec.to_builtins(left)})
+        self.publish(self._overlay.changed(), live=True)
 
     # Comparing
 
@@ -234,6 +246,8 @@ class WriteBack:
 
     def _refusal(self, path: str, matched: bool) -> str | None:
         port = self._port
+        if not port.settings.write_back:
+            return "write-back is off"
         if port.manifest.capture.files:
             return "the session was recorded with --files"
         if not matched:
@@ -290,7 +304,7 @@ class WriteBack:
             status = os.lstat(private)
             if not S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o077:
                 raise PermissionError(0, f"{private} is not private")
-            key = sha256(os.fsencode(f"{self._port.manifest.id} {self._names.root}")).hexdigest()[:12]
+            key = sha256(os.fsencode(self._owner)).hexdigest()[:12]
             self._kept = os.path.join(private, key)
         plain = {"~": "home", "<temp>": "temp", "": "root"}
         first, slash, rest = name.partition("/")

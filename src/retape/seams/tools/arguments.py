@@ -145,6 +145,9 @@ class Calls(Local):
                 if key not in _changed_by_recording and _held_by(holder, now) != data:
                     finalize(holder, _changed_by_recording.pop, key, None).atexit = False
                     _changed_by_recording[key] = data
+        # A run outlives the program, whose files and connections must still be closed as Python exits.
+        for objects in (self._first, self._holders, self._changed):
+            objects.clear()
 
     def _recorded_source(self, name: str, source: str) -> str:
         """A function that has been moved or renamed stands for the recorded one, which must then be gone."""
