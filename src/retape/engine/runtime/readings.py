@@ -12,6 +12,7 @@ from hashlib import shake_128
 from typing import Any
 
 from retape.base import frames
+from retape.engine.runtime.renames import Index, Renames
 from retape.model.event import Event
 from retape.model.frozen import FrozenDict, FrozenList, Payload
 
@@ -36,7 +37,7 @@ class Readings:
         # Held while readings are drained, when a thread that the gate no longer waits for may be taking one.
         self._lock = lock
         self._on_full = on_full
-        self._recorded: dict[tuple[str | int, str], deque[tuple[int, Any]]] = defaultdict(deque)
+        self._recorded: dict[Index, deque[tuple[int, Any]]] = defaultdict(deque)
         self._pending: dict[Place, dict[str, list[Any]]] = {}
         self._count = 0
         # The readings given out so far, each with the seq that it came from, for a fork or an accepted replay to keep.
@@ -44,6 +45,7 @@ class Readings:
         self._clocks: dict[str, tuple[int, float, int]] = {WALL: (int(started * 1e9), 0.0, 0)}
         self._offsets: dict[str, int] = {}
         self._draws = 0
+        self._renames: Renames | None = None
         for event in recorded:
             place = (event.lane, event.payload.get("after", -1))
             for key, taken in event.payload["values"].items():
@@ -54,7 +56,10 @@ class Readings:
 
     def take(self, place: Place, key: str, fits: Callable[[Any], bool] | None = None) -> Any:
         """The next recorded value, or the next one that `fits`, or MISSING."""
-        queue = self._recorded.get(_index(place, key))
+        index = _index(place, key)
+        queue = self._recorded.get(index)
+        if queue is None and not self.live and place[0] != IMPORTS and not key.startswith("value "):
+            queue = self._renamed(index)
         if not queue:
             return MISSING
         at = 0 if fits is None else next((at for at, (_, value) in enumerate(queue) if fits(value)), None)
@@ -65,6 +70,14 @@ class Readings:
         if self._served is not None:
             self._served.append((seq, place, key, value))
         return value
+
+    def _renamed(self, index: Index) -> deque[tuple[int, Any]] | None:
+        with self._lock:
+            self._renames = self._renames or Renames(self._recorded)
+            if (old := self._renames.claim(index)) is None:
+                return None
+            queue = self._recorded[index] = self._recorded.pop(old)
+            return queue
 
     def keep(self, place: Place, key: str, value: Any) -> None:
         """Note a value that did not come from the recording."""
@@ -169,6 +182,6 @@ class Readings:
                 self.keep((lane, renumber(after)), key, value)
 
 
-def _index(place: Place, key: str) -> tuple[str | int, str]:
+def _index(place: Place, key: str) -> Index:
     # An effect's seq is enough, and lets readings follow a call that has moved to another lane.
     return (place[0] if place[1] < 0 else place[1], key)

@@ -3,6 +3,7 @@
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from functools import cached_property
+from importlib.machinery import PathFinder
 from typing import Any, cast
 
 # A subclass of one of these is stored as that type's value, plus its own attributes.
@@ -36,7 +37,7 @@ class Classes:
     def resolve(self, name: str) -> type | None:
         module, _, qualname = name.partition(":")
         if module not in sys.modules:
-            return None
+            return None if _exists(module) else self._moved(qualname)
         found: Any = sys.modules[module]
         for part in qualname.split("."):
             # Through __dict__, since a module's __getattr__ may import.
@@ -45,7 +46,12 @@ class Classes:
             return cast(type, found)
         # No module holds a class that was made in a function, or a generic with its parameters.
         named = self._by_qualname.get(qualname, [])
-        return next((cls for cls in reversed(named) if cls.__module__ == module), None)
+        return next((cls for cls in reversed(named) if cls.__module__ == module), None) or self._moved(qualname)
+
+    def _moved(self, qualname: str) -> type | None:
+        """The user's one class of this name, for a name that its module no longer has."""
+        by_module = {cls.__module__: cls for cls in self._by_qualname.get(qualname, []) if _is_users(cls)}
+        return by_module.popitem()[1] if len(by_module) == 1 else None
 
     @cached_property
     def _by_qualname(self) -> dict[str, list[type]]:
@@ -63,6 +69,20 @@ class Classes:
         if (name, base) not in self._stand_ins:
             self._stand_ins[name, base] = new_stand_in(name, base)
         return self._stand_ins[name, base]
+
+
+def _exists(module: str) -> bool:
+    """Whether a module could be imported. This imports nothing, so it takes a package that is not loaded for whole."""
+    package = module.rpartition(".")[0]
+    if package and package not in sys.modules:
+        return _exists(package)
+    path = _namespace(sys.modules[package]).get("__path__", []) if package else None
+    return module in sys.stdlib_module_names or PathFinder.find_spec(module, path) is not None
+
+
+def _is_users(cls: type) -> bool:
+    package, file = cls.__module__.partition(".")[0], _namespace(sys.modules.get(cls.__module__)).get("__file__")
+    return package not in {"retape", *sys.stdlib_module_names} and bool(file) and "-packages" not in file
 
 
 def _namespace(holder: Any) -> Any:

@@ -4,11 +4,8 @@ A replay does not run tools, so nothing that a tool has changed may be compared 
 is bound to, which is `self`, its closure and a partial's arguments, counts as it was first seen.
 """
 
-import ast
 import inspect
-import os
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from types import CellType, FunctionType, MethodType
@@ -16,6 +13,7 @@ from typing import Any
 from weakref import finalize
 
 from retape.base import frames
+from retape.base.definitions import is_still_there
 from retape.engine import port
 from retape.engine.port import Local, Port
 from retape.model import effects, values
@@ -155,7 +153,7 @@ class Calls(Local):
         recorded = dict.fromkeys(str(one.payload.get("source")) for one in starts if one.payload.get("name") == name)
         if source in recorded:
             return source
-        free = (old for old in recorded if (name, old) not in self._sources and not _is_still_there(old, source))
+        free = (old for old in recorded if (name, old) not in self._sources and not is_still_there(old, source))
         return next((old for old in free if old not in self._sources.values()), source)
 
 
@@ -174,33 +172,3 @@ def _without_class(data: Any) -> Any:
     if type(data) is dict and data.keys() <= {"$", "class", "state"} and data.get("$") == "object":
         return data.get("state", {})
     return data
-
-
-def definitions(node: ast.AST, prefix: str = "") -> Iterator[tuple[str, ast.FunctionDef | ast.AsyncFunctionDef]]:
-    """The functions that are defined in a syntax tree, with their qualified names."""
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
-            yield prefix + child.name, child
-        if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            yield from definitions(child, f"{prefix}{child.name}.")
-        elif not isinstance(child, ast.expr):
-            yield from definitions(child, prefix)
-
-
-def _file_of(module: str) -> str | None:
-    """Where a module's source is. Nothing is imported to find out."""
-    if module in sys.modules or not module.replace(".", "").isidentifier():
-        return getattr(sys.modules.get(module), "__file__", None)
-    paths = (os.path.join(folder, *module.split(".")) + end for folder in sys.path for end in (".py", "/__init__.py"))
-    return next(filter(os.path.isfile, paths), None)
-
-
-def _is_still_there(old: str, new: str) -> bool:
-    """Whether the source `old` is still defined, as another function than `new`."""
-    (module, _, name), (new_module, _, new_name) = old.partition(":"), new.partition(":")
-    path, new_path = _file_of(module), _file_of(new_module)
-    with suppress(OSError, SyntaxError, ValueError):
-        if path is not None and not (name == new_name and new_path and os.path.samefile(path, new_path)):
-            with open(path, "rb") as file:
-                return name.replace(".<locals>", "") in dict(definitions(ast.parse(file.read())))
-    return False

@@ -16,10 +16,10 @@ from inspect import getattr_static
 from types import CodeType, ModuleType
 from typing import Any
 
+from retape.base.definitions import functions
 from retape.engine import port
 from retape.engine.port import Local, Port
 from retape.seams import patching
-from retape.seams.tools.arguments import definitions
 from retape.seams.tools.decorators import IS_TOOL, tool
 
 # By module, the qualified names of its tools.
@@ -57,7 +57,7 @@ def _compile(modules: Iterable[str], path: str) -> CodeType:
     with port.unrecorded(), open(path, "rb") as file:
         tree = ast.parse(file.read(), path)
     specs = {name: f"{module}:{name}" for module in modules for name in _wanted[module]}
-    for name, definition in list(definitions(tree)):
+    for name, definition in list(functions(tree)):
         if name in specs:
             call = ast.parse(f"__import__({__name__!r}, fromlist=['_']).decorate({specs[name]!r})", mode="eval").body
             for node in ast.walk(call):
