@@ -128,6 +128,14 @@ def test_usage_goes_to_its_reply_once(imported, records):
     ]
 
 
+def test_a_usage_record_adds_nothing_to_its_event(imported):
+    record = {"type": "token_usage_record", "payload": {"usage": {"input_tokens": 10}}}
+    with_it, without = (imported([META, old_mark("go"), call("a"), *more, tokens(10, 10)]) for more in ([record], []))
+    assert [event.payload for event in with_it.sessions[0].events] == [
+        event.payload for event in without.sessions[0].events
+    ]
+
+
 @pytest.mark.parametrize("one", [1, 1.0, "1"])
 def test_compaction_interruption_and_rollback(imported, one):
     history = {"message": "so far", "replacement_history": [says("user", "one")["payload"]]}

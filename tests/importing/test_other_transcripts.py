@@ -36,6 +36,12 @@ def test_pi_keeps_calls_errors_and_usage(imported):
     assert found.sessions[0].manifest.started == 1_900_000_000
 
 
+def test_pi_keeps_a_system_prompt_that_is_in_sections(imported):
+    sections = {"preamble": "Be brief.", "removed": None, "cwd": "<cwd>/work</cwd>"}
+    found = imported([HEADER, entry("0", None, "system", "", sections=sections), entry("1", "0", "user", "go")])
+    assert found.texts("main") == ["Be brief.\n\n<cwd>/work</cwd>", "go"]
+
+
 def test_pi_follows_the_live_branch_through_entries_of_any_kind(imported):
     found = imported(
         [

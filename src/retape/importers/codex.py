@@ -107,6 +107,9 @@ class _Reader:
         elif kind == "compacted":
             self._replying = False
             self._out.note(conversation.COMPACTION, string(payload.get("message")))
+        elif kind == "token_usage_record":
+            # A `token_count` event follows with the same figures.
+            return "repeated"
         elif kind in ("world_state", "inter_agent_communication_metadata") or "record_type" in record:
             return "bookkeeping"
         else:

@@ -70,6 +70,8 @@ class _Reader:
         role, out = message.get("role"), self._out
         if role == "bashExecution":
             out.context(said(f"$ {string(message.get('command'))}\n{string(message.get('output'))}"), "command")
+        elif role == "system" and any(sections := [*map(string, mapping(message.get("sections")).values())]):
+            out.system(said("\n\n".join(filter(None, [text_of(parts_of(message.get("content"))), *sections]))))
         elif role in ("custom", "hookMessage"):
             out.context(parts_of(message.get("content")))
         elif message.get("model") == "delivery-mirror":
