@@ -1,6 +1,7 @@
 """What retape patches, and what happens when a library is not as it expects."""
 
 import pytest
+from support.project import ROOT
 
 from retape.seams.install import ON_IMPORT
 
@@ -50,3 +51,33 @@ def test_a_named_tool_is_one_only_in_the_block_that_names_it(project, early):
         """,
     )
     assert project.run("python", "agent.py").stdout.split() == ["bought", "2", "bought", "0", "bought", "2"]
+
+
+QUICKHTTP = """
+import collections, uuid
+Reply = collections.namedtuple("Reply", "status headers content")
+
+def request(method, url, headers=(), body=b""):
+    open("../sent", "a").close()
+    return Reply(201, [("x-kind", "new")], uuid.uuid4().bytes + body)
+"""
+WITH_THE_SEAM = """
+import os, quickhttp, retape, seam
+seam.install(quickhttp)
+with retape.record("a"):
+    reply = quickhttp.request("POST", "http://shop.test/orders", body=b"tea")
+os.remove("../sent")
+with retape.replay("a"):
+    assert quickhttp.request("POST", "http://shop.test/orders", body=b"tea") == reply
+assert not os.path.exists("../sent")
+with retape.replay("a"):
+    quickhttp.request("POST", "http://shop.test/orders", body=b"coffee")
+"""
+
+
+def test_the_manuals_seam_records_replays_and_diverges(project):
+    example = (ROOT / "docs/seams.md").read_text().split("```")[1].removeprefix("python\n")
+    assert example.count("\n") < 60
+    project.write("seam.py", example)
+    project.write("quickhttp.py", QUICKHTTP)
+    assert "now       coffee" in project.run("python", "-c", WITH_THE_SEAM, code=1).stderr.replace('"', "")
