@@ -22,9 +22,9 @@ class Unwind(BaseException):
 
 
 def is_unwinding(error: object) -> bool:
-    """Whether this is an Unwind, holds one, or was raised while one was being handled."""
+    """Whether this is an Unwind, holds one, or was raised while one was being handled, bar our own errors."""
     seen: set[int] = set()
-    while isinstance(error, BaseException) and id(error) not in seen:
+    while isinstance(error, BaseException) and not isinstance(error, RetapeError) and id(error) not in seen:
         if isinstance(error, Unwind) or (isinstance(error, BaseExceptionGroup) and error.subgroup(Unwind) is not None):
             return True
         seen.add(id(error))
