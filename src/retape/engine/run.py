@@ -26,6 +26,7 @@ from retape.engine.runtime.readings import MISSING, Readings
 from retape.engine.runtime.watchdog import Bounds, Watchdog
 from retape.model import effects, values
 from retape.model.event import MAIN_LANE, Event
+from retape.model.folders import Translation
 from retape.model.frozen import Payload, freeze
 from retape.model.manifest import Manifest, State
 from retape.model.redaction import redactor_for
@@ -46,6 +47,10 @@ class Run(Status):
         self.settings = settings
         self.warn = warn
         self.root = os.getcwd()
+        # A session of format 1 keeps the paths that it has.
+        self.translation = Translation(
+            manifest.environment.paths if manifest.format_version > 1 else {}, machine.paths()
+        )
         self.redactor = redactor_for(manifest)
         self.redactor.secrets.carry_on(manifest.id, manifest.hidden)
         self.redactor.learn_environment(os.environ)

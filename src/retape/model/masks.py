@@ -8,6 +8,7 @@ hidden a port or a name that a person chose.
 import re
 from collections.abc import Callable, Iterable, Mapping
 
+from retape.model import folders
 from retape.model.patterns import deferred
 
 # Linux chooses ports from here up, and other systems from higher still.
@@ -34,9 +35,8 @@ class Masks:
     def __init__(self, paths: Iterable[Mapping[str, str]], is_temporary: Callable[[str], bool] | None = None) -> None:
         """`paths` maps roles to folders, once for each run. `is_temporary` says whether `tempfile` made a name."""
         # A recorded answer can carry the old run's folders into the new run's requests, so each side knows both.
-        self._roles = {folder: role for run in paths for role, folder in reversed([*run.items()]) if len(folder) > 1}
-        folders = "|".join(map(re.escape, sorted(self._roles, key=len, reverse=True)))
-        self._folders = re.compile(rf"(?<![\w.])(?:{folders})(?![\w-])") if folders else None
+        self._roles = folders.roles(*paths)
+        self._folders = folders.pattern(self._roles)
         self._is_temporary = is_temporary or (lambda name: False)
 
     def _portable(self, text: str) -> str:

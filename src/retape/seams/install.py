@@ -13,7 +13,7 @@ from retape.seams.concurrency import signal_handlers, threads
 from retape.seams.files import watch
 from retape.seams.net import guard, native
 from retape.seams.process import children
-from retape.seams.readings import clock, entropy, environment, wall_clock
+from retape.seams.readings import clock, entropy, environment, identity, wall_clock
 
 # A library, and the seam that is loaded if the program imports it.
 ON_IMPORT = {
@@ -30,6 +30,9 @@ ON_IMPORT = {
     "urllib3": "net.http.urllib3",
     "urllib.request": "net.http.urllib",
     "aiohttp": "net.http.aiohttp",
+    "botocore.session": "readings.aws",
+    "google.auth._default": "readings.google",
+    "google.auth._service_account_info": "readings.google",
 }
 # By the name of one of Python's audit events.
 _AUDITED = guard.HANDLERS | watch.HANDLERS
@@ -49,7 +52,8 @@ def install() -> None:
         if _installed:
             return
         _installed = True
-        for seam in (clock, entropy, threads, signal_handlers, environment, selecting, stdio, children, native):
+        readings = (clock, entropy, environment, identity)
+        for seam in (*readings, threads, signal_handlers, selecting, stdio, children, native):
             seam.install()
         sys.addaudithook(_audit)
         # First, so that a seam which answers a connection is asked before this refuses it.

@@ -1,12 +1,15 @@
 """A recorded session, indexed for replay."""
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import accumulate, islice, pairwise
 
 from retape.model import effects
 from retape.model.errors import Damaged
 from retape.model.event import Event
 from retape.model.frozen import Payload, to_bytes
+
+_BYTES = {"text", "base64"}
 
 
 def channel_of(event: Event) -> str:
@@ -26,6 +29,8 @@ class RecordedEffect:
         self.background = bool(start.payload.get("background"))
         # The lane that it has been given to.
         self.taken_by: str | None = None
+        # Whether `rewrite` has changed its bytes. None until that is called.
+        self.rewritten: bool | None = None
         self._data: dict[int, bytes] = {}
         # The lengths of the chunks in each event that lacks bytes.
         self._sizes: dict[int, list[int]] = {}
@@ -90,8 +95,28 @@ class RecordedEffect:
         """An event's payload without its bytes, and as it would be if none had been held back."""
         payload = {k: v for k, v in event.payload.items() if k not in ("size", "resized", "text", "base64")}
         return (
-            payload | {"sizes": self._sizes[event.seq]} if "sizes" in payload and "size" in event.payload else payload
+            payload | {"sizes": self._sizes[event.seq]} if "sizes" in payload and event.seq in self._sizes else payload
         )
+
+    def rewrite(self, change: Callable[[list[bytes]], list[bytes]]) -> None:
+        """Change the bytes that the program will get. `change` gets a channel's chunks, and keeps their number."""
+        if self.rewritten is not None:
+            return
+        self.rewritten = False
+        for answers in self.queues()[0].values():
+            events = [one for one in answers if effects.step_of(one) == "chunk" and one.payload.keys() & _BYTES]
+            old = [self._chunks(event) for event in events]
+            chunks = [chunk for some in old for chunk in some]
+            if (changed := change(chunks)) != chunks:
+                self.rewritten, new = True, iter(changed)
+                for event, some in zip(events, old, strict=True):
+                    own = list(islice(new, len(some)))
+                    self._data[event.seq], self._sizes[event.seq] = b"".join(own), list(map(len, own))
+
+    def _chunks(self, event: Event) -> list[bytes]:
+        data = self.data(event)
+        borders = [0, *accumulate(self.payload(event).get("sizes", [0])[:-1]), len(data)]
+        return [data[start:end] for start, end in pairwise(borders)]
 
     @property
     def finished(self) -> bool:

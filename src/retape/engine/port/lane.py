@@ -75,6 +75,11 @@ class Port(Lane):
         restored: T = self._run.with_secrets(self, value, required=required)
         return restored
 
+    def in_todays_folders(self, value: T) -> T:
+        """Recorded JSON data, with the recording's folders translated. An effect's answers have been already."""
+        translated: T = self._run.translation.data(value)
+        return translated
+
     def passes_through(self, *names: str) -> bool:
         """Whether the user lets one of these run for real: a host, a program, a native client or a tool."""
         patterns = self.trust.pass_through
@@ -121,7 +126,8 @@ class Port(Lane):
             if run.offline:
                 raise Unwind if run.stopped else RetapeError(lack)
             run.readings.keep(place, key, value := {**real(), **given})
-        return value
+            return value
+        return self.in_todays_folders(value)
 
     def remember(self, key: str, value: Any) -> None:
         """Record a reading that a replay needs before the moment at which it was known. It is JSON data."""

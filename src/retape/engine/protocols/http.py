@@ -157,8 +157,8 @@ class HttpCall:
         promised = header(head.headers, "content-length")
         if answer.value is None and recorded is not None and promised.isdigit() and not empty:
             body = _recorded_body(self.effect)
-            if names_in(as_text(body)):
-                # Redaction has changed the body's length. One that was not read to its end stays unfinished.
+            if recorded.rewritten or names_in(as_text(body)):
+                # A placeholder or a folder has changed its length. A body not read to its end stays unfinished.
                 length = str(len(body) + (effects.step_of(recorded.events[-1]) != self.effect.family.end))
                 others = (pair for pair in head.headers if not pair[0].lower().startswith(_CHECKSUMS))
                 head = head._replace(headers=[(k, length if k.lower() == "content-length" else v) for k, v in others])

@@ -2,10 +2,11 @@
 
 import msgspec
 
+from retape.base import machine
 from retape.engine.replay.run import Replay
 from retape.engine.run import Run
 from retape.engine.runtime.outcome import Outcome
-from retape.model import effects
+from retape.model import effects, folders
 from retape.model.event import MAIN_LANE, Event
 from retape.model.frozen import Payload, from_bytes
 from retape.model.hashes import Totals
@@ -47,6 +48,8 @@ def save_accepted(run: Run, outcome: Outcome, home: Store | str | None) -> Sessi
     old = replayer.manifest
     manifest = old.with_(id=new_id(), parent=old.id, forked_at=None, edited=True, replay_count=0)
     manifest = manifest.with_(hidden=run.redactor.secrets.hidden(old.hidden.late))
+    paths = folders.joined(old.environment.paths, machine.paths())
+    manifest = manifest.with_(environment=msgspec.structs.replace(old.environment, paths=paths))
     if isinstance(home, Store):
         outcome.recorded = home.add(manifest, events)
     else:

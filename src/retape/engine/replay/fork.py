@@ -28,7 +28,7 @@ from retape.engine.run import Warn
 from retape.engine.runtime.answers import Answer, Receipt, Source
 from retape.engine.runtime.lanes import Lane, Unwind, unrecorded
 from retape.engine.runtime.outcome import Divergence, Outcome, divergence
-from retape.model import effects
+from retape.model import effects, folders
 from retape.model.errors import RetapeError
 from retape.model.event import MAIN_LANE, Event
 from retape.model.frozen import Payload, to_bytes
@@ -94,9 +94,11 @@ class Fork(Replay):
         super().__init__(session, settings, warn, bundle=bundle)
         parent = session.manifest
         capture = replace(parent.capture, foreign=self.trust.foreign)
+        paths = folders.joined(manifest.environment.paths, parent.environment.paths)
         self._new = manifest.with_(
             format_version=parent.format_version,
             capture=capture,
+            environment=replace(manifest.environment, paths=paths),
             redaction=parent.redaction,
             agent=parent.agent,
             hidden=parent.hidden,

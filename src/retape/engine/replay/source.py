@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from typing import Any
 
 from retape.engine.core.session_index import RecordedEffect
 from retape.engine.replay.replayer import Binding, Replayer
@@ -13,6 +14,8 @@ from retape.model.frozen import Payload, freeze
 
 # What the engine added to an answer's payload.
 _ADDED = ("ticks", "overlap", "channel")
+# Their answers may name the machine's folders. In another server's, `/app/login` is more likely part of a link.
+_TRANSLATED = (effects.TOOL, effects.PROCESS, effects.INPUT, effects.LLM)
 
 
 class RecordedSource(Source):
@@ -26,6 +29,11 @@ class RecordedSource(Source):
         self._family = family
         self._blank = deque(blank)
         self._answers, self._outgoing = self.recorded.queues() if self.recorded else ({}, deque[Event]())
+        # A provider refuses reasoning that has been changed, and a fork will send it back.
+        is_signed = family is effects.LLM and replayer.goes_live
+        self._translates = bool(self._run.translation) and family in _TRANSLATED and not is_signed
+        if self._translates and self.recorded:
+            self.recorded.rewrite(self._run.translation.chunks)
 
     @property
     def _in_order(self) -> bool:
@@ -96,12 +104,15 @@ class RecordedSource(Source):
 
             receipt.error = CancelledError()
         elif step == "error":
-            receipt.error = RecordedError(event.payload["error"])
+            receipt.error = RecordedError(self._translated(event.payload["error"]))
         else:
             binary = step == "chunk" and ("text" in event.payload or "base64" in event.payload)
             payload = {key: value for key, value in self.recorded.payload(event).items() if key not in _ADDED}
             data = self.recorded.data(event) if binary else None
-            receipt.answer = Answer(END if step == self._family.end else step, payload, data)
+            receipt.answer = Answer(END if step == self._family.end else step, self._translated(payload), data)
+
+    def _translated(self, value: Any) -> Any:
+        return self._run.translation.data(value) if self._translates else value
 
     def answers_cancel(self) -> bool:
         return bool(self._outgoing) and effects.step_of(self._outgoing[0]) == "cancel"

@@ -107,6 +107,9 @@ def _hints(run: Run, replayer: Replayer) -> Iterator[str]:
             f"Files that the program read have changed since the recording: {', '.join(changed[:20])}\n"
             "To replay what it read from them, record with --files."
         )
+    if any(recorded.rewritten for recorded in replayer.index.by_start.values()):
+        moved = ", ".join(f"{old} to {new}" for old, new in run.translation.moved.items())
+        yield f"Folders in recorded answers were translated, which changes their length: {moved}"
     recorded = {event.payload["name"]: event.payload["value"] for event in kept[effects.ENVIRONMENT]}
     same = replayer.comparer.same
     variables = [name for name, value in run.variables.items() if not same(recorded.get(name, value), value)]

@@ -159,7 +159,7 @@ def _scanned(view: View, path: str, folder: Any, name: Any, recorded: Entry | No
 def _chdir(real: Real, path: Any) -> Any:
     if (view := view_here()) is None or (full := absolute(path)) is None:
         return real(path)
-    return _use(view, view.resolve(full), CHECK, path, real)
+    return _use(view, view.resolve(view.today(full)), CHECK, path, real)
 
 
 # Only a replay needs these. A recording learns of `open` from its audit event, which costs less.

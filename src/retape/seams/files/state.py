@@ -11,7 +11,7 @@ import msgspec
 from retape.base import boot
 from retape.engine import port
 from retape.engine.port import Effect, Local, Outcome, Port
-from retape.model import effects
+from retape.model import effects, folders
 from retape.model.held import Version
 from retape.seams.files import disk
 from retape.seams.files.holding import Holder
@@ -51,6 +51,10 @@ class Files(Local):
         os.mkdir(scratch := scratch or os.path.join(names.temp, f"retape-{os.urandom(8).hex()}"), 0o700)
         versions = (msgspec.convert(event.payload, Version) for event in main.recorded(effects.HELD))
         restorer = Restorer(names, scratch, versions, trusted=main.trusted, everything=main.manifest.capture.files)
+        # A model's reply may spell a path in pieces, which are only put together by the program.
+        recorded = folders.roles(main.manifest.environment.paths) if main.manifest.format_version > 1 else {}
+        gone = sorted((folder for folder in recorded if not disk.status_of(folder)), key=len, reverse=True)
+        restorer.gone = {folder: main.in_todays_folders(folder) for folder in gone}
         self._write_back = WriteBack(main, restorer)
         return self._show(restorer)
 

@@ -57,6 +57,8 @@ class View:
         self.due: list[Callable[[], object]] = []
         # Each folder as it was spelled, and as it is resolved. It is emptied whenever a link may have changed.
         self.folders: dict[str, str] = {}
+        # The recording's folders that this machine lacks, longest first, and what stands for each today.
+        self.gone: dict[str, str] = {}
         # The size and times of files that the program wrote, until they next may change.
         self.times: dict[str, tuple[int, list[int]]] = {}
 
@@ -67,10 +69,16 @@ class View:
         full = disk.absolute(path, folder)
         if full is None or is_system(full) or not self.is_data(full, use):
             return None
-        full = self.resolve(full, follow)
+        full = self.resolve(self.today(full), follow)
         if use & WRITES:
             self.times.pop(full, None)
         return None if is_system(full) else full
+
+    def today(self, path: str) -> str:
+        for old, new in self.gone.items():
+            if disk.is_within(path, old):
+                return new + path[len(old) :]
+        return path
 
     def is_data(self, path: str, use: int) -> bool:
         if use & WRITES:

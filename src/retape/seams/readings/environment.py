@@ -1,7 +1,8 @@
 """Environment variables, and the time zone.
 
 A variable that the program read, and that is unset on replay, gets its recorded value, or a placeholder if it is a
-secret. One that is set keeps its value. Going through all of `os.environ` is not reading it.
+secret. One that is set keeps its value, unless it names the user or the host.
+Going through all of `os.environ` is not reading it.
 """
 
 import os
@@ -26,6 +27,7 @@ _MACHINE = re.compile(
     r"|FORCE_COLOR|SSLKEYLOGFILE|(?:PYTHON|PYTEST_|RETAPE_|SSL_CERT_|XDG_|UV_|COV_|COVERAGE_|LD_|CONDA_).*"
     r"|.*_(?:CA_BUNDLE|PROXY|proxy))"
 )
+_IDENTITY = ("USER", "LOGNAME", "HOSTNAME")
 
 
 def is_machine_variable(name: str) -> bool:
@@ -53,7 +55,7 @@ class _Variables(Local):
         # How often each was found unset before it was set, as a `.env` loader finds it.
         self.misses: Counter[str] = Counter()
         held = (event.payload for event in main.recorded(effects.ENVIRONMENT))
-        self.recorded = {one["name"]: one for one in held if _may_supply(main, one["name"])}
+        self.recorded = {one["name"]: main.in_todays_folders(one) for one in held if _may_supply(main, one["name"])}
         self.trusted = main.trusted
         # Those that the program set for itself.
         self.own: set[str] = set()
@@ -73,6 +75,10 @@ class _Variables(Local):
 
 def _get(real: Callable[[Any, str], str], environ: Any, name: str) -> str:
     lane = port.here() if environ is os.environ else None
+    if lane is not None and name in _IDENTITY and lane.manifest.format_version > 1:
+        variables = lane.local(_Variables)
+        if name in variables.recorded and name not in variables.own:
+            return lane.variables.setdefault(name, variables.recorded[name]["value"])
     if lane is None or name in lane.variables or _is_listed(name):
         return real(environ, name)
     variables = lane.local(_Variables)
@@ -100,7 +106,8 @@ def _set(real: Callable[[Any, str, str], None], environ: Any, name: str, value: 
 
 
 def _iterate(real: Callable[[Any], Iterator[str]], environ: Any) -> Iterator[str]:
-    names = list(real(environ))
+    # Python keeps one object for each text of one letter. Joining makes another, which a literal cannot be.
+    names = [name if len(name) > 1 or type(name) is not str else "".join((name, "")) for name in real(environ)]
     if environ is os.environ:
         _listing.keys = {name: name for name in names}
     return iter(names)
