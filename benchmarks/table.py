@@ -190,6 +190,17 @@ def files(folder, rounds, _):
         yield f"{verb} 10,000 files read, CPU", "1.1x", cpu(turn_about(2 * rounds, measures))
 
 
+def sealing(folder, rounds, _):
+    run(folder, COMMAND.command("record", "empty.py"))
+    commands = {FLOOR: [RETAPE, "replay", "--no-seal"], COMMAND.label: [RETAPE, "replay"]}
+    if b"not sealed" in subprocess.run(commands[COMMAND.label], cwd=folder, capture_output=True, check=True).stderr:
+        raise SystemExit("This kernel cannot seal, so there is nothing to measure.")
+    costs = turn_about(4 * rounds, {label: partial(run, folder, command) for label, command in commands.items()})
+    for what, clock in (("sealing a replay, wall", "wall"), ("  its CPU", "cpu")):
+        bare, sealed = (getattr(costs[label], clock) * 1000 for label in commands)
+        yield what, "20 ms", {FLOOR: f"{bare:.0f} ms", COMMAND.label: f"{sealed - bare:+.1f} ms"}
+
+
 def listing(folder, rounds, _):
     run(folder, COMMAND.command("record", "empty.py"))
     with retape.open_store(folder / ".retape" / "store.db") as store:
@@ -210,7 +221,7 @@ def jobs(folder, rounds, _):
     yield "replay --all: speed of 2 jobs to 1", "min 1.7x", {FLOOR: f"{one:.3g} s", COMMAND.label: f"{one / two:.2f}x"}
 
 
-WORKS = {work.__name__: work for work in (growing, long, stream, parallel, files, listing, start, jobs)}
+WORKS = {work.__name__: work for work in (growing, long, stream, parallel, files, listing, start, sealing, jobs)}
 
 
 def main(arguments):

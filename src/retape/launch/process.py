@@ -6,7 +6,6 @@ import subprocess
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import TYPE_CHECKING
 
 from retape.base import boot, system
@@ -46,8 +45,10 @@ def start(
 ) -> subprocess.Popen[bytes]:
     # If retape is killed, an agent must not go on spending unwatched.
     tie = system.die_with_parent() if threading.current_thread() is threading.main_thread() else None
-    spawn: Callable[[], subprocess.Popen[bytes]]
-    spawn = partial(subprocess.Popen, command, env=environment, close_fds=False, preexec_fn=tie)
+
+    def spawn() -> subprocess.Popen[bytes]:
+        return subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=tie)
+
     try:
         return spawn() if seal is None else seal.start(spawn)
     except OSError as error:
