@@ -117,6 +117,7 @@ def test_a_recorded_agent_is_counted_once(store):
     found = retape.analyze(store)
     said, performance = found.conversation, found.performance
     assert (said.user_turns, said.tool_calls, said.http_calls, said.tool_names) == (2, 3, 6, {"lookup": 3})
+    assert said.model_calls == 6
     assert (said.token_usage.input_tokens, said.tokens_by_model["small"].output_tokens) == (61, 11)
     assert [each.error for each in performance.error_events] == ["KeyError: 'x'"] * 3 + ["HTTP 401: no key"]
     assert {name: each.count for name, each in performance.model_latency.items()} == {"large": 2, "small": 4}

@@ -119,6 +119,7 @@ class Analyzer:
 
     def _add_entry(self, entry: Entry, loops: defaultdict[str, Loops]) -> None:
         self._counts["turns"] += len(entry.turns)
+        self._counts["model"] += entry.model_calls
         for call in entry.calls:
             self._tools[call.name or _UNKNOWN] += 1
             if call.name:
@@ -173,6 +174,7 @@ class Analyzer:
         )
         said = report.Conversation(
             user_turns=self._counts["turns"],
+            model_calls=self._counts["model"],
             tool_calls=self._tools.total(),
             http_calls=self._counts["http"],
             tool_names=dict(self._tools.most_common()),

@@ -89,6 +89,7 @@ class Tokens(_Part, frozen=True, kw_only=True):
 
 class Conversation(_Part, frozen=True, kw_only=True):
     user_turns: int
+    model_calls: int
     tool_calls: int
     http_calls: int
     tool_names: dict[str, int]

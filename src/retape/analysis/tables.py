@@ -47,6 +47,7 @@ def _tables(analysis: Findings) -> Iterator[Table]:
         "Time span": _Seconds(summary.time_span),
         "Events a second": f"{patterns.average_event_rate:,.2f}" if summary.time_span else "-",
         "User turns": said.user_turns,
+        "Model calls": said.model_calls,
         "Tool calls": said.tool_calls,
         "HTTP calls": said.http_calls,
         "Tokens": said.token_usage.total_tokens,

@@ -26,7 +26,8 @@ class Entry(NamedTuple):
 
     An effect gives one entry at its start and one at its end. `start` and `body` are set for an end. Summed over a
     session, `turns` and `calls` hold each user turn and tool call of the main conversation once, and `usage` each
-    token once. An entry that is `aside`, as a subagent's or an abandoned branch's is, adds only usage.
+    token once. `model_calls` holds each call to a model once, answered or not. An entry that is `aside`, as a
+    subagent's or an abandoned branch's is, adds only usage and model calls.
     """
 
     event: Event
@@ -39,6 +40,7 @@ class Entry(NamedTuple):
     calls: tuple[ToolCall, ...] = ()
     usage: Usage = Usage()
     aside: bool = False
+    model_calls: int = 0
 
 
 class _Said(msgspec.Struct):
@@ -82,11 +84,13 @@ class Reader:
         if event.caused_by is None:
             call = self._open[event.seq] = _Open(event)
             messages = self._new_messages(call)
+            turns = tuple(message for message in messages if conversation.is_prompt(message))
             if self._input is not None:
                 # The user's words have their own event, and the program made these.
-                return Entry(event, tuple(each for each in messages if each != self._input), calls=self._unasked(event))
-            turns = tuple(message for message in messages if conversation.is_prompt(message))
-            return Entry(event, messages, turns=turns, calls=self._unasked(event))
+                messages, turns = tuple(each for each in messages if each != self._input), ()
+            # Fetching a background response is no new call.
+            asks = event.type == "llm:request" and event.payload.get("method") != "GET"
+            return Entry(event, messages, turns=turns, calls=self._unasked(event), model_calls=int(asks))
         step, found = effects.step_of(event), self._open.get(event.caused_by)
         if found is None:
             return None
@@ -180,6 +184,7 @@ def _imported(event: Event) -> Entry:
         calls=() if aside else message.tool_calls,
         usage=said.usage,
         aside=aside,
+        model_calls=int(reply is not None),
     )
 
 
