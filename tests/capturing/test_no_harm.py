@@ -229,6 +229,34 @@ def test_gevent_is_named_and_runs_unharmed(project):
         assert not web.seen
 
 
+class VirtualTimeLoop(asyncio.SelectorEventLoop):
+    """Jumps to its next timer instead of waiting for it."""
+
+    now = 0
+
+    def time(self):
+        return self.now
+
+    def _run_once(self):
+        if self._scheduled and not self._ready:
+            self.now = self._scheduled[0].when()
+        super()._run_once()
+
+
+def test_a_loop_with_its_own_clock_keeps_its_timers_and_is_named(same_three_ways):
+    async def main():
+        async with asyncio.timeout(7200):
+            await asyncio.sleep(3600)
+        return asyncio.get_running_loop().time()
+
+    def program():
+        with asyncio.Runner(loop_factory=VirtualTimeLoop) as runner:
+            return runner.run(main())
+
+    with pytest.warns(retape.RetapeWarning, match="a clock of its own"):
+        assert same_three_ways(program) == 3600
+
+
 UNWINDING = """
     import _thread, asyncio, atexit, sys, threading, time, traceback, retape
     from concurrent.futures import ThreadPoolExecutor

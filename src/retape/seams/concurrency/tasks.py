@@ -26,6 +26,9 @@ from retape.seams.readings import clock
 Loop = asyncio.AbstractEventLoop
 Real = Callable[..., Any]
 
+# The `time` methods of asyncio's and uvloop's loops.
+_standard_clocks: set[object] = set()
+
 
 # `wait`, `as_completed` and anyio's cancellation all go through sets of tasks. Hashing by name rather than by
 # address gives those sets the same order in every run.
@@ -191,16 +194,26 @@ def _now(lane: Port) -> float:
     return lane.peek_clock(clock.MONOTONIC, clock.real_monotonic_ns) / 1e9
 
 
+def _keeps_its_timers(lane: Port, loop: Loop) -> bool:
+    """Whether the loop has a clock of its own, such as a test's virtual one. The gate knows only the real clock."""
+    if getattr(loop.time, "__func__", None) in _standard_clocks or lane.manifest.format_version == 1:
+        return False
+    remedy = "The order of its timers and the calls is not recorded, so a replay may differ. Use a standard loop."
+    lane.hazard("process", "ran an event loop that has a clock of its own", remedy)
+    lane.waits.expect(loop, lambda: loop.is_running() and bool(getattr(loop, "_scheduled", None)))
+    return True
+
+
 def _call_later(real: Real, loop: Loop, delay: float, callback: Real, *args: Any, context: Any = None) -> Any:
     lane = port.here()
-    if lane is None or loop.is_closed() or not isinstance(delay, int | float):
+    if lane is None or loop.is_closed() or not isinstance(delay, int | float) or _keeps_its_timers(lane, loop):
         return real(loop, delay, callback, *args, context=context)
     return _Timer(_now(lane) + delay, callback, args, loop, context).start(lane, loop, callback, delay, delay)
 
 
 def _call_at(real: Real, loop: Loop, when: float, callback: Real, *args: Any, context: Any = None) -> Any:
     lane = port.here()
-    if lane is None or loop.is_closed() or not isinstance(when, int | float):
+    if lane is None or loop.is_closed() or not isinstance(when, int | float) or _keeps_its_timers(lane, loop):
         return real(loop, when, callback, *args, context=context)
     return _Timer(when, callback, args, loop, context).start(lane, loop, callback, when - _now(lane), when)
 
@@ -258,6 +271,7 @@ def install(module: ModuleType) -> None:
     patch(loop, "call_later", in_lanes=True)(_call_later)
     patch(loop, "call_at", in_lanes=True)(_call_at)
     patch(loop, "time", in_lanes=True)(_time)
+    _standard_clocks.add(loop.time)
     patch(loop, "run_forever")(_run_forever)
     patch(loop, "stop")(_stop)
     patch(loop, "shutdown_default_executor")(_shutdown_default_executor)
