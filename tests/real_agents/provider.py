@@ -24,7 +24,7 @@ AGENTS = tomllib.loads((Path(__file__).parent / "agents.toml").read_text())
 def script(agent):
     def reply(request):
         if "replies" in agent:
-            said = sum(message.text in agent["replies"] for message in request.messages)
+            said = sum(message.role == "assistant" for message in request.messages)
             return Reply(agent["replies"][min(said, len(agent["replies"]) - 1)], chunk_delay=0.001)
         results = [result.content for message in request.messages for result in message.tool_results]
         if results or not request.tools:
