@@ -106,6 +106,10 @@ class Run(Status):
     def source_for(self, lane: Lane, family: effects.Family, request: Payload, blank: Sequence[Answer]) -> Source:
         return Source()
 
+    def expected(self, lane: Lane) -> Payload:
+        """The request that the lane made next when it was recorded."""
+        return {}
+
     def reached(self, event: Event | None) -> None:
         """The program has come to a recorded event, and its own frames are on the stack."""
 

@@ -29,6 +29,7 @@ HTTP = Family("http", "system", "request", "response")
 WEBSOCKET = Family("websocket", "system", "connect", "end")
 TOOL = Family("tool", "tool", "call", "result")
 PROCESS = Family("process", "system", "spawn", "exit")
+SIGNAL = Family("signal", "system", "call", "result")
 FILE = Family("file", "file", "call", "result")
 INPUT = Family("user", "user", "read", "line")
 

@@ -63,6 +63,10 @@ class Port(Lane):
         """Begin an effect. `blank` is what a lenient replay answers if the session has nothing like this request."""
         return Effect(self, family, request, blank)
 
+    def expected(self) -> Payload:
+        """The request that this lane made next in the recording, or nothing. It supplies what this machine lacks."""
+        return self._run.expected(self)
+
     def watch_effects(self, before: Callable[[Effect, bool], None], after: Callable[[Effect], None]) -> None:
         """`before` is called as any effect starts (with True) or is sent something, and `after` with each answer."""
         self._run.effect_watchers.append((before, after))

@@ -61,6 +61,11 @@ class Replay(Run):
         binding = self.replayer.bind(lane, Call(lane.name, f"{family.name}:{family.start}", request, self.manifest))
         return Source() if binding is None else RecordedSource(self.replayer, family, binding, blank)
 
+    def expected(self, lane: Lane) -> Payload:
+        with self.gate.lock:
+            recorded = self.replayer.matcher.expected(lane.name) if self.replaying else None
+        return recorded.start.payload if recorded else {}
+
     def reached(self, event: Event | None) -> None:
         if event is not None:
             self.on_event(event)

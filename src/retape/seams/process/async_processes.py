@@ -222,7 +222,7 @@ async def _spawn(shell: bool, real: Real, loop: Any, factory: Real, *words: Any,
         lane.waits.expect(transport, lambda: transport.get_returncode() is None)
         return transport, protocol
     protocol = factory()
-    process = _Process(Child(lane, command, options.get("cwd"), options.get("env")), protocol, options)
+    process = _Process(Child(lane, command, options | {"shell": shell}), protocol, options)
 
     async def spawn() -> Answer:
         given, extra = lane.with_secrets((words, options))

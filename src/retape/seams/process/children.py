@@ -18,6 +18,7 @@ from retape.engine import port
 from retape.engine.port import Local, Port
 from retape.model.errors import RetapeError
 from retape.seams.patching import patch, when_imported
+from retape.seams.process import variables
 
 _mains: WeakSet[Port] = WeakSet()
 # The guard of the child that is being forked or, in a child, its own.
@@ -131,6 +132,7 @@ def attach(main: Port) -> None:
 
 
 def install() -> None:
+    variables.install()
     os.register_at_fork(before=_before_fork, after_in_child=_in_child)
     when_imported("multiprocessing.util", _install_spawning)
     for function, seam in {"system": "system", "kill": "kill", "killpg": "kill", "getpgid": "group_of"}.items():

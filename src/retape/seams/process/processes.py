@@ -116,7 +116,7 @@ class _StandIn:
             options["args"] = list(options["args"])
         popen.args, popen.encoding, popen.errors = options["args"], options.get("encoding"), options.get("errors")
         popen.text_mode = any(options.get(name) for name in _TEXT_OPTIONS)
-        self.child = Child(lane, options["args"], options.get("cwd"), options.get("env"))
+        self.child = Child(lane, options["args"], options)
         binary = {name: value for name, value in options.items() if name not in _TEXT_OPTIONS} | {"bufsize": 0}
 
         self._files = OutputFiles(options)

@@ -5,7 +5,6 @@ empty chunk, `stdin`, which confirms writes, and `exit`. What the program writes
 """
 
 import os
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 from weakref import WeakValueDictionary
@@ -14,10 +13,10 @@ from retape.engine import port
 from retape.engine.port import END, Answer, Port
 from retape.engine.protocols.mcp import McpCalls
 from retape.model import effects
-from retape.model.frozen import Payload, from_bytes, printable
-from retape.model.redaction import Redactor, placeholder
+from retape.model.frozen import from_bytes
 from retape.seams.callers import is_housekeeping
-from retape.seams.readings.environment import is_machine_variable
+from retape.seams.process import inputs
+from retape.seams.process.variables import word
 from retape.wire import mcp
 from retape.wire.dialects.loose import decode
 
@@ -37,41 +36,16 @@ def spawning_lane() -> Port | None:
     return port.acting()
 
 
-def _word(value: Any) -> str:
-    return printable(os.fsdecode(value))
-
-
-def _redacted_line(redactor: Redactor, line: str) -> list[str]:
-    """A shell's line, redacted word by word, with its spaces kept."""
-    parts = re.split(r"(\s+)", line)
-    parts[::2] = redactor.command(parts[::2])
-    return parts
-
-
 def passes_through(lane: Port, command: Any) -> bool:
-    words = _word(command).split() if isinstance(command, str | bytes | os.PathLike) else [*map(_word, command)]
+    words = word(command).split() if inputs.is_line(command) else [*map(word, command)]
     return bool(words) and lane.passes_through(os.path.basename(words[0]))
 
 
 class Child:
-    def __init__(self, lane: Port, command: Any, cwd: Any = None, env: Mapping[Any, Any] | None = None) -> None:
-        redactor = lane.redactor
-        line = isinstance(command, str | bytes | os.PathLike)
-        payload: Payload = {
-            "command": "".join(_redacted_line(redactor, _word(command)))
-            if line
-            else redactor.command([*map(_word, command)])
-        }
-        if cwd is not None:
-            payload["cwd"] = _word(cwd)
-        with port.unrecorded():
-            given = {_word(name): _word(value) for name, value in (env or {}).items()}
-            added = {k: v for k, v in sorted(given.items()) if os.environ.get(k) != v and not is_machine_variable(k)}
-        redactor.learn_environment(added)
-        if added:
-            payload["env"] = {k: placeholder(k) if redactor.is_secret_variable(k, v) else v for k, v in added.items()}
+    def __init__(self, lane: Port, command: Any, options: Mapping[str, Any]) -> None:
+        """`options` are those of `subprocess.Popen`."""
         self.lane = lane
-        self.effect = lane.start(effects.PROCESS, payload, _BLANK)
+        self.effect = lane.start(effects.PROCESS, inputs.request(lane, command, options), _BLANK)
         self.returncode: int | None = None
         self._mcp = McpCalls(lane)
         self._sent, self._received = mcp.Lines(), mcp.Lines()
