@@ -47,8 +47,9 @@ FILE_HASH = "system:file"
 HELD = "system:held"
 LEFT = "system:left"
 ENDINGS = "system:endings"
+TAKEN = "system:taken"
 TURN = "system:turn"
-BOOKKEEPING = frozenset({READINGS, ENVIRONMENT, OUTPUT, FILE_HASH, HELD, LEFT, ENDINGS, TURN})
+BOOKKEEPING = frozenset({READINGS, ENVIRONMENT, OUTPUT, FILE_HASH, HELD, LEFT, ENDINGS, TAKEN, TURN})
 
 # Fields that describe a call for its reader. Two calls that differ only in these are the same call.
 NOT_COMPARED = frozenset({"headers", "location", "model", "dialect", "background"})

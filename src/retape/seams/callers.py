@@ -54,14 +54,14 @@ def site() -> Site | None:
     return Site(lane, caller)
 
 
-def is_housekeeping(*modules: str) -> bool:
+def is_housekeeping(*modules: str, imports: bool = True) -> bool:
     """Whether the call comes from one of these modules, or from a library's import, and not from the user's code."""
     for frame in frames.stack(sys._getframe(1)):
         if frames.is_user_module(frame.f_globals):
             return False
         module = frames.module_of(frame)
         named = module in modules or module.partition(".")[0] in modules
-        if named or (frame.f_code.co_name == "<module>" and module != "__main__"):
+        if named or (imports and frame.f_code.co_name == "<module>" and module != "__main__"):
             return True
     return False
 

@@ -24,6 +24,7 @@ ON_IMPORT = {
     "gevent.events": "greenlets",
     "subprocess": "process.processes",
     "logging": "tracebacks",
+    "ptyprocess.ptyprocess": "process.terminals",
     "pdb": "debugger",
     "httpx2": "net.http.httpx",
     "httpx": "net.http.httpx",

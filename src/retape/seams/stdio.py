@@ -10,9 +10,10 @@ from functools import partial
 from typing import Any
 
 from retape.engine import port
-from retape.engine.port import END, Answer, Port, Unrecorded
+from retape.engine.port import END, Answer, Effect, Port, Unrecorded
 from retape.model import effects, values
 from retape.model.patterns import deferred
+from retape.seams import descriptors
 from retape.seams.callers import site
 from retape.seams.patching import patch, when_imported
 
@@ -141,14 +142,47 @@ def watch_redirection() -> None:
 
 
 def reads_descriptor(descriptor: object) -> None:
-    """Refuse a read of standard input that does not go through `sys.stdin`."""
+    """Refuse a read of standard input that no stand-in sees."""
     if descriptor == 0 and (lane := port.here()) is not None:
-        lane.refuse_on_replay("file", "read standard input by its descriptor", "Use sys.stdin, or read it in a tool.")
+        remedy = "Use sys.stdin or os.read, or read it in a tool."
+        lane.refuse_on_replay("file", "read standard input by its descriptor", remedy)
 
 
-def _os_read(real: Real, descriptor: int, size: int) -> Any:
-    reads_descriptor(descriptor)
-    return real(descriptor, size)
+class _Descriptor:
+    """Stands in for descriptor 0, which prompt_toolkit waits for and reads."""
+
+    name = "standard input"
+
+    def serves(self, descriptor: int) -> bool:
+        return port.here() is not None
+
+    def waits_on(self, *, writing: bool) -> int:
+        return 0
+
+    def take(self, size: int) -> bytes | None:
+        lane = port.here()
+        if lane is not None and lane.manifest.format_version > 1:
+            with suppress(BlockingIOError):
+                return _read(lane, "os.read", lambda: os.read(0, size)) or b""
+            return None
+        reads_descriptor(0)
+        with port.unrecorded():
+            return os.read(0, size)
+
+    def give(self, data: bytes) -> int:
+        return os.write(0, data)
+
+    def effect_for_wait(self, lane: Port) -> tuple[Effect, str]:
+        return lane.start(effects.INPUT, {"name": "wait"}), ""
+
+
+_DESCRIPTOR = _Descriptor()
+
+
+def write_directly(data: bytes) -> None:
+    """As a child process would: to the descriptor, past Python's buffer."""
+    with suppress(OSError), open(1, "wb", closefd=False) as output:
+        output.write(data)
 
 
 def attach(main: Port) -> None:
@@ -166,8 +200,6 @@ def attach(main: Port) -> None:
 
     def echo(data: bytes, direct: bool) -> None:
         if direct:
-            from retape.seams.process.relay import write_directly
-
             write_directly(data)
         elif target is stdout:
             stdout.write(data.decode(errors="replace"))
@@ -181,5 +213,6 @@ def attach(main: Port) -> None:
 
 def install() -> None:
     patch(builtins, "input")(_input)
-    patch(os, "read", in_lanes=True)(_os_read)
+    descriptors.install()
+    descriptors.known[0] = _DESCRIPTOR
     when_imported("getpass", lambda module: patch(module, "getpass")(_getpass))

@@ -18,6 +18,7 @@ from zlib import crc32
 from retape.base import frames
 from retape.engine import port
 from retape.engine.port import Local, Port, Unrecorded, aio, is_unwinding
+from retape.seams import descriptors
 from retape.seams.callers import name_of
 from retape.seams.patching import patch
 from retape.seams.process import async_processes
@@ -277,6 +278,7 @@ def install(module: ModuleType) -> None:
     patch(loop, "shutdown_default_executor")(_shutdown_default_executor)
     patch(loop, "call_exception_handler")(_report)
     async_processes.install(loop)
+    descriptors.install_readers(asyncio.selector_events.BaseSelectorEventLoop if module is asyncio else loop)
     if module is asyncio:
         gathering = vars(asyncio.tasks)["_GatheringFuture"]
         patch(gathering, "__init__")(_make_gathering)

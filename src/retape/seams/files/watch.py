@@ -17,7 +17,7 @@ from retape.engine import port
 from retape.engine.port import Local, Outcome, Port
 from retape.model import effects
 from retape.model.frozen import printable
-from retape.seams import patching, stdio
+from retape.seams import pairs, patching, stdio
 from retape.seams.callers import is_housekeeping
 from retape.seams.files import calls, disk, native_files, state, workspace
 from retape.seams.files.disk import CREATE, READ, REPLACE, WRITES
@@ -113,6 +113,8 @@ def _changed(path: Any, verb: str, folder: int | None = None) -> None:
 def _open(_: str, args: Any) -> None:
     path, mode, flags = args
     stdio.reads_descriptor(0 if path == "/dev/stdin" else path)
+    if isinstance(path, int) and (lane := port.here()) is not None:
+        pairs.opened_as_file(lane, path)
     # With no frame of the program's below this hook, it is Python opening the main script.
     if isinstance(path, int) or sys._getframe(1).f_back is None:
         return

@@ -9,8 +9,9 @@ from signal import SIGKILL, SIGTERM
 from typing import Any
 
 from retape.engine import port
-from retape.engine.port import Answer, Port
+from retape.engine.port import END, Answer, Port
 from retape.seams.patching import patch
+from retape.seams.process import terminals
 from retape.seams.process.relay import Relay
 from retape.seams.process.spawning import PIPE, Child, passes_through, spawning_lane
 
@@ -104,6 +105,8 @@ class _Process(asyncio.SubprocessTransport):
         self._pipes = {fd: _Pipe(self, fd) for fd, name in enumerate(_CHANNELS) if options.get(name, PIPE) == PIPE}
         self._open = set(self._pipes)
         self._pending: dict[str, Any] = {}
+        # How many bytes of each channel the program and its tools have read.
+        self._read: dict[str, int] = {}
         self._waiters: list[asyncio.Future[int]] = []
 
     def start(self, pid: int) -> None:
@@ -111,6 +114,14 @@ class _Process(asyncio.SubprocessTransport):
         self._protocol.connection_made(self)
         for channel in (*(_CHANNELS[fd] for fd in self._pipes if fd), "exit"):
             self._pull(channel)
+            if isinstance(reader := getattr(self._protocol, channel, None), asyncio.StreamReader):
+                vars(reader)["_maybe_resume_transport"] = partial(self._was_read, channel, vars(reader)["_buffer"])
+
+    def _was_read(self, channel: str, unread: bytearray) -> None:
+        """A StreamReader calls this after each read. It has nothing to resume here."""
+        before, self._read[channel] = self._read.get(channel, 0), self.child.given(channel) - len(unread)
+        if self.child.effect.live and self.child.is_bypassed:
+            self.child.taken_by_tool(channel, self._read[channel] - before, len(unread))
 
     def _pull(self, channel: str) -> None:
         async def fetch() -> Answer:
@@ -119,7 +130,7 @@ class _Process(asyncio.SubprocessTransport):
                 return Answer("chunk", data=data)
             if self.relay is not None:
                 self.relay.drain()
-            return Child.exited(self.real.get_returncode())
+            return self.child.exited(self.real.get_returncode())
 
         self._pending[channel] = self.child.effect.pull(fetch, channel)
         self._pending[channel].add_done_callback(partial(self._answered, channel))
@@ -128,9 +139,10 @@ class _Process(asyncio.SubprocessTransport):
         del self._pending[channel]
         # If the run has stopped, what waits for the process must not wait for ever.
         failed = pending.cancelled() or pending.exception() is not None
-        answer = Child.exited(-SIGKILL) if failed else pending.result()
+        answer = Answer(END, {"returncode": -SIGKILL}) if failed else pending.result()
         if channel == "exit":
-            self._exited(answer.payload["returncode"]) if "returncode" in answer.payload else self._pull(channel)
+            returncode = self.child.ended(answer)
+            self._pull(channel) if returncode is None else self._exited(returncode)
             return
         fd = _CHANNELS.index(channel)
         if fd in self._open and (data := self.child.output(channel, answer)):
@@ -226,6 +238,7 @@ async def _spawn(shell: bool, real: Real, loop: Any, factory: Real, *words: Any,
 
     async def spawn() -> Answer:
         given, extra = lane.with_secrets((words, options))
+        extra = extra | process.child.files.for_the_child()
         if extra.get("stdout", PIPE) is None and (relay := Relay.for_here()):
             process.relay, extra = relay, extra | {"stdout": relay.descriptor}
         try:
@@ -236,6 +249,7 @@ async def _spawn(shell: bool, real: Real, loop: Any, factory: Real, *words: Any,
         return Answer("open", {"pid": process.real.get_pid()})
 
     process.start(process.child.opened(await process.child.effect.areceive(spawn)))
+    terminals.adopt(process.child, options)
     return process, protocol
 
 

@@ -17,6 +17,7 @@ from retape.base import boot, frames
 from retape.engine import port
 from retape.engine.port import Local, Port
 from retape.model.errors import RetapeError
+from retape.seams import pairs
 from retape.seams.patching import patch, when_imported
 from retape.seams.process import variables
 
@@ -75,7 +76,7 @@ def _guard_for_child() -> str | None:
         return _guard[0] if port.guards and type(port.place()) is not port.Unrecorded else None
     lane.started_child()
     remedy = "A replay starts it again, and does not answer its clock or entropy. To skip it, start it inside a tool."
-    lane.hazard("process", "started a child Python process, or forked as pexpect does", remedy)
+    lane.hazard("process", "started a child Python process, or forked", remedy)
     return f"{'replay' if lane.replaying else 'record'}:{lane.local(_Notes).path}"
 
 
@@ -123,8 +124,14 @@ def _lazily(name: str, real: Callable[..., Any], *args: Any, **kwargs: Any) -> A
         from retape.seams.process.processes import system
 
         return system(real, *args, **kwargs)
-    spawning = sys.modules.get("retape.seams.process.spawning")
-    return real(*args) if spawning is None else getattr(spawning, name)(real, *args)
+    if (
+        name == "wait" or (port.place() is None and not port.everywhere)
+    ) and "retape.seams.process.spawning" not in sys.modules:
+        return real(*args, **kwargs)
+    with port.unrecorded():
+        from retape.seams.process import signals
+
+    return getattr(signals, name)(real, *args, **kwargs)
 
 
 def attach(main: Port) -> None:
@@ -133,7 +140,10 @@ def attach(main: Port) -> None:
 
 def install() -> None:
     variables.install()
+    pairs.install()
     os.register_at_fork(before=_before_fork, after_in_child=_in_child)
     when_imported("multiprocessing.util", _install_spawning)
     for function, seam in {"system": "system", "kill": "kill", "killpg": "kill", "getpgid": "group_of"}.items():
         patch(os, function)(partial(_lazily, seam))
+    for function in ("wait", "waitpid", "wait3", "wait4", "waitid"):
+        patch(os, function, optional=True)(partial(_lazily, "wait"))

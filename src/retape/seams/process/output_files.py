@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from fcntl import F_GETFL, fcntl
 from stat import S_ISREG
 from tempfile import TemporaryFile
@@ -16,7 +17,7 @@ def descriptor_of(target: Any) -> int | None:
 
 
 class OutputFiles:
-    def __init__(self, options: dict[str, Any]) -> None:
+    def __init__(self, options: Mapping[str, Any]) -> None:
         # Where to write, by channel. The program may close its own descriptor before the child ends.
         self._targets: dict[str, Any] = {}
         self._read_from: dict[str, tuple[Any, int]] = {}
@@ -65,3 +66,4 @@ class OutputFiles:
                     target.write(b"" if live else data)
             elif data:
                 target.write(data)
+        self._targets, self._read_from = {}, {}

@@ -4,110 +4,36 @@ The program's Popen runs nothing itself. Its pipes and waits are parts of an eff
 hidden Popen serves them.
 """
 
-import errno
 import inspect
 import io
 import os
-import select
-import selectors
 import subprocess
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from types import ModuleType
 from typing import Any
-from weakref import WeakValueDictionary
 
 from retape.engine import port
-from retape.engine.port import END, Answer, Port
+from retape.engine.port import Answer, Port
 from retape.seams.patching import patch
-from retape.seams.process.output_files import OutputFiles, descriptor_of
+from retape.seams.process import format_1, terminals
+from retape.seams.process.output_files import descriptor_of
 from retape.seams.process.relay import Relay
-from retape.seams.process.spawning import PIPE, Child, passes_through, spawning_lane
+from retape.seams.process.spawning import PIPE, Child, Children, passes_through, spawning_lane
+from retape.seams.process.streams import READ_SIZE, Reader, Stream
 
 Real = Callable[..., Any]
 
 _STAND_IN = "_retape_stand_in"
 _RELAY = "_retape_relay"
-_READ_SIZE = 65536
 _TEXT_OPTIONS = ("text", "encoding", "errors", "universal_newlines")
-
-_by_descriptor: "WeakValueDictionary[int, _Pipe]" = WeakValueDictionary()
-
-
-class _Pipe(io.RawIOBase):
-    def __init__(self, stand_in: "_StandIn", channel: str) -> None:
-        self._stand_in = stand_in
-        self.child = stand_in.child
-        self._channel = channel
-        self._unread = bytearray()
-        self._spare: int | None = None
-        self.at_end = False
-
-    @property
-    def _real(self) -> Any:
-        return getattr(self._stand_in.hidden, self._channel, None)
-
-    def readable(self) -> bool:
-        return self._channel != "stdin"
-
-    def writable(self) -> bool:
-        return self._channel == "stdin"
-
-    def fileno(self) -> int:
-        if self._real is None and self._spare is None:
-            # A pipe that leads nowhere, for the program to name in `select` and `os.read`.
-            self._spare, other = os.pipe()[:: -1 if self.writable() else 1]
-            os.close(other)
-        descriptor: int = self._real.fileno() if self._spare is None else self._spare
-        _by_descriptor[descriptor] = self
-        return descriptor
-
-    def fill(self, fetch: Callable[[], Answer]) -> None:
-        child = self._stand_in.child
-        answer = child.effect.receive(fetch, self._channel)
-        self._unread += child.output(self._channel, answer)
-        self.at_end = not answer.data or "eof" in answer.payload
-
-    def readinto(self, buffer: Any) -> int | None:
-        if not self._unread and not self.at_end:
-            try:
-                self.fill(lambda: Answer("chunk", data=os.read(self._real.fileno(), _READ_SIZE)))
-            except BlockingIOError:
-                return None
-        size = min(len(buffer), len(self._unread))
-        buffer[:size] = self._unread[:size]
-        del self._unread[:size]
-        return size
-
-    def write(self, data: Any) -> int:
-        child, given = self._stand_in.child, bytes(data)
-        unwritten = memoryview(child.write(given))
-
-        def write() -> Answer:
-            rest = unwritten
-            while rest:
-                rest = rest[self._real.write(rest) :]
-            return Answer("chunk")
-
-        child.effect.receive(write, "stdin")
-        return len(given)
-
-    def close(self) -> None:
-        if not self.closed:
-            super().close()
-            for descriptor in [descriptor for descriptor, pipe in _by_descriptor.items() if pipe is self]:
-                del _by_descriptor[descriptor]
-            if self._spare is not None:
-                os.close(self._spare)
-            if self._real is not None:
-                self._real.close()
 
 
 class _StandIn:
     def __init__(self, lane: Port, popen: Any, real_init: Real, options: dict[str, Any]) -> None:
         self.hidden: Any = None
-        self._pipes: dict[str, _Pipe] = {}
+        self._pipes: dict[str, Stream] = {}
         self._input_sent = False
         self._collected: tuple[Any, Any] | None = None
         popen.stdin = popen.stdout = popen.stderr = popen.pid = popen.returncode = None
@@ -119,11 +45,9 @@ class _StandIn:
         self.child = Child(lane, options["args"], options)
         binary = {name: value for name, value in options.items() if name not in _TEXT_OPTIONS} | {"bufsize": 0}
 
-        self._files = OutputFiles(options)
-
         def spawn() -> Answer:
             hidden = subprocess.Popen.__new__(subprocess.Popen)
-            _spawn_relayed(real_init, hidden, lane.with_secrets(binary) | self._files.for_the_child())
+            _spawn_relayed(real_init, hidden, lane.with_secrets(binary) | self.child.files.for_the_child())
             self.hidden = hidden
             return Answer("open", {"pid": hidden.pid})
 
@@ -131,39 +55,40 @@ class _StandIn:
         for channel in ("stdin", "stdout", "stderr"):
             if options.get(channel) == PIPE:
                 setattr(popen, channel, self._open(popen, channel, options.get("bufsize", -1)))
+        terminals.adopt(self.child, options)
+        if lane.manifest.format_version == 1:
+            format_1.install()
 
     def _open(self, popen: Any, channel: str, bufsize: int | None) -> Any:
-        stream: Any = self._pipes.setdefault(channel, _Pipe(self, channel))
+        stream: Any = self._pipes.setdefault(channel, Stream(self.child, channel, getattr(self.hidden, channel, None)))
+        stream.by_lines = bufsize != 0 or popen.text_mode
         if bufsize != 0:
-            stream = (io.BufferedWriter if channel == "stdin" else io.BufferedReader)(stream, _READ_SIZE)
+            buffered = io.BufferedWriter if channel == "stdin" else io.BufferedReader if popen.text_mode else Reader
+            stream = buffered(stream, READ_SIZE)
         if popen.text_mode:
             lines = channel == "stdin" and bufsize == 1
             stream = io.TextIOWrapper(stream, popen.encoding, popen.errors, line_buffering=lines, write_through=True)
         return stream
 
-    def _ask(self, popen: Any, fetch: Callable[[], int | None]) -> None:
-        def ended() -> Answer:
-            answer = Child.exited(fetch())
-            return answer._replace(payload=answer.payload | self._files.written()) if answer.step == END else answer
-
-        answer = self.child.effect.receive(ended, "exit")
-        if answer.step == END and "returncode" in answer.payload:
-            popen.returncode = self.child.returncode = answer.payload["returncode"]
-            self._files.finish(answer.payload, live=self.child.effect.live)
+    def _ask(self, popen: Any, fetch: Callable[[], int | None]) -> Any:
+        # Popen takes it for success if something else has collected the exit code.
+        returncode = 0 if self.child.waited_for else self.child.ask(fetch)
+        if popen.returncode is None:
+            popen.returncode = returncode
+        return returncode and popen.returncode
 
     def poll(self, popen: Any) -> Any:
-        if popen.returncode is None:
-            self._ask(popen, lambda: self.hidden.poll())
-        return popen.returncode
+        return self._ask(popen, lambda: self.hidden.poll())
 
     def wait(self, popen: Any, timeout: float | None = None) -> Any:
-        while popen.returncode is None:
-            self._ask(popen, lambda: self.hidden.wait(timeout))
+        while self._ask(popen, lambda: self.hidden.wait(timeout)) is None:
+            pass
         return popen.returncode
 
     def send_signal(self, popen: Any, sig: int) -> None:
-        if popen.returncode is None:
-            self.child.signal(sig, lambda: self.hidden.send_signal(sig))
+        if self.child.returncode is None:
+            with suppress(ProcessLookupError):
+                self.child.signal(sig, lambda: self.hidden.send_signal(sig))
 
     def communicate(self, popen: Any, input: Any = None, timeout: float | None = None) -> tuple[Any, Any]:
         data = None
@@ -188,8 +113,8 @@ class _StandIn:
         for index, pipe in enumerate(outputs):
             while pipe is not None and not pipe.closed and not pipe.at_end:
                 pipe.fill(lambda index=index: Answer("chunk", {"eof": True}, collect()[index] or b"", last=True))  # type: ignore[misc]
-        while popen.returncode is None:
-            self._ask(popen, lambda: collect() and self.hidden.returncode)
+        while self._ask(popen, lambda: collect() and self.hidden.returncode) is None:
+            pass
         streams = (popen.stdout, popen.stderr)
         empty = "" if popen.text_mode else b""
         stdout, stderr = (stream and (empty if stream.closed else stream.read()) for stream in streams)
@@ -221,6 +146,8 @@ def _init(real: Real, popen: Any, *args: Any, **kwargs: Any) -> None:
     if lane is None:
         with port.within(port.UNRECORDED if port.here() else port.place()):
             _spawn_relayed(real, popen, options)
+        if port.here() is None and (owner := port.owner()) is not None:
+            owner.local(Children).started_by_tools.add(popen.pid)
     elif passes_through(lane, options["args"]):
         lane.pass_through(partial(real, popen, **options))
         vars(popen)[_STAND_IN] = None
@@ -247,54 +174,6 @@ def _interrupted_wait(real: Real, popen: Any, timeout: float | None) -> Any:
     return None if vars(popen).get(_STAND_IN) else real(popen, timeout)
 
 
-def _read(real: Real, descriptor: int, size: int) -> Any:
-    pipe = _by_descriptor.get(descriptor)
-    data = real(descriptor, size) if pipe is None or port.here() is None else pipe.read(size)
-    if data is None:
-        raise BlockingIOError(errno.EAGAIN, os.strerror(errno.EAGAIN))
-    return data
-
-
-def _ready(watched: list[Any], really: Callable[[], list[Any]]) -> list[Any] | None:
-    """If a child's pipe is being watched, what is ready is part of that child's effect. It has to be JSON data."""
-    if not _by_descriptor or port.here() is None:
-        return None
-    for thing in watched:
-        if pipe := _by_descriptor.get(thing if isinstance(thing, int) else thing.fileno()):
-            answer = pipe.child.effect.receive(lambda: Answer("chunk", {"ready": really()}), "select")
-            return list(answer.payload.get("ready", ()))
-    return None
-
-
-def _select(real: Real, *args: Any) -> Any:
-    lists = [list(things) for things in args[:3]]
-
-    def really() -> list[Any]:
-        return [
-            [things.index(one) for one in found] for things, found in zip(lists, real(*lists, *args[3:]), strict=True)
-        ]
-
-    # Asking a pipe for its descriptor is what makes it known.
-    descriptors = [thing if isinstance(thing, int) else thing.fileno() for things in lists for thing in things]
-    ready = _ready(descriptors, really)
-    if ready is None:
-        return real(*lists, *args[3:])
-    return tuple([things[index] for index in found] for things, found in zip(lists, ready, strict=False))
-
-
-def _select_keys(real: Real, selector: Any, timeout: float | None = None) -> Any:
-    keys = list((selector.get_map() or {}).values()) if _by_descriptor else []
-    ready = _ready(
-        [key.fd for key in keys], lambda: [[keys.index(key), int(mask)] for key, mask in real(selector, timeout)]
-    )
-    return real(selector, timeout) if ready is None else [(keys[index], mask) for index, mask in ready]
-
-
-def _write(real: Real, descriptor: int, data: Any) -> Any:
-    pipe = _by_descriptor.get(descriptor)
-    return real(descriptor, data) if pipe is None or port.here() is None else pipe.write(data)
-
-
 def system(real: Real, command: Any) -> Any:
     if port.acting() is None and port.owner() is None:
         return real(command)
@@ -307,7 +186,3 @@ def install(module: ModuleType) -> None:
     for name in ("poll", "wait", "communicate", "send_signal"):
         patch(module.Popen, name)(partial(_method, name))
     patch(module.Popen, "_wait")(_interrupted_wait)
-    patch(select, "select", in_lanes=True)(_select)
-    patch(selectors.DefaultSelector, "select", in_lanes=True)(_select_keys)
-    patch(os, "read")(_read)
-    patch(os, "write")(_write)

@@ -4,9 +4,11 @@ import os
 import select
 from _thread import allocate_lock, start_new_thread
 from contextlib import suppress
+from weakref import WeakSet
 
 from retape.engine import port
-from retape.engine.port import Port, Unrecorded
+from retape.engine.port import Local, Port, Unrecorded
+from retape.seams.stdio import write_directly
 
 
 class Relay:
@@ -26,6 +28,7 @@ class Relay:
 
     def start(self) -> None:
         os.close(self.descriptor)
+        self._lane.local(_Relays).open.add(self)
         start_new_thread(self._run, ())
 
     def _run(self) -> None:
@@ -54,11 +57,29 @@ class Relay:
                     self._lane.printed(data, self._effect, direct=True)
                     write_directly(data)
 
+    def hand_over(self) -> None:
+        """The child outlives the run, and would die of a broken pipe when this process ends. `cat` carries on."""
+        self.drain()
+        with self._lock, suppress(OSError):
+            if (source := self._source) is not None:
+                os.set_blocking(source, True)
+                # The shell ends at once, so that the program is left with no child that it did not start.
+                line = "exec 3<&0; cat <&3 2>/dev/null &"
+                actions = [(os.POSIX_SPAWN_DUP2, source, 0)]
+                os.waitpid(os.posix_spawn("/bin/sh", ["sh", "-c", line], {"PATH": os.defpath}, file_actions=actions), 0)
+                self._source = None
+                os.close(source)
 
-def write_directly(data: bytes) -> None:
-    """As a child process would: to the descriptor, past Python's buffer."""
-    with suppress(OSError), open(1, "wb", closefd=False) as output:
-        output.write(data)
+
+class _Relays(Local):
+    def __init__(self, main: Port) -> None:
+        super().__init__(main)
+        self.open: WeakSet[Relay] = WeakSet()
+
+    def finish(self) -> None:
+        with port.unrecorded():
+            for relay in list(self.open):
+                relay.hand_over()
 
 
 def _terminal() -> tuple[int, int]:

@@ -1,21 +1,28 @@
-"""What the seams for child processes share: the effect, its channels, and signals.
+"""What the seams for child processes share: the effect and its channels.
 
-A process is one effect. It opens with its pid, and then has four channels: `stdout` and `stderr`, which end with an
-empty chunk, `stdin`, which confirms writes, and `exit`. What the program writes and signals is sent, and compared.
+A process is one effect. It opens with its pid, and then has these channels: `stdout` and `stderr`, which end with an
+empty chunk, `stdin`, which confirms writes, `wait` and `exit`. What the program writes and signals is sent, and
+compared. What a tool does to the child bypasses the effect, since a replay runs no tool.
 """
 
+import errno
 import os
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Mapping
+from signal import SIGKILL
 from typing import Any
 from weakref import WeakValueDictionary
 
 from retape.engine import port
-from retape.engine.port import END, Answer, Port
+from retape.engine.port import END, Answer, Local, Port
 from retape.engine.protocols.mcp import McpCalls
 from retape.model import effects
+from retape.model.errors import RetapeError
 from retape.model.frozen import from_bytes
 from retape.seams.callers import is_housekeeping
 from retape.seams.process import inputs
+from retape.seams.process.output_files import OutputFiles
 from retape.seams.process.variables import word
 from retape.wire import mcp
 from retape.wire.dialects.loose import decode
@@ -25,14 +32,36 @@ PIPE, STDOUT = -1, -2
 _BLANK = (Answer("open", {"pid": 2**22 + 1}), *[Answer(END, {"returncode": 0, "eof": True})] * 8)
 # These only ask what machine or commit they are running on.
 _ASK_ABOUT_MACHINE = ("platform", "ctypes", "uuid", "distro", "sysconfig", "langsmith.env._git")
-# By pid. A replayed pid may by now be a stranger's, so signals to it must never be sent.
-_by_pid: "WeakValueDictionary[int, Child]" = WeakValueDictionary()
+# By pid, for as long as the program keeps them, which may be longer than their run lasts.
+_replayed: "WeakValueDictionary[int, Child]" = WeakValueDictionary()
+
+
+class Children(Local):
+    def __init__(self, main: Port) -> None:
+        super().__init__(main)
+        self.by_pid: dict[int, Child] = {}
+        self.started_by_tools: set[int] = set()
+        # The parts of recorded output that a tool read, by child, channel and number of the chunk.
+        self.taken: dict[tuple[str, str, int], list[slice]] = defaultdict(list)
+        for event in main.recorded(effects.TAKEN):
+            for number, start, end in event.payload["parts"]:
+                self.taken[event.payload["child"], event.payload["channel"], number].append(slice(start, end))
+
+
+def child_with(pid: int) -> "Child | None":
+    lane = port.owner()
+    return _replayed.get(pid) if lane is None else lane.local(Children).by_pid.get(pid)
 
 
 def spawning_lane() -> Port | None:
-    """Libraries run `uname` or `git describe` once in a process, which a replay cannot count on."""
-    if port.place() is not None and is_housekeeping(*_ASK_ABOUT_MACHINE):
-        return None
+    """Libraries run `uname` or `git describe` once in a process, which a replay cannot count on.
+
+    Nor can a block count on a library's import. The command can, since it sees every import.
+    """
+    if port.place() is not None:
+        sees_imports = bool(port.everywhere) and port.everywhere[0].manifest.format_version > 1  # type: ignore[attr-defined]
+        if is_housekeeping(*_ASK_ABOUT_MACHINE, imports=not sees_imports):
+            return None
     return port.acting()
 
 
@@ -41,57 +70,129 @@ def passes_through(lane: Port, command: Any) -> bool:
     return bool(words) and lane.passes_through(os.path.basename(words[0]))
 
 
+def attempt(call: Callable[[], object]) -> int:
+    """The number of the error that the call gives, or zero."""
+    try:
+        with port.unrecorded():
+            call()
+    except OSError as error:
+        return error.errno or errno.ESRCH
+    return 0
+
+
+def fail(number: int) -> None:
+    if number:
+        raise OSError(number, os.strerror(number))
+
+
 class Child:
     def __init__(self, lane: Port, command: Any, options: Mapping[str, Any]) -> None:
         """`options` are those of `subprocess.Popen`."""
-        self.lane = lane
+        self.lane, self.name = lane, lane.count("process")
+        self.files = OutputFiles(options)
         self.effect = lane.start(effects.PROCESS, inputs.request(lane, command, options), _BLANK)
+        self.pid = 0
+        # As the effect has given it. The program has `waited_for` it if it used `os.waitpid`.
         self.returncode: int | None = None
+        self.waited_for = False
         self._mcp = McpCalls(lane)
         self._sent, self._received = mcp.Lines(), mcp.Lines()
+        # For each channel, where each chunk begins, and where the last one ends.
+        self._borders: dict[str, list[int]] = defaultdict(lambda: [0])
 
     def opened(self, answer: Answer) -> int:
-        pid: int = answer.payload["pid"]
-        _by_pid[pid] = self
-        return pid
+        self.pid = answer.payload["pid"]
+        self.lane.local(Children).by_pid[self.pid] = self
+        if not self.effect.live:
+            _replayed[self.pid] = self
+        return self.pid
+
+    @property
+    def is_bypassed(self) -> bool:
+        """Whether the calling code is inside a tool, or the run is over."""
+        return type(port.place()) is port.Unrecorded or self.lane.status.closed
+
+    def receive(self, fetch: Callable[[], Answer], channel: str) -> Answer:
+        if not self.is_bypassed:
+            return self.effect.receive(fetch, channel)
+        if self.effect.live:
+            with port.within(self.effect.inside):
+                return fetch()
+        self._check_not_needed()
+        return Answer(END, {"returncode": -SIGKILL})
+
+    def _check_not_needed(self) -> None:
+        """A replayed child that outlives its run counts as killed. A fork's tool would need a real one."""
+        if not self.lane.status.closed:
+            problem = "A tool uses a child process that was only replayed. Fork from before that child is started."
+            self.lane.warn(problem)
+            raise RetapeError(problem)
 
     def write(self, data: bytes) -> bytes:
         """Note a write to its standard input, and return what to really write."""
-        # JSON, as MCP sends, is kept parsed: its keys can then come in any order, and a report can give a path.
-        message = decode(data) if data.startswith(b"{") and data.endswith(b"}\n") and len(data) < 2**22 else None
-        self.effect.send(from_bytes(data) if message is None or data.count(b"[") > 150 else {"body": message})
-        self._mcp.sent(self._sent.feed(data))
-        restored: bytes = self.lane.with_secrets(data) if self.effect.live else data
-        return restored
+        if not self.is_bypassed:
+            # JSON, as MCP sends, is kept parsed: its keys can then come in any order, and a report can give a path.
+            message = decode(data) if data.startswith(b"{") and data.endswith(b"}\n") and len(data) < 2**22 else None
+            self.effect.send(from_bytes(data) if message is None or data.count(b"[") > 150 else {"body": message})
+            self._mcp.sent(self._sent.feed(data))
+        elif not self.effect.live:
+            self._check_not_needed()
+        return self.lane.with_secrets(data) if self.effect.live and not self.lane.status.closed else data
 
     def signal(self, number: int, really: Callable[[], object]) -> None:
-        self.effect.send({"signal": int(number)})
-        if self.effect.live:
-            with port.unrecorded():
-                really()
+        """Signal 0 only asks whether the process is there."""
+
+        def outcome() -> int:
+            if self.effect.live:
+                return attempt(really)
+            is_over = self.returncode is not None or self.lane.status.closed
+            return errno.ESRCH if is_over and number == 0 else 0
+
+        if self.is_bypassed:
+            return fail(outcome())
+        if number:
+            self.effect.send({"signal": int(number)})
+        return fail((port.here() or self.lane).read("signal", outcome))
 
     def output(self, channel: str, answer: Answer) -> bytes:
-        if self._mcp and channel == "stdout" and answer.data:
-            self._mcp.received(self._received.feed(answer.data))
-        return answer.data or b""
+        """What the program gets of an answer. A replay leaves out what a tool read."""
+        data, borders = answer.data or b"", self._borders[channel]
+        if not data or self.is_bypassed:
+            return data
+        if self._mcp and channel == "stdout":
+            self._mcp.received(self._received.feed(data))
+        borders.append(borders[-1] + len(data))
+        taken = self.lane.local(Children).taken.get((self.name, channel, len(borders) - 2), ())
+        for part in () if self.effect.live else reversed(taken):
+            data = data[: part.start] + (b"" if part.stop is None else data[part.stop :])
+        return data
 
-    @staticmethod
-    def exited(returncode: int | None) -> Answer:
-        return Answer("chunk") if returncode is None else Answer(END, {"returncode": returncode})
+    def given(self, channel: str) -> int:
+        return self._borders[channel][-1]
 
+    def taken_by_tool(self, channel: str, size: int, left: int = 0) -> None:
+        """Note that a tool has read `size` bytes of the recorded output, after which so many are `left`."""
+        borders, end, parts = self._borders[channel], self.given(channel) - left, []
+        # By chunk, since redaction may change the length of each.
+        for number in range(bisect_right(borders, end - size) - 1, len(borders) - 1) if size > 0 else ():
+            if (first := borders[number]) < end:
+                parts.append([number, max(end - size - first, 0), end - first if end < borders[number + 1] else None])
+        if parts and not self.lane.status.closed:
+            self.lane.note(effects.TAKEN, "system", {"child": self.name, "channel": channel, "parts": parts})
 
-def kill(real: Callable[[int, int], None], pid: int, number: int) -> None:
-    child = _by_pid.get(abs(pid))
-    if child is None or (child.effect.live and port.here() is None):
-        return real(pid, number)
-    if number == 0:
-        # Asking whether it is still there.
-        if child.returncode is not None:
-            raise ProcessLookupError(3, "No such process")
-        return None
-    return child.signal(number, lambda: real(pid, number))
+    def exited(self, returncode: int | None) -> Answer:
+        return Answer("chunk") if returncode is None else Answer(END, {"returncode": returncode} | self.files.written())
 
+    def ended(self, answer: Answer) -> int | None:
+        """Take an answer on the channel `exit`, and return its code if it has one."""
+        returncode: int | None = answer.payload.get("returncode")
+        if returncode is not None and not self.is_bypassed:
+            self.returncode = returncode
+            self.files.finish(answer.payload, live=self.effect.live)
+        return returncode
 
-def group_of(real: Callable[[int], int], pid: int) -> int:
-    child = _by_pid.get(pid)
-    return pid if child is not None and not child.effect.live else real(pid)
+    def ask(self, fetch: Callable[[], int | None]) -> int | None:
+        """Its exit code, if it has ended."""
+        if self.returncode is not None:
+            return self.returncode
+        return self.ended(self.receive(lambda: self.exited(fetch()), "exit"))
