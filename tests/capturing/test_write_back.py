@@ -323,3 +323,32 @@ def test_a_block_holds_changed_files_if_asked(tmp_path, monkeypatch):
         program()
     with pytest.raises(retape.InvalidInput, match="'changed'"), retape.record(store=store, files="all"):
         pass
+
+
+def test_a_marked_test_holds_files_if_asked(project):
+    project.write("prompt.txt", "one")
+    project.write(
+        "test_files.py",
+        HEAD
+        + """
+import pytest
+@retape.tool
+def download(folder):
+    Path(folder, "page.txt").write_text("page")
+@pytest.mark.retape(files="changed")
+def test_changed(tmp_path):
+    download(str(tmp_path))
+    print("said", file=open("history.txt", "a"), flush=True)
+    assert (Path("history.txt").read_text(), (tmp_path / "page.txt").read_text()) == ("said\\n", "page")
+@pytest.mark.retape(files=True)
+def test_all():
+    assert Path("prompt.txt").read_text() == "one"
+def test_unmarked():
+    Path("real.txt").write_text(Path("prompt.txt").read_text())
+""",
+    )
+    command, env = ("python", "-m", "pytest", "-pretape.pytest_plugin"), {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    project.run(*command, "--retape=record", env=env)
+    project.write("prompt.txt", "two")
+    project.run(*command, env=env)
+    assert (text(project, "history.txt"), text(project, "real.txt")) == ("said\n", "two")

@@ -28,22 +28,27 @@ _REMEDY = "A replay reads the real one, as it is then. Move its use into a funct
 _NO_COPY = "it changed before a copy was made"
 
 
-class _Seen:
-    """What is known of one path."""
+class _Seen(msgspec.Struct, gc=False):
+    """What is known of one path. There is one for each file that is read, so it is cheap to make and to keep."""
 
     status: os.stat_result | None = None
     # Differs once the path has changed.
     mark: object = None
     # When the program last looked, and since when the path has been as it is, bar the program's own changes.
-    looked = since = START
+    looked: Moment = START
+    since: Moment = START
     # What was there at `since`, until that is held or is of no more use.
     copy: Copy | None = None
     held: Copy | None = None
-    read = logged = False
+    read: bool = False
+    logged: bool = False
     # The program has changed it: since `since`, before its latest call, and at any time.
-    written = was_written = ever_written = False
+    written: bool = False
+    was_written: bool = False
+    ever_written: bool = False
     # Someone else has changed it: since the last look, and at any time.
-    stale = by_others = False
+    stale: bool = False
+    by_others: bool = False
 
 
 class Holder(View):
@@ -83,11 +88,11 @@ class Holder(View):
         with lock:
             if path in self._seen or (status := status_of(path)) is None or not S_ISREG(status.st_mode):
                 return False
-            if self._is_new(path, status):
+            if (self._others_ran or self._inherited) and self._is_new(path, status):
                 return False
-            self._seen[path] = seen = _Seen()
-            seen.status, seen.mark, seen.looked = status, self._mark(path, status), (len(self._answers), 1)
-            self._note_read(path, seen)
+            self._seen[path] = _Seen(status, self._mark(path, status), (len(self._answers), 1), read=True)
+            self._uncopied.append(path)
+            self._readers[status.st_dev, status.st_ino] = path
         return True
 
     def is_data(self, path: str, use: int) -> bool:
@@ -163,20 +168,16 @@ class Holder(View):
         if changed:
             changed = self._others_change(path, seen, status, before, first=first)
         seen.status, seen.mark, seen.stale = status, mark, False
-        if use & READ:
-            self._note_read(path, seen)
+        if use & READ and not seen.read:
+            seen.read = True
+            self._uncopied.append(path)
+        if use & READ and status is not None:
+            self._readers[status.st_dev, status.st_ino] = path
         if changed or seen.held or self._wants_all(path):
             self._hold_current(path, seen, use)
         elif use & READ and self._has_children():
             self._copy(path, seen)
         return seen
-
-    def _note_read(self, path: str, seen: _Seen) -> None:
-        if not seen.read:
-            seen.read = True
-            self._uncopied.append(path)
-        if seen.status is not None:
-            self._readers[seen.status.st_dev, seen.status.st_ino] = path
 
     def _wants_all(self, path: str) -> bool:
         return self.everything and disk.is_within(path, self.names.root)
