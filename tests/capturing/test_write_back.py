@@ -325,6 +325,21 @@ def test_a_block_holds_changed_files_if_asked(tmp_path, monkeypatch):
         pass
 
 
+def test_past_the_sessions_limit_a_file_is_named_and_the_real_one_is_read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("retape.seams.files.contents.MOST_BYTES", 10)
+    store, paths = retape.open_store(":memory:"), [Path("first.txt"), Path("second.txt")]
+    for path in paths:
+        path.write_text(path.stem)
+    named = pytest.warns(retape.RetapeWarning, match="read second.txt, which the session cannot hold")
+    with named, retape.record(store=store, files=True):
+        assert [path.read_text() for path in paths] == ["first", "second"]
+    for path in paths:
+        path.write_text("edited")
+    with pytest.warns(retape.RetapeWarning, match="read the real second.txt"), retape.replay(store=store):
+        assert [path.read_text() for path in paths] == ["first", "edited"]
+
+
 def test_a_marked_test_holds_files_if_asked(project):
     project.write("prompt.txt", "one")
     project.write(

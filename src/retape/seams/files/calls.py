@@ -123,7 +123,7 @@ def _on_two_paths(moves: bool, real: Real, src: Any, dst: Any, **options: Any) -
 def _list(scans: bool, real: Real, path: Any = None) -> Any:
     view, is_descriptor = view_here(), isinstance(path, int)
     asked = "." if path is None or is_descriptor else path
-    found = view and view.locate(asked, READ, path if is_descriptor else None)
+    found = view.locate(asked, READ, path if is_descriptor else None) if view else None
     if view is None or found is None or (place := view.look(found, READ)) is None:
         return real(path)
     if view.kind(found) != "folder" or not os.access(found, os.R_OK):
