@@ -53,13 +53,13 @@ def test_what_is_typed_into_a_terminal_is_compared(store):
 
     with retape.record("t", store=store):
         recorded = program("hello")
-    with retape.replay("t", store=store):
-        replayed = program("hello")
-    # Each has outlived its run. The real one goes on.
-    assert not replayed.isalive()
+    # It has outlived its run, and goes on.
     recorded.sendline("more")
     assert recorded.expect("more") == 0
     recorded.close()
+    with retape.replay("t", store=store):
+        replayed = program("hello")
+    assert not replayed.isalive()
     with pytest.raises(retape.ReplayDiverged, match="goodbye"), retape.replay("t", store=store):
         program("goodbye")
 

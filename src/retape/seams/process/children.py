@@ -124,9 +124,8 @@ def _lazily(name: str, real: Callable[..., Any], *args: Any, **kwargs: Any) -> A
         from retape.seams.process.processes import system
 
         return system(real, *args, **kwargs)
-    if (
-        name == "wait" or (port.place() is None and not port.everywhere)
-    ) and "retape.seams.process.spawning" not in sys.modules:
+    is_idle = name == "wait" or not (port.place() or port.everywhere)
+    if is_idle and "retape.seams.process.spawning" not in sys.modules:
         return real(*args, **kwargs)
     with port.unrecorded():
         from retape.seams.process import signals

@@ -44,7 +44,8 @@ def _is_file(path: str) -> bool:
 
 def _commands(line: str) -> Iterator[list[str]]:
     """The simple commands of a shell's line, up to a here-document or anything else that is not understood."""
-    lexer, words = shlex.shlex(line[:_LONGEST_LINE], posix=True, punctuation_chars="();|&<>\n"), []
+    words: list[str] = []
+    lexer = shlex.shlex(line[:_LONGEST_LINE], posix=True, punctuation_chars="();|&<>\n")
     lexer.whitespace, lexer.whitespace_split = " \t\r", True
     with suppress(ValueError):
         for word in lexer:

@@ -101,7 +101,7 @@ class Child:
         self._borders: dict[str, list[int]] = defaultdict(lambda: [0])
 
     def opened(self, answer: Answer) -> int:
-        self.pid = answer.payload["pid"]
+        self.pid = int(answer.payload["pid"])
         self.lane.local(Children).by_pid[self.pid] = self
         if not self.effect.live:
             _replayed[self.pid] = self
