@@ -1,7 +1,7 @@
 """Code that is renamed or moved still gets what was recorded for it, and code that is added does not."""
 
 PROGRAM = """
-import asyncio, dataclasses, time, uuid, retape
+import asyncio, contextlib, dataclasses, time, uuid, retape
 
 @dataclasses.dataclass
 class Receipt:
@@ -16,12 +16,17 @@ def send(number, at):
         raise Refused
     return Receipt(number)
 
+@retape.tool
+async def never():
+    await asyncio.sleep(60)
+
 def new_number():
     return uuid.uuid4().hex
 
 async def order():
     number = new_number()
-    await asyncio.sleep(0)
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(never(), 0.01)
     assert send(number, time.time()) == Receipt(number)
 
 async def orders():

@@ -8,6 +8,8 @@ import os
 import sys
 from collections.abc import Iterator
 from functools import lru_cache
+from types import FunctionType
+from typing import Any
 
 from retape.base import frames
 
@@ -34,17 +36,18 @@ def _runs_code(statement: ast.stmt) -> bool:
 
 
 @lru_cache(256)
-def _names_in(path: str, changed: int) -> frozenset[str]:
-    with open(path, "rb") as file:
-        tree = ast.parse(file.read())
+def _names_in(source: bytes) -> frozenset[str]:
+    tree = ast.parse(source)
     return frozenset([*dict(functions(tree)), *([_TOP_LEVEL] if any(map(_runs_code, tree.body)) else [])])
 
 
 def _defines(path: str, name: str) -> bool:
     # A lambda or a generator expression counts as the function that it is in.
-    name = ".".join(part for part in name.split(".") if not part.startswith("<")) or _TOP_LEVEL
+    parts = [part for part in name.split(".") if not part.startswith("<")]
     try:
-        return name in _names_in(path, os.stat(path).st_mtime_ns)
+        with open(path, "rb") as file:
+            source = file.read()
+        return all(part.encode() in source for part in parts) and (".".join(parts) or _TOP_LEVEL) in _names_in(source)
     except (OSError, SyntaxError, ValueError):
         return False
 
@@ -65,7 +68,20 @@ def is_still_there(old: str, new: str) -> bool:
     return not (name == new_name and new_path and os.path.realpath(path) == os.path.realpath(new_path))
 
 
+def _namespaces() -> list[dict[str, Any]]:
+    return [vars(module) for module in list(sys.modules.values()) if type(module) is type(sys)]
+
+
 def is_user_function(name: str) -> bool:
     """Whether any of the user's loaded modules defines a function of this qualified name."""
-    namespaces = (vars(module) for module in list(sys.modules.values()) if type(module) is type(sys))
-    return any(frames.is_user_module(one) and _defines(one.get("__file__") or "", name) for one in namespaces)
+    return any(frames.is_user_module(one) and _defines(one.get("__file__") or "", name) for one in _namespaces())
+
+
+def is_loaded(name: str) -> bool:
+    """Whether a library that is loaded has the function or the class that this qualified name starts with."""
+    first = name.partition(".")[0]
+    return any(first in one and not frames.is_user_module(one) and _is_from(one[first], one) for one in _namespaces())
+
+
+def _is_from(thing: object, namespace: dict[str, Any]) -> bool:
+    return isinstance(thing, FunctionType | type) and thing.__module__ == namespace.get("__name__")

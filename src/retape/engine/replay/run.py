@@ -19,6 +19,7 @@ from retape.engine.runtime.gate import Wait
 from retape.engine.runtime.lanes import Lane, unrecorded
 from retape.engine.runtime.outcome import Code, Mode, Outcome, child_divergence
 from retape.engine.runtime.readings import MISSING
+from retape.engine.runtime.renames import RenamedLanes
 from retape.engine.runtime.watchdog import Bounds
 from retape.model import effects, values
 from retape.model.compare import Difference
@@ -42,6 +43,7 @@ class Replay(Run):
         # Called when the program comes to a recorded event, with its own frames on the stack.
         self.on_event: Callable[[Event], None] = lambda event: None
         self._stuck = StuckCheck(self.replayer)
+        self._renamed = RenamedLanes(event.lane for event in session.events)
         self._at_end = False
         self.accepts = mode == "accept"
         if self.accepts:
@@ -53,6 +55,9 @@ class Replay(Run):
 
     def recorded(self, type: str) -> Sequence[Event]:
         return self.index.kept[type]
+
+    def recorded_name(self, parent: str, function: str) -> str:
+        return self._renamed.recorded_name(parent, function)
 
     def recorded_calls(self) -> Sequence[Event]:
         return [recorded.start for recorded in self.index.by_start.values()]

@@ -45,6 +45,10 @@ class Status:
     def offline(self) -> bool:
         return self.replaying or self.stopped
 
+    def recorded_name(self, parent: str, function: str) -> str:
+        """What to name a new lane after. A replay keeps the recorded name of a function that was renamed."""
+        return function
+
 
 class Lane:
     def __init__(self, status: Status, name: str, origin: str | None = None) -> None:
@@ -71,7 +75,7 @@ class Lane:
         return f"{self.name}/{what}#{number}"
 
     def spawn(self, what: str, origin: str | None = None) -> Self:
-        name = self.count(what)
+        name = self.count(self.status.recorded_name(self.name, what))
         if len(name) > _LONGEST_NAME:
             name = f"{crc32(self.name.encode()):08x}{name[len(self.name) :]}"
         return type(self)(self.status, name, origin or self.origin)

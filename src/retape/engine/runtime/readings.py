@@ -12,7 +12,7 @@ from hashlib import shake_128
 from typing import Any
 
 from retape.base import frames
-from retape.engine.runtime.renames import Index, Renames
+from retape.engine.runtime.renames import Index, RenamedReadings
 from retape.model.event import Event
 from retape.model.frozen import FrozenDict, FrozenList, Payload
 
@@ -45,7 +45,7 @@ class Readings:
         self._clocks: dict[str, tuple[int, float, int]] = {WALL: (int(started * 1e9), 0.0, 0)}
         self._offsets: dict[str, int] = {}
         self._draws = 0
-        self._renames: Renames | None = None
+        self._renames: RenamedReadings | None = None
         for event in recorded:
             place = (event.lane, event.payload.get("after", -1))
             for key, taken in event.payload["values"].items():
@@ -73,7 +73,7 @@ class Readings:
 
     def _renamed(self, index: Index) -> deque[tuple[int, Any]] | None:
         with self._lock:
-            self._renames = self._renames or Renames(self._recorded)
+            self._renames = self._renames or RenamedReadings(self._recorded)
             if (old := self._renames.claim(index)) is None:
                 return None
             queue = self._recorded[index] = self._recorded.pop(old)
