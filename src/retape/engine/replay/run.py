@@ -43,7 +43,7 @@ class Replay(Run):
         # Called when the program comes to a recorded event, with its own frames on the stack.
         self.on_event: Callable[[Event], None] = lambda event: None
         self._stuck = StuckCheck(self.replayer)
-        self._renamed = RenamedLanes(event.lane for event in session.events)
+        self._renamed = RenamedLanes(session.events)
         self._at_end = False
         self.accepts = mode == "accept"
         if self.accepts:

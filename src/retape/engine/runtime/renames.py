@@ -5,23 +5,25 @@ takes any.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 from retape.base import definitions
 from retape.engine.runtime.lanes import unrecorded
+from retape.model.event import Event
 
 # The seq of the last effect before a reading, or the name of its lane if there was none; and the reading's key.
 Index = tuple[str | int, str]
 
 
 class RenamedLanes:
-    def __init__(self, recorded: Iterable[str]) -> None:
+    def __init__(self, events: Sequence[Event]) -> None:
+        self._events = events
         # The functions that each lane started as lanes, in order.
         self._started: dict[str, dict[str, None]] = defaultdict(dict)
         self._renamed: dict[str, str] = {}
         self._is_users = cache(definitions.is_user_function)
-        for name in dict.fromkeys(recorded):
+        for name in dict.fromkeys(event.lane for event in events):
             while "/" in name:
                 name, _, last = name.rpartition("/")
                 self._started[name][last.partition("#")[0]] = None
@@ -36,7 +38,12 @@ class RenamedLanes:
         return self._renamed.get(function, function)
 
     def _exists(self, function: str) -> bool:
-        return self._is_users(function) or definitions.is_loaded(function)
+        if self._is_users(function):
+            return True
+        # Libraries have functions named `main` and `worker` too, but a call's location is always in the user's code.
+        there = f" in {function.rpartition('.')[2]}()"
+        was_users = function == "main" or any(str(e.payload.get("location")).endswith(there) for e in self._events)
+        return not was_users and definitions.is_loaded(function)
 
 
 class RenamedReadings:
