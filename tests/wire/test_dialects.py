@@ -328,7 +328,7 @@ def test_anthropics_running_totals_are_counted_once_and_include_the_cache():
     usage = {"input_tokens": 5, "cache_read_input_tokens": 100, "cache_creation_input_tokens": 20, "output_tokens": 1}
     start = {"type": "message_start", "message": {"model": "m", "usage": usage}}
     end = {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 9}}
-    assert read("anthropic", [start, end]) == ModelReply("m", usage=Usage(125, 9, 100), stop_reason="end_turn")
+    assert read("anthropic", [start, end]) == ModelReply("m", usage=Usage(125, 9, 100, 0, 20), stop_reason="end_turn")
 
 
 def test_geminis_array_stream_is_read_as_far_as_it_got():

@@ -40,7 +40,13 @@ ITEMS = {
         lambda id: {"role": "assistant", "content": [{"toolUse": {"toolUseId": id, "name": f"tool {id}"}}]},
         lambda id: {"role": "user", "content": [{"toolResult": {"toolUseId": id, "content": [{"text": id}]}}]},
     ),
+    "gemini-interactions": (
+        lambda role, text: {"type": "user_input" if role == "user" else "model_output", "content": text},
+        lambda id: {"type": "function_call", "id": id, "name": f"tool {id}"},
+        lambda id: {"type": "function_result", "call_id": id, "result": id},
+    ),
 }
+ITEMS |= {"bedrock-invoke": ITEMS["anthropic"], "ollama": ITEMS["openai-chat"]}
 
 
 def request(seq, dialect, items, **fields):
@@ -50,7 +56,7 @@ def request(seq, dialect, items, **fields):
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("dialect", BY_NAME)
+@pytest.mark.parametrize("dialect", ITEMS)
 def test_what_is_new_is_what_no_earlier_request_began_with(dialect, seed):
     chance, (say, call, result) = random.Random(seed), ITEMS[dialect]
     threads, events = [[], [], []], []

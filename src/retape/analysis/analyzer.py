@@ -189,7 +189,7 @@ def _place(session: str, event: Event) -> dict[str, Any]:
 
 
 def _tokens(usage: Usage) -> Tokens:
-    return Tokens(**msgspec.structs.asdict(usage), total_tokens=usage.total_tokens)
+    return Tokens(**{name: getattr(usage, name) for name in Tokens.__struct_fields__})
 
 
 def _first_text(*candidates: object) -> str:

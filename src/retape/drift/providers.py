@@ -28,9 +28,9 @@ from retape.model.errors import InvalidInput
 from retape.server.loopback import LoopbackServer
 from retape.server.mock import Reply, SeenRequest
 from retape.server.mock.openai_chat import openai_error
-from retape.server.mock.provider import respond
+from retape.server.mock.provider import respond, spoken
 from retape.server.mock.writer import estimate_usage
-from retape.wire.dialects import Dialect, recognise
+from retape.wire.dialects import Dialect
 from retape.wire.dialects.loose import decode, mapping
 
 _FORWARDED = ("accept", "content-type", "user-agent", "anthropic-version", "anthropic-beta", "openai-beta")
@@ -64,8 +64,7 @@ class _Provider(ABC):
 
     async def _handle(self, http: Request) -> Response:
         url = str(http.url)
-        dialect = recognise(http.method, url)
-        if dialect is None or http.method != "POST":
+        if (dialect := spoken(http.method, url)) is None:
             return _refusal(404, f"retape drift answers only model calls, and {http.url.path} is not one.")
         try:
             raw = await http.body()

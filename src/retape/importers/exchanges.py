@@ -153,7 +153,7 @@ class _Writer:
             exchange.method, exchange.url, exchange.request_headers, exchange.request_body
         )
         [body] = self._redactor.chunks([exchange.body])
-        dialect, summary = dialects.recognise(exchange.method, exchange.url), {}
+        dialect, summary = dialects.recognise(exchange.method, exchange.url, request.get("body")), {}
         if dialect is not None:
             model = dialect.model(exchange.url, request.get("body"))
             request = {"dialect": dialect.name, "model": model, **request}

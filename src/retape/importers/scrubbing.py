@@ -17,7 +17,8 @@ from retape.model.errors import InvalidInput
 from retape.model.frozen import encode
 from retape.model.redaction import PLACEHOLDER
 from retape.store.bundle import is_bundle, replacing
-from retape.wire.dialects import recognise
+from retape.wire.dialects import DIALECTS
+from retape.wire.dialects.base import path_of
 from retape.wire.dialects.loose import Object, string
 
 # Readers go by these fields, where they hold a plain word.
@@ -138,7 +139,7 @@ class Scrubber:
             parts = urlsplit(url)
         except ValueError:
             return self._stand_ins.text(url)
-        if recognise(method, url) is None:
+        if not any(dialect.matches(method.upper(), path_of(url)) for dialect in DIALECTS):
             return self._stand_ins.text(url)
         rest = parts.path + f"?{parts.query}" * bool(parts.query)
         return f"{parts.scheme}://{self._stand_ins.text(parts.netloc.rpartition('@')[2])}{self._stand_ins.text(rest)}"

@@ -100,12 +100,13 @@ class Message(_Value, frozen=True):
 
 
 class Usage(_Value, frozen=True):
-    """Token counts. Whatever the provider's habit, input includes cached tokens and output includes reasoning."""
+    """Token counts. Input always includes the tokens read from a cache or written to it, and output the reasoning."""
 
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
     reasoning_tokens: int = 0
+    cache_write_tokens: int = 0
 
     @property
     def total_tokens(self) -> int:
@@ -117,7 +118,14 @@ class Usage(_Value, frozen=True):
             self.output_tokens + other.output_tokens,
             self.cached_tokens + other.cached_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
         )
+
+
+def beyond(usage: Usage, other: Usage) -> Usage:
+    """How much greater each count is than the other's, if at all."""
+    pairs = zip(msgspec.structs.astuple(usage), msgspec.structs.astuple(other), strict=True)
+    return Usage(*(max(mine - theirs, 0) for mine, theirs in pairs))
 
 
 class ModelRequest(_Value, frozen=True):

@@ -9,10 +9,12 @@ _LONGEST_LINE = 64 * 2**20
 
 
 def tool_call(message: Any) -> tuple[str, Payload] | None:
-    """The id of a `tools/call` request, with its name and arguments."""
+    """The id of a `tools/call` request, with its name and arguments, and whether it `continues` an earlier one."""
     if isinstance(message, dict) and message.get("method") == "tools/call" and isinstance(message.get("params"), dict):
         params = message["params"]
-        return str(message.get("id")), {"name": str(params.get("name")), "arguments": params.get("arguments") or {}}
+        call = {"name": str(params.get("name")), "arguments": params.get("arguments") or {}}
+        continues = "requestState" in params or "inputResponses" in params
+        return str(message.get("id")), call | ({"continues": True} if continues else {})
     return None
 
 
@@ -23,11 +25,16 @@ def tool_result(message: Any) -> tuple[str, Payload] | None:
     result = message.get("result")
     if not isinstance(result, dict):
         return str(message.get("id")), {"value": message.get("error"), "is_error": True}
+    if result.get("resultType", "complete") != "complete":
+        # The server wants more input, or goes on in a task. The value comes in answer to a later request.
+        return str(message.get("id")), {"value": result, "unfinished": True}
     content = result.get("content")
     if isinstance(content, list) and all(
         isinstance(part, dict) and isinstance(part.get("text"), str) for part in content
     ):
         content = "\n".join(part["text"] for part in content)
+    if not content and "structuredContent" in result:
+        content = result["structuredContent"]
     return str(message.get("id")), {"value": content, **({"is_error": True} if result.get("isError") else {})}
 
 

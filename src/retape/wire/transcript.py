@@ -133,7 +133,7 @@ class Reader:
 
     def _unasked(self, event: Event) -> tuple[ToolCall, ...]:
         """The call that an event starts, unless it was counted when a model asked for it."""
-        if event.type != "tool:call":
+        if event.type != "tool:call" or event.payload.get("continues") is True:
             return ()
         name = string(event.payload.get("name"))
         # A function is often registered under its last name only.
@@ -195,7 +195,8 @@ def _mcp_messages(event: Event) -> tuple[Message, ...]:
     name = string(payload.get("name"))
     if event.type == "tool:call":
         return (Message("assistant", (ToolCall(call, name, payload.get("arguments", {})),)),)
-    return (Message("tool", (ToolResult(call, name, as_text(payload.get("value")), "is_error" in payload),)),)
+    value = "(not finished) " * ("unfinished" in payload) + as_text(payload.get("value"))
+    return (Message("tool", (ToolResult(call, name, value, "is_error" in payload),)),)
 
 
 def entries(events: Iterable[Event]) -> Iterator[Entry]:

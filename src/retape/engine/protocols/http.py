@@ -75,9 +75,10 @@ class HttpCall:
         self._canonical = shared.canonical
         self._request = request
         payload = self._canonical.request(*request)
-        self._dialect = None if family else dialects.recognise(request.method, request.url)
+        body, version = payload.get("body"), lane.manifest.format_version
+        self._dialect = None if family else dialects.recognise(request.method, request.url, body, version)
         if self._dialect is not None:
-            self._model = self._dialect.model(request.url, payload.get("body"))
+            self._model = self._dialect.model(request.url, body)
             payload = {"dialect": self._dialect.name, "model": self._model, **payload}
         elif lane.background and frames.user_frame() is None:
             if telemetry.is_export(request.url, request.headers):

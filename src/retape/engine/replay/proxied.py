@@ -50,7 +50,7 @@ def left_out(strict: Comparer, expected: Any, observed: Any) -> Iterator[str]:
 
 def _without_labels(request: Any) -> Any:
     body = request.get("body") if isinstance(request, dict) else None
-    if not isinstance(body, dict) or dialects.recognise(str(request.get("method")), str(request.get("url"))) is None:
+    if not isinstance(body, dict) or not dialects.recognise(str(request.get("method")), str(request.get("url")), body):
         return request
     return {**request, "body": {**body, **{name: _without_ids(body[name]) for name in _LABELS if name in body}}}
 

@@ -23,7 +23,7 @@ from retape.server.mock.openai_chat import OpenAIChatWriter, openai_error
 from retape.server.mock.openai_responses import OpenAIResponsesWriter
 from retape.server.mock.script import Reply, Script
 from retape.server.mock.writer import Writer
-from retape.wire.dialects import recognise
+from retape.wire.dialects import Dialect, recognise
 from retape.wire.dialects.loose import Object, decode
 
 _WRITERS: dict[str, type[Writer]] = {
@@ -78,8 +78,7 @@ class MockProvider:
 
     async def _answer(self, http: Request) -> Response:
         url = str(http.url)
-        dialect = recognise(http.method, url)
-        if dialect is None or http.method != "POST":
+        if (dialect := spoken(http.method, url)) is None:
             problem = f"The mock provider answers only model calls, and {http.method} {http.url.path} is not one."
             return JSONResponse(openai_error(400, problem), 404)
         try:
@@ -117,6 +116,12 @@ def _in_order(replies: Sequence[Reply]) -> Callable[[ModelRequest], Reply]:
 
 def _refusal(message: str) -> Reply:
     return Reply(message, status=400, headers={"x-should-retry": "false"})
+
+
+def spoken(method: str, url: str) -> Dialect | None:
+    """The dialect of a request, if the mock can answer in it."""
+    dialect = recognise(method, url)
+    return dialect if dialect is not None and dialect.name in _WRITERS and method == "POST" else None
 
 
 def respond(reply: Reply, seen: SeenRequest) -> Response:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from retape.model.conversation import Image, Message, Part, Reasoning, Text, Usage
+from retape.model.conversation import Image, Message, Part, Reasoning, Text, Usage, beyond
 from retape.wire.dialects.base import TEXT, Dialect
 from retape.wire.dialects.draft import Draft
 from retape.wire.dialects.loose import Object, blocks, integer, mapping, objects, string
@@ -31,10 +31,10 @@ class Anthropic(Dialect):
         for each in objects(body.get(self.history)):
             yield from split_results(each.get("role"), map(_block, blocks(each.get("content"))))
 
-    def _tools(self, body: Object) -> Iterator[str]:
+    def tools(self, body: Object) -> Iterator[str]:
         return (string(tool.get("name")) for tool in objects(body.get("tools")))
 
-    def _read(self, documents: list[Object], draft: Draft) -> None:
+    def read_documents(self, documents: list[Object], draft: Draft) -> None:
         counts: Object = {}
         for document in documents:
             fields = document
@@ -52,12 +52,14 @@ class Anthropic(Dialect):
             draft.add(_content(fields.get("content")))
             # Counts are running totals, and a later event gives only those that changed.
             counts.update((key, count) for key, count in mapping(fields.get("usage")).items() if count)
-        draft.usage = _usage(counts)
+        draft.usage = billed(counts)
 
 
 def _open_block(index: int, block: Object, draft: Draft) -> None:
     if block.get("type") == "tool_use" and not block.get("input"):
         draft.open_call(index, block.get("id"), block.get("name"))
+    elif block.get("type") == "fallback":
+        draft.note(model=mapping(block.get("to")).get("model"))
     elif block.get("type") in ("text", "thinking"):
         _read_delta(index, block, draft)
     else:
@@ -93,11 +95,18 @@ def _block(block: Object) -> list[Part]:
     return []
 
 
+def billed(counts: Object) -> Usage:
+    """The top-level counts leave out the work of compactions and advisors, which `iterations` lists with the rest."""
+    top, listed = _usage(counts), sum(map(_usage, objects(counts.get("iterations"))), Usage())
+    return top + beyond(listed, top) if listed.total_tokens else top
+
+
 def _usage(counts: Object) -> Usage:
-    cached = integer(counts.get("cache_read_input_tokens"))
+    cached, written = integer(counts.get("cache_read_input_tokens")), integer(counts.get("cache_creation_input_tokens"))
     return Usage(
-        integer(counts.get("input_tokens")) + integer(counts.get("cache_creation_input_tokens")) + cached,
+        integer(counts.get("input_tokens")) + written + cached,
         integer(counts.get("output_tokens")),
         cached,
         integer(mapping(counts.get("output_tokens_details")).get("thinking_tokens")),
+        written,
     )

@@ -24,10 +24,16 @@ class Dialect(ABC):
     history: ClassVar[str] = "messages"
     # A pattern for the lines of a streamed event that carries nothing but text. It need not match all that do.
     text_event: ClassVar[bytes] = b"(?!)"
+    # A session of an earlier format holds these calls as plain HTTP, so its replay has to take them for that too.
+    since_format: ClassVar[int] = 1
 
     @abstractmethod
     def matches(self, method: str, path: str) -> bool:
         """Whether this dialect is spoken at a path, as `path_of` gives it."""
+
+    def accepts(self, body: Object) -> bool:
+        """Whether a request's body is in this dialect, for a path that other services use too."""
+        return True
 
     @abstractmethod
     def messages(self, body: Object) -> Iterable[Message]:
@@ -43,7 +49,7 @@ class Dialect(ABC):
         return ModelRequest(
             model=self.model(url, fields),
             messages=normalise(self.messages(fields), {}),
-            tools=tuple(name for name in self._tools(fields) if name),
+            tools=tuple(name for name in self.tools(fields) if name),
             stream=self._streams(path_of(url), fields),
         )
 
@@ -53,7 +59,7 @@ class Dialect(ABC):
         if not documents and body.strip():
             return ModelReply(error="unreadable reply: " + body[:_EXCERPT_BYTES].decode("utf-8", "replace").strip())
         draft = Draft()
-        self._read(documents, draft)
+        self.read_documents(documents, draft)
         for document in documents:
             draft.error = error_in(document) or draft.error
         return draft.finish()
@@ -71,10 +77,12 @@ class Dialect(ABC):
         return objects([decode(event.data) for event in sse.parse(body)])
 
     @abstractmethod
-    def _tools(self, body: Object) -> Iterable[str]: ...
+    def tools(self, body: Object) -> Iterable[str]:
+        """The names of the tools that a request offers."""
 
     @abstractmethod
-    def _read(self, documents: list[Object], draft: Draft) -> None: ...
+    def read_documents(self, documents: list[Object], draft: Draft) -> None:
+        """Add a whole response, or the events of a streamed one, to the reply."""
 
 
 def path_of(url: str) -> str:

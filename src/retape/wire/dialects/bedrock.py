@@ -29,7 +29,7 @@ class Bedrock(Dialect):
         for each in objects(body.get(self.history)):
             yield from split_results(each.get("role"), map(_block, objects(each.get("content"))))
 
-    def _tools(self, body: Object) -> Iterator[str]:
+    def tools(self, body: Object) -> Iterator[str]:
         for tool in objects(mapping(body.get("toolConfig")).get("tools")):
             yield string(mapping(tool.get("toolSpec") or tool.get("systemTool")).get("name"))
 
@@ -41,7 +41,7 @@ class Bedrock(Dialect):
             documents.append(({"message": failure} if failure else {}) | mapping(decode(payload)))
         return documents or objects(decode(body))
 
-    def _read(self, documents: list[Object], draft: Draft) -> None:
+    def read_documents(self, documents: list[Object], draft: Draft) -> None:
         for document in documents:
             index = integer(document.get("contentBlockIndex"))
             if delta := mapping(document.get("delta")):
@@ -55,9 +55,10 @@ class Bedrock(Dialect):
             draft.note(stop_reason=document.get("stopReason"))
             draft.error = string(document.get("message") or document.get("Message")) or draft.error
             if usage := mapping(document.get("usage")):
-                cached = integer(usage.get("cacheReadInputTokens"))
-                uncached = integer(usage.get("inputTokens")) + integer(usage.get("cacheWriteInputTokens"))
-                draft.usage = Usage(uncached + cached, integer(usage.get("outputTokens")), cached)
+                cached = integer(usage.get("cacheReadInputTokens") or usage.get("cacheReadInputTokenCount"))
+                written = integer(usage.get("cacheWriteInputTokens") or usage.get("cacheWriteInputTokenCount"))
+                read = integer(usage.get("inputTokens")) + cached + written
+                draft.usage = Usage(read, integer(usage.get("outputTokens")), cached, 0, written)
 
 
 def _client_call(block: Object) -> Object:

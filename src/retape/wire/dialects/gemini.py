@@ -3,7 +3,9 @@
 The API takes members in camelCase or snake_case, and its clients mix the two.
 """
 
+import re
 from collections.abc import Iterator
+from typing import Any
 
 from retape.model.conversation import Image, Message, Part, Reasoning, Text, Usage
 from retape.wire.dialects.base import Dialect
@@ -14,6 +16,8 @@ from retape.wire.dialects.messages import split_results, tool_call, tool_result
 _STREAM = ":streamGenerateContent"
 # Vertex's generated clients ask for enums as numbers.
 _FINISH_REASONS = {1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY", 4: "RECITATION", 5: "OTHER"}
+_PATH_STEP = re.compile(r"""\[(\d{1,9})\]|\[['"]([^'"]*)['"]\]|\.([^.\[]+)""")
+_MOST_STEPS = 50
 
 
 class Gemini(Dialect):
@@ -34,7 +38,7 @@ class Gemini(Dialect):
         for content in objects(body.get(self.history)):
             yield from split_results(content.get("role"), _parts(content))
 
-    def _tools(self, body: Object) -> Iterator[str]:
+    def tools(self, body: Object) -> Iterator[str]:
         for tool in objects(body.get("tools")):
             for key, value in tool.items():
                 if key in ("functionDeclarations", "function_declarations"):
@@ -46,8 +50,8 @@ class Gemini(Dialect):
         # Without alt=sse a stream is one indented array. If it was cut, close it after its last whole element.
         return super()._documents(body) or objects(decode(body.rpartition(b"\n}")[0] + b"}]"))
 
-    def _read(self, documents: list[Object], draft: Draft) -> None:
-        run, previous = 0, None
+    def read_documents(self, documents: list[Object], draft: Draft) -> None:
+        run, previous, partial = 0, None, _PartialCalls()
         for document in documents:
             blocked = mapping(document.get("promptFeedback")).get("blockReason")
             draft.note(model=document.get("modelVersion"), stop_reason=blocked)
@@ -58,13 +62,56 @@ class Gemini(Dialect):
                     continue
                 reason = candidate.get("finishReason")
                 draft.note(stop_reason=_FINISH_REASONS.get(integer(reason)) or as_text(reason))
-                for part in (part for group in _parts(candidate.get("content")) for part in group):
+                given = objects(mapping(candidate.get("content")).get("parts"))
+                for part in (part for each in given for part in partial.parts(each)):
                     # Chunks have no block numbers: text runs on until a part of another kind comes.
                     run, previous = run + (type(part) is not previous), type(part)
                     if isinstance(part, Text | Reasoning):
                         draft.extend(run, part.text, type(part))
                     else:
                         draft.add([part])
+        draft.add(partial.finish())
+
+
+class _PartialCalls:
+    """Joins a call that is streamed in pieces, each of which sets or extends the value at a JSON path."""
+
+    def __init__(self) -> None:
+        self._head: Object | None = None
+        self._values: dict[str, list[Any]] = {}
+
+    def parts(self, part: Object) -> list[Part]:
+        """The parts that are whole once this one has been read."""
+        call = part.get("functionCall")
+        if not isinstance(call, dict):
+            return _part(part)
+        finished = self.finish() if call.get("name") else []
+        if self._head is None:
+            self._head = call
+        for piece in objects(call.get("partialArgs")):
+            value = piece.get("stringValue", piece.get("numberValue", piece.get("boolValue")))
+            self._values.setdefault(string(piece.get("jsonPath")), []).append(value)
+        return finished if call.get("willContinue") else finished + self.finish()
+
+    def finish(self) -> list[Part]:
+        head, values, self._head, self._values = self._head, self._values, None, {}
+        if not head or not head.get("name"):
+            return []
+        arguments: Object = {}
+        for path, pieces in values.items():
+            _put(arguments, path, "".join(map(string, pieces)) if isinstance(pieces[0], str) else pieces[0])
+        return [tool_call(head.get("id"), head["name"], arguments or head.get("args"))]
+
+
+def _put(into: Any, path: str, value: object) -> None:
+    steps = [int(index) if index else quoted or name for index, quoted, name in _PATH_STEP.findall(path)][:_MOST_STEPS]
+    for step, following in zip(steps, [*steps[1:], None], strict=False):
+        inner = value if following is None else [] if isinstance(following, int) else {}
+        if isinstance(into, dict) and isinstance(step, str):
+            into = into.setdefault(step, inner)
+        elif isinstance(into, list) and isinstance(step, int):
+            into += [inner] * (step >= len(into))
+            into = into[min(step, len(into) - 1)]
 
 
 def _parts(content: object) -> Iterator[list[Part]]:

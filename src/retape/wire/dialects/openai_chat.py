@@ -30,11 +30,11 @@ class OpenAIChat(Dialect):
             else:
                 yield message(each.get("role"), _said(each) + [_call(call) for call in _calls(each)])
 
-    def _tools(self, body: Object) -> Iterator[str]:
+    def tools(self, body: Object) -> Iterator[str]:
         for tool in objects(body.get("tools")) + objects(body.get("functions")):
             yield string(mapping(tool.get("function") or tool.get("custom") or tool).get("name"))
 
-    def _read(self, documents: list[Object], draft: Draft) -> None:
+    def read_documents(self, documents: list[Object], draft: Draft) -> None:
         calls = _StreamedCalls()
         for document in documents:
             draft.note(model=document.get("model"))
@@ -132,4 +132,5 @@ def _usage(usage: Object) -> Usage:
         integer(usage.get("completion_tokens")),
         integer(mapping(usage.get("prompt_tokens_details")).get("cached_tokens")),
         integer(mapping(usage.get("completion_tokens_details")).get("reasoning_tokens")),
+        integer(mapping(usage.get("prompt_tokens_details")).get("cache_write_tokens")),
     )

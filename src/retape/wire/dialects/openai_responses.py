@@ -50,12 +50,12 @@ class OpenAIResponses(Dialect):
         for item in objects(items):
             yield from split_results(item.get("role", "assistant"), [_item(item)])
 
-    def _tools(self, body: Object) -> Iterator[str]:
+    def tools(self, body: Object) -> Iterator[str]:
         for tool in objects(body.get("tools")):
             for each in objects(tool.get("tools")) or [tool]:
                 yield string(each.get("name") or each.get("type"))
 
-    def _read(self, documents: list[Object], draft: Draft) -> None:
+    def read_documents(self, documents: list[Object], draft: Draft) -> None:
         for document in documents:
             kind = string(document.get("type"))
             if "response" in document or not kind:
@@ -64,6 +64,21 @@ class OpenAIResponses(Dialect):
                 draft.error = string(document.get("message"))
             else:
                 _read_event(kind.removeprefix("response."), document, draft)
+
+
+class OpenAICompaction(OpenAIResponses):
+    """It takes a conversation as Responses does, and returns a shorter one that only the model can read."""
+
+    name = "openai-compaction"
+    since_format = 2
+
+    def matches(self, method: str, path: str) -> bool:
+        return method == "POST" and path.endswith("/compact") and super().matches(method, path.removesuffix("/compact"))
+
+    def read_documents(self, documents: list[Object], draft: Draft) -> None:
+        super().read_documents(documents, draft)
+        # The messages in its output are kept from the request, and were not said now.
+        draft.clear()
 
 
 def _read_response(response: Object, draft: Draft) -> None:
@@ -77,6 +92,7 @@ def _read_response(response: Object, draft: Draft) -> None:
             integer(usage.get("output_tokens")),
             integer(mapping(usage.get("input_tokens_details")).get("cached_tokens")),
             integer(mapping(usage.get("output_tokens_details")).get("reasoning_tokens")),
+            integer(mapping(usage.get("input_tokens_details")).get("cache_write_tokens")),
         )
     # The last event usually repeats every item, but some servers leave its output empty.
     if output := objects(response.get("output")):
@@ -120,7 +136,12 @@ def _item(item: Object) -> list[Part]:
     if kind == "custom_tool_call":
         return [ToolCall(call_id, string(item.get("name")), string(item.get("input")))]
     if kind in _BUILT_IN_CALLS:
-        return [tool_call(call_id, kind.removesuffix("_call"), item.get(_BUILT_IN_CALLS[kind]))]
+        arguments = {"actions": item["actions"]} if item.get("actions") else item.get(_BUILT_IN_CALLS[kind])
+        return [tool_call(call_id, kind.removesuffix("_call"), arguments)]
+    if kind == "tool_search_call" and item.get("execution") == "client":
+        return [tool_call(call_id, "tool_search", item.get("arguments"))]
+    if kind == "tool_search_output" and item.get("execution") != "server" and call_id:
+        return tool_result(call_id, [Text(as_text(item.get("tools")))])
     if kind.endswith("_call_output"):
         output = item.get("output")
         content = _content(output) or [Text(as_text(output))]
