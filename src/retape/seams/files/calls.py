@@ -174,11 +174,9 @@ def _plainly(path: Any, flags: int) -> int:
     return os.open(path, flags, 0o666)
 
 
-def _opened(make: Real, file: Any, mode: str, opener: Real | None) -> Any:
+def _opened(make: Real, file: Any, opener: Real | None) -> Any:
     """`make` takes an opener, so that the file object keeps the name that the program gave."""
-    if (view := view_here()) is None or not view.replaying:
-        return make(opener)
-    if (mode in ("r", "rb", "rt") and opener is None and view.reads_plainly(file)) or absolute(file) is None:
+    if (view := view_here()) is None or not view.replaying or absolute(file) is None:
         return make(opener)
     # The program's context is back while the opener runs, so `os.open` sends it to the right place.
     run: Real = copy_context().run
@@ -198,7 +196,10 @@ def _open(
     closefd: bool = True,
     opener: Real | None = None,
 ) -> Any:
-    return _opened(partial(real, file, mode, buffering, encoding, errors, newline, closefd), file, mode, opener)
+    view = view_here() if mode in ("r", "rb", "rt") and opener is None else None
+    if view is not None and view.replaying and view.reads_plainly(file):
+        return real(file, mode, buffering, encoding, errors, newline, closefd)
+    return _opened(partial(real, file, mode, buffering, encoding, errors, newline, closefd), file, opener)
 
 
 class _LikeFileIO(type):
@@ -208,7 +209,7 @@ class _LikeFileIO(type):
 
 class FileIO(io.FileIO, metaclass=_LikeFileIO):  # type: ignore[metaclass]
     def __init__(self, file: Any, mode: str = "r", closefd: bool = True, opener: Real | None = None) -> None:
-        _opened(partial(super().__init__, file, mode, closefd), file, mode, opener)
+        _opened(partial(super().__init__, file, mode, closefd), file, opener)
 
 
 def _follow_os(name: str, seam: Real) -> None:

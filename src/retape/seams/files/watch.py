@@ -119,6 +119,8 @@ def _open(_: str, args: Any) -> None:
     if isinstance(path, int) or sys._getframe(1).f_back is None:
         return
     use, view = disk.use_of(flags), view_here()
+    if use == READ and view is not None and view.replaying:
+        return
     # `os.open` has no mode, and has told of itself.
     if view is not None and not view.replaying and mode is not None:
         found = None if use == READ and view.reads_plainly(path) else view.locate(path, use, follow=use != CREATE)
