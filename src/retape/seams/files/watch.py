@@ -5,6 +5,7 @@ past `calls`. If not, a change is a hazard, since a replay makes it again. Files
 """
 
 import os
+import posix
 import sys
 from collections import deque
 from collections.abc import Callable
@@ -23,6 +24,7 @@ from retape.seams.files import calls, disk, native_files, state, workspace
 from retape.seams.files.disk import CREATE, READ, REPLACE, WRITES
 from retape.seams.files.names import Names, is_system
 from retape.seams.files.state import view_here
+from retape.seams.files.view import INSIDE
 
 _NOT_HELD = 'A replay does this again. Record with files="changed", or move it into a function marked @retape.tool.'
 _UNCOVERED = "Use open() and the functions of os, or move the call into a function marked @retape.tool."
@@ -148,8 +150,8 @@ def _hash(lane: Port, path: Any) -> None:
     name = workspace.relative(lane, path) if len(seen) < _MOST_HASHED else None
     if name and name not in seen and not is_housekeeping(*workspace.CODE_READERS):
         seen.add(name)
-        with port.unrecorded(), suppress(OSError):
-            if os.path.getsize(path) <= _LARGEST_HASHED and (digest := hash_file(path)):
+        with port.within(INSIDE), suppress(OSError):
+            if posix.stat(path).st_size <= _LARGEST_HASHED and (digest := hash_file(path)):
                 lane.note(effects.FILE_HASH, "file", {"path": printable(name), "sha256": digest})
 
 
