@@ -1,16 +1,14 @@
 """What a replay cannot answer is named while recording and, if it reaches outside, refused on replay."""
 
-import threading
-
 import pytest
 from support.web import Web, closed_port
-from websockets.sync.server import serve
 
+# The second space makes it no HTTP that retape knows, though the server understands it.
 RAW = """
 import os, socket
 def ping():
     with socket.create_connection(("127.0.0.1", int(os.environ["WEB"].rpartition(":")[2]))) as raw:
-        raw.sendall(b"GET /echo HTTP/1.0\\r\\n\\r\\n")
+        raw.sendall(b"GET  /echo HTTP/1.0\\r\\n\\r\\n")
         return raw.recv(12)
 try:
     print(ping())
@@ -19,7 +17,7 @@ except Exception:
 """
 
 
-def test_a_raw_socket_is_named_then_refused(project):
+def test_another_protocol_is_named_then_refused(project):
     project.write("agent.py", RAW)
     with Web() as web:
         recorded = project.record(env=web.environ)
@@ -39,33 +37,6 @@ def test_either_remedy_works(project, remedy):
         assert recorded.stderr.startswith("Recorded")
         project.same_again(recorded)
     assert len(web.seen) == (1 if "--tool" in remedy else 2)
-
-
-WEBSOCKETS = {
-    "websockets": """
-        async with websockets.connect(URL) as socket:
-            print(await socket.recv())""",
-    "aiohttp": """
-        async with aiohttp.ClientSession() as session, session.ws_connect(URL) as socket:
-            print(await socket.receive_str())""",
-}
-
-
-@pytest.mark.parametrize("library", WEBSOCKETS)
-def test_a_websocket_is_named_then_refused(project, library):
-    connections = []
-    with serve(lambda socket: (connections.append(socket), socket.send("hello")), "127.0.0.1", 0) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = f"ws://127.0.0.1:{server.socket.getsockname()[1]}"
-        project.write(
-            "agent.py",
-            f"import asyncio, {library}\nURL = {url!r}\nasync def main():{WEBSOCKETS[library]}\nasyncio.run(main())",
-        )
-        recorded = project.record()
-        assert recorded.stdout == "hello\n"
-        assert "agent.py:4 in main(): opened a" in recorded.stderr
-        [found], _ = project.diverges()
-    assert (found["location"], len(connections)) == ("agent.py:4", 1)
 
 
 def test_a_native_database_client_is_named_then_refused(project):

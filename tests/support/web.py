@@ -103,6 +103,10 @@ class Handler(BaseHTTPRequestHandler):
     def route_cut(self):
         self.stream(CHUNKS[:3], end=False)
 
+    def route_last(self):
+        self.reply(b"last")
+        self.close_connection = True
+
     def route_short(self):
         self.send_response(200)
         self.send_header("Content-Length", "100")

@@ -35,6 +35,7 @@ ON_IMPORT = {
     "google.auth._default": "readings.google",
     "google.auth._service_account_info": "readings.google",
 }
+_SOCKETS = {"socket": "hooks", "ssl": "hooks", "asyncio": "loops", "uvloop": "loops", "anyio.streams.tls": "anyio_tls"}
 # By the name of one of Python's audit events.
 _AUDITED = guard.HANDLERS | watch.HANDLERS
 
@@ -61,6 +62,8 @@ def install() -> None:
         patching.seam_for("uvloop", "net.uvloop_guard")
         for library, name in ON_IMPORT.items():
             patching.seam_for(library, name)
+        for library, name in _SOCKETS.items():
+            patching.seam_for(library, f"net.sockets.{name}")
         patching.rebind()
 
 

@@ -214,7 +214,7 @@ class Port(Lane):
         if self._run.stopped:
             raise Unwind
 
-    def refuse_on_replay(self, kind: str, what: str, remedy: str) -> None:
+    def refuse_on_replay(self, kind: str, what: str, remedy: str, *, is_hazard: bool = True) -> None:
         """The program reaches outside in a way that cannot be recorded. That is a hazard, and on replay this raises."""
         run = self._run
         counts = not (self.background and telemetry.is_exporting())
@@ -225,7 +225,7 @@ class Port(Lane):
             run.refuse(self, "event_unexpected", detail)
         if run.offline:
             raise Unwind if run.stopped else ConnectionRefusedError("retape: a replay is offline")
-        if counts:
+        if counts and is_hazard:
             self.hazard(kind, what, f"A replay refuses this. {remedy}")
 
     # Child Python processes

@@ -89,6 +89,11 @@ class Waits:
         turn.delay = max(seconds, 0)
         turn.deadline = self._run.readings.slept + turn.delay
 
+    @property
+    def is_alone(self) -> bool:
+        """Whether the run is only the calling thread, so that nobody else could want a turn."""
+        return self._run.gate.is_alone()
+
     def waiter(self, timeout: float | None = None) -> Waiter:
         turn = ThreadWait(self._lane, "wait")
         if timeout is not None:

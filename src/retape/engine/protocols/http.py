@@ -1,10 +1,12 @@
 """Records or replays one HTTP request and its response. Every HTTP seam uses this, and so does the proxy."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
 from retape.base import frames, telemetry
+from retape.base.addresses import Address
 from retape.engine.port import END, Answer, BurstReader, Effect, Local, Port
 from retape.engine.protocols.mcp import McpCalls
 from retape.model import effects
@@ -63,6 +65,24 @@ class _Shared(Local):
     def __init__(self, main: Port) -> None:
         self.canonical = Canonicaliser(main.redactor, main.settings.match_headers)
         self.mcp_by_host: dict[str, McpCalls] = {}
+        # The scheme and host of every call that the run has made, or that its session holds.
+        self.origins = {_origin(url) for event in main.recorded_calls() if type(url := event.payload.get("url")) is str}
+
+
+def _origin(url: str) -> str:
+    return "/".join(url.split("/", 3)[:3])
+
+
+def has_called(lane: Port, host: str, number: int | None = None) -> bool:
+    """Whether the run or its session has a call to this host and, if one is given, this port."""
+    for origin in list(lane.local(_Shared).origins):
+        with suppress(ValueError):
+            parts = urlsplit(origin)
+            called = Address(parts.hostname or "", parts.port or (443 if parts.scheme.endswith(("ps", "ss")) else 80))
+            same = called.host == host.lower() or (called.is_loopback and Address(host).is_loopback)
+            if same and number in (None, called.port):
+                return True
+    return False
 
 
 class HttpCall:
@@ -74,7 +94,11 @@ class HttpCall:
         self._lane = lane
         self._canonical = shared.canonical
         self._request = request
+        if not lane.replaying:
+            shared.origins.add(_origin(request.url))
         payload = self._canonical.request(*request)
+        if lane.manifest.capture.by_content and "urlencoded" in header(request.headers, "content-type"):
+            payload = _with_imported_form(lane, payload)
         body, version = payload.get("body"), lane.manifest.format_version
         self._dialect = None if family else dialects.recognise(request.method, request.url, body, version)
         if self._dialect is not None:
@@ -236,6 +260,20 @@ class HttpCall:
     def _summary(self) -> Payload:
         assert self._dialect is not None
         return reply_summary(self._dialect, b"".join(self._body), self._model)
+
+
+def _with_imported_form(lane: Port, payload: Payload) -> Payload:
+    """vcrpy keeps the fields that aiohttp was given, so a cassette has a number where the form has its digits."""
+
+    def as_sent(value: Any) -> Any:
+        return [str(item) for item in value] if isinstance(value, list) else str(value)
+
+    for event in lane.recorded_calls():
+        fields: Any = event.payload.get("body")
+        is_alike = isinstance(fields, dict) and event.payload.get("url") == payload.get("url")
+        if is_alike and {name: as_sent(value) for name, value in fields.items()} == payload.get("body"):
+            return {**payload, "body": fields}
+    return payload
 
 
 def is_empty(method: str, status: int) -> bool:

@@ -17,7 +17,10 @@ from retape.engine import port
 from retape.engine.port import Local, Port
 from retape.seams.callers import is_housekeeping
 
-REMEDY = "Move the call into a function marked @retape.tool, or name the host with --pass-through."
+REMEDY = (
+    "Only HTTP/1.1 and WebSockets are recorded. "
+    "Move the call into a function marked @retape.tool, or name the host with --pass-through."
+)
 _PROCESS_REMEDY = "Use subprocess, or move the call into a function marked @retape.tool."
 _DEBUGGERS = ("debugpy", "pydevd", "_pydevd_bundle", "_pydev_bundle")
 
@@ -56,7 +59,7 @@ def host_and_port(address: Any) -> tuple[str, Any]:
     return os.fsdecode(host) if isinstance(host, bytes | os.PathLike) else str(host), number
 
 
-def _is_debugger() -> bool:
+def is_debugger() -> bool:
     """Only the nearest caller counts, since a debugger that runs the program is at the bottom of every stack."""
     packages = (frames.module_of(frame).partition(".")[0] for frame in frames.stack(sys._getframe()))
     return next((one for one in packages if one != "retape" and one not in sys.stdlib_module_names), "") in _DEBUGGERS
@@ -68,7 +71,7 @@ def reach(address: Any, verb: str, *, since_format: int = 1) -> None:
         return
     host, number = host_and_port(address)
     shown = host if number is None else f"{host}:{number}"
-    if _is_debugger():
+    if is_debugger():
         let_through(host, number)
         return
     lane = port.acting()

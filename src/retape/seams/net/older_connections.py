@@ -14,6 +14,7 @@ from typing import Any
 from retape.base.addresses import Address
 from retape.engine import port
 from retape.seams.net import guard
+from retape.seams.net.sockets import table
 from retape.seams.patching import patch, when_imported
 
 # A module's class, its methods that write, and how to get an instance's socket. uvloop's transports are native, and
@@ -28,7 +29,7 @@ _WRITERS: dict[str, tuple[str, tuple[str, ...], Callable[[Any], Any]]] = {
 def check(connection: Any) -> None:
     """The calling code is about to write to this socket."""
     lane = port.here()
-    if lane is None or connection is None:
+    if lane is None or connection is None or table.find(connection.fileno()) is not None:
         return
     checked, peer = lane.local(guard.Sockets).checked, None
     with suppress(OSError, AttributeError), port.unrecorded():

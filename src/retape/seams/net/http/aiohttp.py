@@ -1,6 +1,7 @@
 """aiohttp. It is given a stand-in connection, so its own code writes the request and parses the response."""
 
 import asyncio
+import re
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType, SimpleNamespace
@@ -9,16 +10,20 @@ from typing import Any
 import h11
 
 from retape.base import frames
+from retape.base.addresses import Address
 from retape.engine import port
 from retape.engine.port import Answer, Port, aio
+from retape.engine.protocols.exchange import request_bytes
 from retape.engine.protocols.http import Head, HttpCall, Request, passes_through
+from retape.engine.protocols.websocket import is_handshake
 from retape.seams.net.http import escapes
+from retape.seams.net.sockets import loops, table
 from retape.seams.patching import patch
 from retape.wire.request import header
 
 Real = Callable[..., Any]
 
-_FRAMING = ("content-length", "transfer-encoding", "expect")
+_LIMITS = ("max_line_size", "max_field_size", "max_headers")
 
 
 class _Live:
@@ -31,22 +36,22 @@ class _Live:
         self._connection: Any = None
         self._payload: Any = None
 
-    async def open(self, sent: Request, target: str, decompress: bool) -> Head:
+    async def open(self, sent: Request, target: str, options: dict[str, Any]) -> Head:
+        """`options` are those with which the program reads the response."""
+        decompress = options.get("auto_decompress", True)
+        limits = {name: options[name] for name in _LIMITS if name in options}
         try:
             self._connection = await self._connect()
         except TimeoutError as error:
             raise self._aiohttp.ConnectionTimeoutError(f"Connection timeout to host {self._request.url}") from error
         protocol, empty = self._connection.protocol, sent.method == "HEAD"
-        protocol.set_response_params(skip_payload=empty, read_until_eof=True, auto_decompress=decompress)
+        protocol.set_response_params(skip_payload=empty, read_until_eof=True, auto_decompress=decompress, **limits)
         # Connecting through a proxy adds headers.
         headers = [
             *sent.headers,
             *((k, v) for k, v in self._request.headers.items() if not header(sent.headers, k.lower())),
         ]
-        lines = [f"{sent.method} {target} HTTP/1.1", *(f"{k}: {v}" for k, v in headers if k.lower() not in _FRAMING)]
-        if sent.body or sent.method in ("POST", "PUT", "PATCH"):
-            lines.append(f"Content-Length: {len(sent.body)}")
-        protocol.transport.write("\r\n".join([*lines, "", ""]).encode("latin-1", "replace") + sent.body)
+        protocol.transport.write(request_bytes(sent._replace(headers=headers), target))
         message, self._payload = await protocol.read()
         while 100 <= message.code < 200:
             message, self._payload = await protocol.read()
@@ -85,11 +90,11 @@ class _Transport(asyncio.Transport):
         self._pending: Any = None
         self._unfed = b""
         self._opened = self._chunked = self._paused = self._closed = False
-        self._decompress = True
+        self._options: dict[str, Any] = {}
         protocol.set_response_params = partial(self._set_response_params, protocol.set_response_params)
 
     def _set_response_params(self, real: Real, **options: Any) -> None:
-        self._decompress = options.get("auto_decompress", True)
+        self._options = options
         real(**options)
 
     # The request
@@ -122,7 +127,7 @@ class _Transport(asyncio.Transport):
 
         async def fetch() -> Head:
             return await self._live.open(
-                call.outgoing() or sent, lane.with_secrets(first.target.decode()), self._decompress
+                call.outgoing() or sent, lane.with_secrets(first.target.decode()), self._options
             )
 
         self._await(call.pull_head(fetch))
@@ -198,7 +203,11 @@ async def _connect(aiohttp: ModuleType, real: Real, connector: Any, request: Any
     connect = partial(real, connector, request, *args, **kwargs)
     if lane is None:
         return await connect()
-    if passes_through(lane, url) or escapes(lane, url, list(request.headers.items())):
+    if is_handshake(headers := list(request.headers.items())):
+        address = Address(request.url.raw_host, request.url.port)
+        if table.is_recorded(lane, address):
+            return await _open_websocket(aiohttp, lane, address, connector, request, connect)
+    if passes_through(lane, url) or escapes(lane, url, headers):
         connection = await lane.waits.aoutside(connect)
         lane.waits.expect(connection, lambda: True)
         connection.add_callback(lambda: lane.waits.expect(connection, None))
@@ -208,6 +217,37 @@ async def _connect(aiohttp: ModuleType, real: Real, connector: Any, request: Any
     transport = _Transport(lane, request, protocol, _Live(aiohttp, connect, request))
     protocol.connection_made(transport)
     owner = SimpleNamespace(force_close=connector.force_close, _release=lambda *_, **__: transport.close())
+    return aiohttp.connector.Connection(owner, request.connection_key, protocol, loop)
+
+
+async def _open_websocket(
+    aiohttp: ModuleType, lane: Port, address: Address, connector: Any, request: Any, connect: Real
+) -> Any:
+    """The program's own connector makes the real connection, so its proxy, resolver and TLS settings hold."""
+    loop = asyncio.get_running_loop()
+    transport = loops.new_transport(lane, address, protocol := aiohttp.client_proto.ResponseHandler(loop))
+    transport.connection.url = re.sub("^http", "ws", str(request.url))
+    held: list[Any] = []
+
+    async def really() -> None:
+        held.append(await connect())
+        transport.real = held[0].transport
+        transport.real.set_protocol(transport.live)
+
+    def release(*_: Any, **__: Any) -> None:
+        transport.close()
+        with port.unrecorded():
+            for connection in held:
+                inner = connection.protocol
+                connection.close()
+                # The connector waits for this when it is closed.
+                inner.connection_lost(None)
+        held.clear()
+
+    transport.reopen = really
+    await loops.connect(transport, really)
+    transport.start()
+    owner = SimpleNamespace(force_close=connector.force_close, _release=release)
     return aiohttp.connector.Connection(owner, request.connection_key, protocol, loop)
 
 

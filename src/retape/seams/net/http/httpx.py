@@ -9,6 +9,7 @@ from retape.engine import port
 from retape.engine.port import Port
 from retape.engine.protocols.http import Head, HttpCall, Request, passes_through
 from retape.seams.net.http import escapes
+from retape.seams.net.sockets import outcomes
 from retape.seams.patching import patch
 
 Real = Callable[..., Any]
@@ -20,6 +21,27 @@ def _pairs(headers: Any) -> list[tuple[str, str]]:
 
 def _raw(headers: Any) -> list[tuple[bytes, bytes]]:
     return [(name.encode("latin-1"), value.encode("latin-1", "replace")) for name, value in headers]
+
+
+def _is_mocked(lane: Port, transport: Any, method: str) -> bool:
+    """respx answers below this seam, and has to see every call. What it lets through is recorded at the socket."""
+    below = getattr(getattr(transport, "_pool", None), method, None)
+    return str(getattr(below, "__module__", "")).startswith("respx") and lane.manifest.format_version > 1
+
+
+class _NetworkStream:
+    """A response's connection. The addresses that it gives are readings."""
+
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def get_extra_info(self, name: str) -> Any:
+        if name in ("server_addr", "client_addr"):
+            return outcomes.fact(name, lambda: self._real.get_extra_info(name), None)
+        return self._real and self._real.get_extra_info(name)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
 
 
 class _Body:
@@ -52,9 +74,10 @@ class _Body:
         return head.decoded() if self._decoded else head
 
     def response(self, head: Head) -> Any:
-        extensions = {"http_version": head.version.encode(), "reason_phrase": head.reason.encode()}
+        extensions: dict[str, Any] = {"http_version": head.version.encode(), "reason_phrase": head.reason.encode()}
         if self._real is not None:
             extensions = {**self._real.extensions, **extensions}
+        extensions["network_stream"] = _NetworkStream(extensions.get("network_stream"))
         return self._httpx.Response(head.status, headers=_raw(head.headers), stream=self, extensions=extensions)
 
 
@@ -123,7 +146,7 @@ def install(httpx: ModuleType) -> None:
     @patch(httpx.HTTPTransport, "handle_request")
     def handle(real: Real, transport: Any, request: Any) -> Any:
         lane = port.acting()
-        if lane is None:
+        if lane is None or _is_mocked(lane, transport, "handle_request"):
             return real(transport, request)
         url, headers = str(request.url), _pairs(request.headers)
         if passes_through(lane, url) or escapes(lane, url, headers):
@@ -135,7 +158,7 @@ def install(httpx: ModuleType) -> None:
     @patch(httpx.AsyncHTTPTransport, "handle_async_request")
     async def handle_async(real: Real, transport: Any, request: Any) -> Any:
         lane = port.acting()
-        if lane is None:
+        if lane is None or _is_mocked(lane, transport, "handle_async_request"):
             return await real(transport, request)
         url, headers = str(request.url), _pairs(request.headers)
         if passes_through(lane, url) or escapes(lane, url, headers):

@@ -29,6 +29,10 @@ class _Live:
                 self._chunks = iter(partial(self.response.read1, standard.READ_SIZE, decode_content=self.decode), b"")
         return next(self._chunks, None)
 
+    def settimeout(self, seconds: float | None) -> None:
+        if self.response is not None and self.response._fp.fp is not None:
+            self.response._fp.fp.raw._sock.settimeout(seconds)
+
     def close(self) -> None:
         if self.response is not None:
             self.response.close()
@@ -72,6 +76,8 @@ def _make_request(
 
     head = call.encoded(call.open(fetch_head))
     inner = standard.response(call, method, head, live.fetch, live.close)
+    # botocore reaches for the socket here, to change its timeout.
+    inner.fp.raw._sock = live
     response = urllib3.HTTPResponse(
         body=inner,
         headers=urllib3.HTTPHeaderDict(head.headers),
