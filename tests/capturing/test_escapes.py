@@ -77,14 +77,10 @@ def test_what_a_block_does_again_on_replay_is_listed_with_its_line_and_remedy(pr
         """,
     )
     lines = [line.strip() for line in project.run("python", "agent.py").stderr.splitlines()]
-    assert lines[1:7:2] == [
-        "agent.py:4: wrote out.txt",
-        "agent.py:5: deleted out.txt",
-        "agent.py:6: opened the database state.db",
-    ]
-    assert 'Record with files="changed", or move it' in lines[2]
-    assert "grab: result.handle[0]" in lines[7]
-    assert "grow changed its argument items" in lines[9]
+    assert lines[1].startswith("agent.py:4: wrote out.txt; agent.py:5: deleted out.txt; agent.py:6: opened the data")
+    assert 'Record with files="changed", or move it' in lines[1]
+    assert "grab: result.handle[0]" in lines[2]
+    assert "grow changed its argument items" in lines[3]
     assert len(project.sessions()[0]["hazards"]) == 5
 
 

@@ -148,7 +148,7 @@ def _adopt(sock: Any, data: Any) -> None:
 
 
 def stand_in_of(sock: Any) -> "StandIn | None":
-    entry = None if port.current.get() is OWN_WORK else table.find(sock.fileno())
+    entry: Any = None if port.current.get() is OWN_WORK else table.find(sock.fileno())
     return entry if hasattr(entry, "fill") and not entry.is_direct else None
 
 
@@ -309,12 +309,14 @@ def _for_select(_: Port, descriptor: int) -> Any:
     return entry if hasattr(entry, "waits_on") and not entry.is_direct else None
 
 
-_HOOKS: dict[str, dict[str, Real]] = {
+_HOOKS: dict[str, dict[str, Any]] = {
     "socket": {
-        **dict.fromkeys(("connect", "connect_ex"), _connect),
-        **dict.fromkeys(("send", "sendall"), _send),
-        **dict.fromkeys(("sendto", "recvfrom", "recvfrom_into", "recvmsg", "recvmsg_into", "dup"), _unsupported),
-        **dict.fromkeys(("getpeername", "getsockname"), partial(_fact, ("127.0.0.1", 0))),
+        "connect": _connect,
+        "connect_ex": _connect,
+        "send": _send,
+        "sendall": _send,
+        "getpeername": partial(_fact, None),
+        "getsockname": partial(_fact, ("127.0.0.1", 0)),
         "getsockopt": _getsockopt,
         "sendmsg": _sendmsg,
         "sendfile": _sendfile,
@@ -322,6 +324,7 @@ _HOOKS: dict[str, dict[str, Real]] = {
         "recv_into": _recv_into,
         "shutdown": _shutdown,
         "_real_close": _close,
+        **dict.fromkeys(("sendto", "recvfrom", "recvfrom_into", "recvmsg", "recvmsg_into", "dup"), _unsupported),
     },
     "ssl": {
         **dict.fromkeys(("send", "write"), _send),

@@ -61,7 +61,7 @@ async def _create(real: Real, loop: Any, protocol_factory: Real, *args: Any, **o
     if earlier is not None:
         address, earlier.lane = earlier.connection.address, lane
     else:
-        number = given.get("port")
+        number: Any = given.get("port")
         address = table.address_of(lane, (target, int(number) if str(number).isdigit() else number))
         if not table.is_recorded(lane, address):
             return await real(loop, protocol_factory, *args, **options)
