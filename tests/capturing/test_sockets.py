@@ -1,6 +1,7 @@
 """HTTP and WebSockets over a program's own sockets."""
 
 import hashlib
+import json
 import socket
 import socketserver
 import ssl
@@ -42,6 +43,18 @@ def tunnel(handler):
         copy(far, handler.connection)
 
 
+def speak_as_model(peer):
+    for message in map(json.loads, peer):
+        if "setup" in message:
+            replies = [{"setupComplete": {}}]
+        elif "type" not in message:
+            replies = [{"serverContent": {"modelTurn": {"parts": [{"text": "Olá"}]}, "turnComplete": True}}]
+        else:
+            replies = [{"type": "response.output_text.delta", "delta": "Olá"}, {"type": "response.done"}]
+        for reply in replies:
+            peer.send(json.dumps(reply))
+
+
 @pytest.fixture
 def servers(project):
     authority, tls, heard = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), []
@@ -50,10 +63,13 @@ def servers(project):
 
     def talk(peer):
         heard.append("connected")
+        if peer.request.path != "/talk":
+            return speak_as_model(peer)
         peer.send("hello")
         for message in peer:
             heard.append(message)
             peer.close(4000, "done") if message == "bye" else peer.send(message[::-1])
+        return None
 
     secure = Web()
     secure.socket = tls.wrap_socket(secure.socket, server_side=True, do_handshake_on_connect=False)
@@ -83,6 +99,40 @@ def test_every_client_runs_as_it_does_bare_and_replays(project, servers):
     sent = [event["payload"] for event in events if event["type"] == "websocket:send"]
     assert [one.get("body") for one in sent[:4:2]] == [{"say": "hi"}, "in pieces"]
     assert sent[4] == {"frame": "close", "code": 1000, "text": ""}
+
+
+def test_realtime_responses_sockets_and_gemini_live(project, servers):
+    project.write(
+        "agent.py",
+        """
+        import asyncio, os, openai
+        from google import genai
+        url = "https://127.0.0.1:" + os.environ["PORTS"].split()[3]
+        with openai.OpenAI(base_url=url).realtime.connect(model="gpt-realtime") as realtime:
+            realtime.response.create()
+            print(realtime.recv().delta, realtime.recv().type)
+        async def main():
+            client = openai.AsyncOpenAI(base_url=url)
+            for connecting in (client.realtime.connect(model="gpt-realtime"), client.responses.connect()):
+                async with connecting as peer:
+                    await peer.response.create()
+                    print((await peer.recv()).delta, (await peer.recv()).type)
+            async with genai.Client(http_options={"base_url": url}).aio.live.connect(model="gemini-live") as live:
+                await live.send_realtime_input(text="Hello")
+                print([reply.text async for reply in live.receive()])
+        asyncio.run(main())
+        """,
+    )
+    key = "fake-0123456789abcdefghij"
+    project.env["SSL_CERT_FILE"] = project.env["AUTHORITY"]
+    recorded = project.record(env={"OPENAI_API_KEY": key, "GEMINI_API_KEY": key[::-1]})
+    assert recorded.stdout == "Olá response.done\n" * 3 + "['Olá']\n" and recorded.stderr.startswith("Recorded")
+    project.same_again(recorded)
+    assert servers.count() == 4
+    stored = json.dumps(project.events())
+    assert key not in stored and key[::-1] not in stored
+    shown = project.retape("show").stdout
+    assert shown.index("response.create") < shown.index("response.output_text.delta") < shown.index("setupComplete")
 
 
 def test_a_changed_message_diverges(project, servers):

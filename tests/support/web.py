@@ -103,6 +103,12 @@ class Handler(BaseHTTPRequestHandler):
     def route_cut(self):
         self.stream(CHUNKS[:3], end=False)
 
+    def route_done(self):
+        self.stream([b"data: 1\n\n", b"data: [DONE]\n\n"])
+
+    def route_wide(self):
+        self.reply(b"", headers=[("Wide", "a" * 12000)])
+
     def route_last(self):
         self.reply(b"last")
         self.close_connection = True

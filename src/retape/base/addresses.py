@@ -1,7 +1,9 @@
-"""Where a socket is sent, and whether that is among the hosts that the user has named."""
+"""Where a socket is sent, and whether that is among the hosts that the user has named.
+
+`socket` is imported late, since importing it loads a seam that needs this module.
+"""
 
 import re
-import socket
 from collections.abc import Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -31,6 +33,8 @@ class Address(NamedTuple):
         """Whether it is this machine's. Only such an address can be bound, and binding sends nothing."""
         if self.port is None or self.is_loopback:
             return True
+        import socket
+
         family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
         with suppress(OSError), socket.socket(family, socket.SOCK_STREAM) as probe:
             if is_number(self.host) and not _is_multicast(self.host):
@@ -64,6 +68,8 @@ def host_names(patterns: Iterable[str]) -> list[Address]:
 
 def is_named(address: Address, patterns: Iterable[str], known: dict[str, set[str]]) -> bool:
     """Whether a pattern names this address, or a host that has it. `known` keeps what has been looked up."""
+    import socket
+
     patterns = list(patterns)
     if any(str(address) == one or fnmatchcase(address.host, one) or fnmatchcase(str(address), one) for one in patterns):
         return True

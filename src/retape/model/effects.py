@@ -52,7 +52,7 @@ TURN = "system:turn"
 BOOKKEEPING = frozenset({READINGS, ENVIRONMENT, OUTPUT, FILE_HASH, HELD, LEFT, ENDINGS, TAKEN, TURN})
 
 # Fields that describe a call for its reader. Two calls that differ only in these are the same call.
-NOT_COMPARED = frozenset({"headers", "location", "model", "dialect", "background"})
+NOT_COMPARED = frozenset({"headers", "location", "model", "dialect", "background", "more"})
 
 
 def is_effect(event: Event) -> bool:

@@ -77,10 +77,21 @@ def lines_of(entry: Entry) -> Iterator[tuple[str, str]]:
         yield "error", f"{str(error.get('class')).rpartition(':')[2]}: {error.get('message')}"
     elif step == "cancelled":
         yield family, f"cancelled: {effects.title(entry.start.payload)}"
+    elif family == "websocket":
+        yield _websocket_line(entry, step)
     elif step == "send":
         yield "send", string(payload.get("text")) or _plain(payload.get("body", payload))
     elif step != "cancel":
         yield from _answer_lines(entry, family)
+
+
+def _websocket_line(entry: Entry, step: str) -> tuple[str, str]:
+    payload, label = entry.event.payload, {"send": "send", "chunk": "receive"}.get(step)
+    if label is None:
+        return "websocket", f"ended: {_status(entry)} {entry.body.decode(errors='replace')}"
+    if "frame" in payload:
+        return label, " ".join(map(str, [f"({payload['frame']})", *([payload["code"]] if "code" in payload else [])]))
+    return label, _plain(payload.get("body")) if step == "send" else entry.body.decode(errors="replace")
 
 
 def _other_lines(entry: Entry) -> Iterator[tuple[str, str]]:
@@ -123,6 +134,8 @@ def title_of(entry: Entry) -> str:
         return _call(string(payload["name"]), payload.get("arguments", {}))
     if effects.is_start(event):
         return effects.title(payload)
+    if event.type in ("websocket:send", "websocket:chunk"):
+        return _websocket_line(entry, effects.step_of(event))[1]
     if entry.start is not None and "value" not in payload:
         return f"{_status(entry)} {effects.title(entry.start.payload)}"
     shown = next((payload[key] for key in ("value", "text", "summary") if key in payload), payload)

@@ -59,6 +59,7 @@ class _Open:
         self.start = start
         self.head: Event | None = None
         self.parts: list[bytes] = []
+        self.has_failed = False
         self.thread: Thread | None = None
 
 
@@ -96,20 +97,23 @@ class Reader:
             return None
         if step in effects.OUTGOING:
             return Entry(event, start=found.start)
+        if event.type == "websocket:chunk":
+            return Entry(event, start=found.start, body=to_bytes(event.payload))
         found.parts.append(to_bytes(event.payload))
+        found.has_failed = step == "error" and "channel" not in event.payload
         if step == "open":
             found.head = event
         if step in ("open", "chunk"):
             return None
-        # A process's error may be only a timeout, after which it goes on.
-        if step != "error" or "channel" not in event.payload:
+        # An error may be only a timeout, after which a process or a connection goes on.
+        if step != "error":
             del self._open[event.caused_by]
         return self._ending(found, event)
 
     def unfinished(self) -> Iterator[Entry]:
         """The replies that the session ends in the middle of."""
         for call in self._open.values():
-            if any(call.parts):
+            if any(call.parts) and not call.has_failed:
                 yield self._ending(call, call.head or call.start)
 
     def _ending(self, call: _Open, event: Event) -> Entry:

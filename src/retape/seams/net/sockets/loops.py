@@ -159,16 +159,25 @@ def _is_recorded(host: Any, number: Any) -> bool:
     return lane is not None and hooks.is_recorded_name(lane, name, number)
 
 
+_HOOKS: dict[str, Real] = {
+    "create_connection": _create,
+    "create_unix_connection": _create,
+    "start_tls": _start_tls,
+    "sock_connect": _sock_connect,
+    "sock_sendall": _sock_sendall,
+}
+
+
 def install(module: ModuleType) -> None:
-    loop = vars(asyncio.unix_events)["_UnixSelectorEventLoop"] if module is asyncio else module.Loop
-    patch(loop, "create_connection")(_create)
-    patch(loop, "create_unix_connection")(_create)
-    patch(loop, "start_tls")(_start_tls)
-    patch(loop, "sock_connect")(_sock_connect)
-    patch(loop, "sock_sendall")(_sock_sendall)
-    receive = loop.sock_recv
-    patch(loop, "sock_recv")(partial(_sock_recv, receive))
-    patch(loop, "sock_recv_into")(partial(_sock_recv, receive))
-    patch(loop, "add_reader", in_lanes=True)(_watch)
+    loop = asyncio.SelectorEventLoop if module is asyncio else module.Loop
+
+    def owner(name: str) -> Any:
+        """The class that defines the method, so that the program can still replace it there. uvloop's is native."""
+        return next(cls for cls in loop.__mro__ if name in vars(cls)) if module is asyncio else loop
+
+    receive = partial(_sock_recv, loop.sock_recv)
+    for name, hook in {**_HOOKS, "sock_recv": receive, "sock_recv_into": receive}.items():
+        patch(owner(name), name)(hook)
+    patch(owner("add_reader"), "add_reader", in_lanes=True)(_watch)
     if module is not asyncio:
         patch(loop, "getaddrinfo", in_lanes=True)(_getaddrinfo)
