@@ -178,7 +178,7 @@ async def aiohttp_websocket(host):
 
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(resolver=aiohttp.ThreadedResolver())) as session:
         for url in (f"ws://{host}:{WS}/talk", f"wss://{host}:{WSS}/talk"):
-            async with session.ws_connect(url, ssl=TLS, compress=15) as peer:
+            async with session.ws_connect(url, ssl=TLS, compress=15, heartbeat=60) as peer:
                 print(await peer.receive_str())
                 await peer.send_str(WORD)
                 print(await peer.receive_str())

@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable
 from functools import partial
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 import h11
@@ -198,6 +198,17 @@ class _Transport(asyncio.Transport):
     abort = close
 
 
+class _Owner:
+    """The program's connector, except that a stand-in connection is closed, and never joins its pool."""
+
+    def __init__(self, connector: Any, close: Callable[[], None]) -> None:
+        self._connector = connector
+        self._release = lambda *_, **__: close()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._connector, name)
+
+
 async def _connect(aiohttp: ModuleType, real: Real, connector: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
     lane, url = port.acting(), str(request.url)
     connect = partial(real, connector, request, *args, **kwargs)
@@ -216,8 +227,7 @@ async def _connect(aiohttp: ModuleType, real: Real, connector: Any, request: Any
     protocol = aiohttp.client_proto.ResponseHandler(loop)
     transport = _Transport(lane, request, protocol, _Live(aiohttp, connect, request))
     protocol.connection_made(transport)
-    owner = SimpleNamespace(force_close=connector.force_close, _release=lambda *_, **__: transport.close())
-    return aiohttp.connector.Connection(owner, request.connection_key, protocol, loop)
+    return aiohttp.connector.Connection(_Owner(connector, transport.close), request.connection_key, protocol, loop)
 
 
 async def _open_websocket(
@@ -234,7 +244,7 @@ async def _open_websocket(
         transport.real = held[0].transport
         transport.real.set_protocol(transport.live)
 
-    def release(*_: Any, **__: Any) -> None:
+    def release() -> None:
         transport.close()
         with port.unrecorded():
             for connection in held:
@@ -247,8 +257,7 @@ async def _open_websocket(
     transport.reopen = really
     await loops.connect(transport, really)
     transport.start()
-    owner = SimpleNamespace(force_close=connector.force_close, _release=release)
-    return aiohttp.connector.Connection(owner, request.connection_key, protocol, loop)
+    return aiohttp.connector.Connection(_Owner(connector, release), request.connection_key, protocol, loop)
 
 
 def _close(real: Real, connector: Any, *args: Any, **kwargs: Any) -> Any:
