@@ -192,9 +192,9 @@ def test_mocks_as_jobs_and_huge_seeds(same_three_ways):
 
 # Whole programs
 
-GEVENT = """
-    from gevent import monkey; monkey.patch_all()
-    import contextlib, gevent, os, queue, sys, threading, time, urllib.request, retape
+GREENLETS = """
+    PATCH
+    import contextlib, os, queue, subprocess, sys, threading, time, urllib.request, retape
     from concurrent.futures import ThreadPoolExecutor
 
     def get(number):
@@ -212,18 +212,29 @@ GEVENT = """
         print(answers.get(), answers.get(), [thread.join() for thread in threads])
         with ThreadPoolExecutor(2) as pool:
             print(list(pool.map(get, "abc")))
-        print([job.value for job in gevent.joinall([gevent.spawn(get, number) for number in range(3)])])
+        print(list(Pool().imap(get, range(3))), flush=True)
+        retape.tool(lambda: subprocess.run(["echo", "in a tool"]).returncode)()
+        print(subprocess.run(["cat"], input=b"piped", capture_output=True).stdout)
 """
 
 
-def test_gevent_is_named_and_runs_unharmed(project):
-    project.write("agent.py", GEVENT)
+@pytest.mark.parametrize(
+    ("library", "patch"),
+    [
+        ("gevent", "from gevent import monkey; monkey.patch_all(); from gevent.pool import Pool"),
+        ("eventlet", "import eventlet; eventlet.monkey_patch(); Pool = eventlet.GreenPool"),
+    ],
+    ids=["gevent", "eventlet"],
+)
+def test_greenlets_are_named_and_run_unharmed(project, library, patch):
+    project.write("agent.py", GREENLETS.replace("PATCH", patch))
     with Web() as web:
-        project.env["TARGET"] = web.url
+        project.env |= {"TARGET": web.url, "EVENTLET_NO_GREENDNS": "yes"}
         bare = project.run("python", "agent.py")
         for recorded in (project.run("python", "agent.py", "record"), project.record()):
             assert recorded.stdout == bare.stdout
-            assert "gevent's monkey patch" in recorded.stderr and "Traceback" not in recorded.stderr
+            assert f"{library}'s monkey patch" in recorded.stderr
+            assert recorded.stderr.count("Traceback") == bare.stderr.count("Traceback")
         web.seen.clear()
         project.replay(code=None)
         assert not web.seen

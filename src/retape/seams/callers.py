@@ -18,7 +18,7 @@ _PASS_ON = frozenset(
 _LEFT_ALONE = frozenset(
     {"logging", "tempfile", "selectors", "socket", "ssl", "subprocess", "multiprocessing", "importlib", "zipimport"}
     | {"bdb", "pdb", "ipdb", "pudb", "debugpy", "pydevd", "_pydevd_bundle", "_pytest", "coverage", "retape"}
-    | {"asyncio.base_events", "concurrent.futures.process"}
+    | {"asyncio.base_events", "eventlet.hubs.hub", "concurrent.futures.process"}
 )
 
 

@@ -1,21 +1,29 @@
-"""gevent's monkey patch, which makes one real thread run many greenlets.
+"""The monkey patches of gevent and eventlet, which make one real thread run many greenlets.
 
-Waiting for a turn blocks the real thread, and so would stop the greenlet that is to end the wait. Once gevent has
-patched the process, threads, locks and sleeps are therefore left to gevent. Calls are still recorded, in no set order.
+Waiting for a turn blocks the real thread, and so would stop the greenlet that is to end the wait. Once either has
+patched the process, threads, locks and sleeps are therefore left to it. Calls are still recorded, in no set order.
 """
 
 import sys
+from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
 from retape.engine import port
 from retape.engine.port import Local, Port
+from retape.seams.patching import patch
 
-_WHAT = "runs greenlets under gevent's monkey patch"
+# Each library's module that does the patching, and the attribute in which it lists what it has patched.
+_PATCHERS = {"gevent.monkey": "saved", "eventlet.patcher": "already_patched"}
 _REMEDY = "Their calls are recorded but their order is not, so a replay may differ. Use threads or asyncio instead."
 
 
-def in_use() -> bool:
-    return "gevent.monkey" in sys.modules and bool(getattr(sys.modules["gevent.monkey"], "saved", None))
+def in_use() -> str | None:
+    """The name of the library that has patched the process, if one has."""
+    for module, patched in _PATCHERS.items():
+        if module in sys.modules and getattr(sys.modules[module], patched, None):
+            return module.partition(".")[0]
+    return None
 
 
 def lane_that_may_block() -> Port | None:
@@ -26,10 +34,11 @@ def lane_that_may_block() -> Port | None:
 class _Named(Local):
     def __init__(self, main: Port) -> None:
         main.waits.give_up_order()
-        main.hazard("process", _WHAT, _REMEDY)
+        what = f"runs greenlets under {in_use()}'s monkey patch"
+        main.hazard("process", what, _REMEDY)
         if not main.replaying:
             # Also now, since a server may run for hours before the recording ends and lists its hazards.
-            main.warn(f"The program {_WHAT}. {_REMEDY}")
+            main.warn(f"The program {what}. {_REMEDY}")
 
 
 def attach(main: Port | None) -> None:
@@ -37,5 +46,13 @@ def attach(main: Port | None) -> None:
         main.local(_Named)
 
 
-def install(events: ModuleType) -> None:
-    events.subscribers.append(lambda event: attach(port.here()))
+def _monkey_patch(real: Callable[..., None], **modules: Any) -> None:
+    real(**modules)
+    attach(port.here())
+
+
+def install(module: ModuleType) -> None:
+    if module.__name__ == "gevent.events":
+        module.subscribers.append(lambda event: attach(port.here()))
+    else:
+        patch(module, "monkey_patch")(_monkey_patch)

@@ -22,6 +22,7 @@ ON_IMPORT = {
     "concurrent.futures.thread": "concurrency.pools",
     "anyio._backends._asyncio": "concurrency.anyio_threads",
     "gevent.events": "greenlets",
+    "eventlet.patcher": "greenlets",
     "subprocess": "process.processes",
     "logging": "tracebacks",
     "ptyprocess.ptyprocess": "process.terminals",

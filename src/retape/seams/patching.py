@@ -104,7 +104,7 @@ def rebind(older: Container[str] = ()) -> None:
 
 _KEEP_REAL = frozenset(
     {"retape", "posix", "_io", "_thread", "_queue", "importlib", "_frozen_importlib", "_frozen_importlib_external"}
-    | {"_pytest", "coverage", "logging", "multiprocessing", "gevent"}
+    | {"_pytest", "coverage", "logging", "multiprocessing", "gevent", "eventlet"}
 )
 
 

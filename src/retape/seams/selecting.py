@@ -30,7 +30,8 @@ class StandIn(Protocol):
 # Each gives the stand-in that has this descriptor, if it is one of its own.
 FINDERS: list[Callable[[Port, int], StandIn | None]] = []
 
-_real_poll = select.poll
+# eventlet's monkey patch deletes it.
+_real_poll = getattr(select, "poll", None) or sys.modules["eventlet.patcher"].original("select").poll
 # How long a replay waits for an ordinary descriptor that was ready in the recording, in seconds.
 _LATEST = 10.0
 _FAILED = select.POLLHUP | select.POLLERR | select.POLLNVAL
@@ -163,7 +164,7 @@ def _selector_select(real: Real, selector: selectors.BaseSelector, timeout: floa
 
 def install() -> None:
     patch(select, "select", in_lanes=True)(_select)
-    patch(select, "poll", in_lanes=True)(_Poll)
+    patch(select, "poll", in_lanes=True, optional=True)(_Poll)
     for name in ("SelectSelector", "PollSelector", "EpollSelector", "KqueueSelector"):
         if hasattr(selectors, name):
             patch(getattr(selectors, name), "select", in_lanes=True)(_selector_select)

@@ -13,6 +13,7 @@ from typing import Any
 
 from retape.base.addresses import Address
 from retape.engine import port
+from retape.seams import greenlets
 from retape.seams.net import guard
 from retape.seams.net.sockets import table
 from retape.seams.patching import patch, when_imported
@@ -70,7 +71,10 @@ def _write(socket_of: Callable[[Any], Any], real: Callable[..., Any], self: Any,
 def _install(name: str, module: ModuleType) -> None:
     owner, methods, socket_of = _WRITERS[name]
     for method in methods:
-        patch(getattr(module, owner), method, in_lanes=True)(partial(_write, socket_of))
+        # eventlet's sockets lack some of the methods.
+        patch(getattr(module, owner), method, in_lanes=True, optional=bool(greenlets.in_use()))(
+            partial(_write, socket_of)
+        )
 
 
 @cache

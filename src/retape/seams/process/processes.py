@@ -143,6 +143,8 @@ def _init(real: Real, popen: Any, *args: Any, **kwargs: Any) -> None:
         return
     options = dict(inspect.signature(real).bind(popen, *args, **kwargs).arguments)
     del options["self"]
+    # eventlet puts a subclass in Popen's place, which takes most options as `**kwds`.
+    options |= options.pop("kwds", {})
     if lane is None:
         with port.within(port.UNRECORDED if port.here() else port.place()):
             _spawn_relayed(real, popen, options)

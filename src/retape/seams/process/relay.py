@@ -10,6 +10,9 @@ from retape.engine import port
 from retape.engine.port import Local, Port, Unrecorded
 from retape.seams.stdio import write_directly
 
+# Taken when `start_new_thread` is, so that both are real or both are gevent's. eventlet's monkey patch deletes it.
+_poll = getattr(select, "poll", None)
+
 
 class Relay:
     """Give `descriptor` to the child as its standard output, then call `start`, whether or not it was spawned."""
@@ -34,9 +37,13 @@ class Relay:
     def _run(self) -> None:
         port.this_thread.lane = port.UNRECORDED
         while (source := self._source) is not None:
-            waiting = select.poll()
-            waiting.register(source)
-            waiting.poll(500)
+            if _poll is None:
+                with suppress(OSError):
+                    select.select([source], [], [], 0.5)
+            else:
+                waiting = _poll()
+                waiting.register(source)
+                waiting.poll(500)
             self.drain()
 
     def drain(self) -> None:
