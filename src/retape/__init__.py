@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from retape.api.checking import tool_calls as tool_calls
     from retape.api.recorder import Recorder as Recorder
     from retape.engine.runtime.outcome import ReplayDiverged as ReplayDiverged
+    from retape.entries.decorators import entry as entry
+    from retape.entries.decorators import keep as keep
+    from retape.entries.decorators import tag as tag
     from retape.model.clock import DeterministicClock as DeterministicClock
     from retape.model.compare import ABSENT as ABSENT
     from retape.model.errors import Damaged as Damaged
@@ -52,10 +55,13 @@ _HOMES = {
     "analyze": "analysis.analyzer",
     "assert_trajectory": "api.checking",
     "diff": "api.checking",
+    "entry": "entries.decorators",
     "fork": "api.blocks",
+    "keep": "entries.decorators",
     "open_store": "api.blocks",
     "record": "api.blocks",
     "replay": "api.blocks",
+    "tag": "entries.decorators",
     "tool": "seams.tools.decorators",
     "tool_calls": "api.checking",
     "value": "seams.tools.decorators",

@@ -44,6 +44,8 @@ def text_of(manifest: Manifest, events: Iterable[Event]) -> Iterable[str]:
         elif (entry := reader.feed(event)) is not None:
             pieces.add([value for key, value in event.payload.items() if key not in _NOT_TEXT])
             entries.append(entry)
+        elif event.type == "entry:call":
+            pieces.add(event.payload)
         elif event.type not in effects.BOOKKEEPING and "value" in event.payload:
             pieces.add(event.payload["value"])
         if event.type in ("entry:item", "tool:chunk") and isinstance(item := event.payload.get("value"), str):

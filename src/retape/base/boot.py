@@ -5,6 +5,8 @@ import os
 FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "launch", "boot")
 JOB_VARIABLE = "RETAPE_JOB"
 GUARD_VARIABLE = "RETAPE_GUARD"
+# What to record, for every process of `retape record --entry`.
+ENTRIES_VARIABLE = "RETAPE_ENTRIES"
 # The folder that takes a replay's writes.
 SCRATCH_VARIABLE = "RETAPE_SCRATCH"
 

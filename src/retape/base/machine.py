@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from contextlib import suppress
-from hashlib import file_digest
+from hashlib import file_digest, sha256
 
 from retape.base import boot
 from retape.model.frozen import printable
@@ -64,6 +64,11 @@ def hash_file(path: str) -> str | None:
             with open(path, "rb") as file:
                 return file_digest(file, "sha256").hexdigest()
     return None
+
+
+def host() -> str:
+    """A hash that tells this machine and user from others."""
+    return sha256(os.fsencode(f"{os.uname().nodename} {os.getuid()} {os.path.expanduser('~')}")).hexdigest()[:16]
 
 
 def environment() -> Environment:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from retape.model import amounts
 from retape.model.compare import check_path
 from retape.model.errors import InvalidInput
 from retape.model.manifest import Redaction
@@ -43,6 +44,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     tags: tuple[str, ...] = ()
     sample: Annotated[float, msgspec.Meta(ge=0, le=1)] = 1.0
     keep: Literal["failed", "none"] = "none"
+    # The most that a process holds of its entries' sessions, until they are stored.
+    buffer: str = "64MB"
     prune: Pruning = Pruning()
 
     @property
@@ -88,6 +91,8 @@ def _checked(fields: Any, source: str) -> Settings:
         raise InvalidInput(f"in {source}: {str(error).replace('`$.', '`')}. {choices}.") from None
     for path in settings.ignore:
         check_path(path)
+    if settings.buffer != Settings().buffer:
+        amounts.size(settings.buffer, f"in {source}: buffer")
     for tag in settings.tags:
         if not all(tag.partition("=")[:2]):
             raise InvalidInput(f"in {source}: a tag is KEY=VALUE, such as release=1.4, not {tag!r}")

@@ -41,6 +41,13 @@ trust_option = click.option(
 no_seal_option = click.option(
     "--no-seal", is_flag=True, help="Do not have the kernel refuse connections. Python's own are still guarded."
 )
+entry_option = click.option(
+    "--entry",
+    "entries",
+    multiple=True,
+    metavar="MODULE:FUNCTION",
+    help="The entry to import, for a call of one that came from a file or another machine.",
+)
 upstream_option = click.option(
     "--upstream", multiple=True, metavar="VARIABLE[=URL]", help="Another base URL for the proxy to serve. Repeatable."
 )

@@ -27,6 +27,7 @@ from retape.cli.filtering import indexing
 from retape.cli.progress import Show, progress
 from retape.engine import opening
 from retape.engine.runtime.outcome import Outcome
+from retape.launch.entries import program_of
 from retape.launch.job import Job
 from retape.launch.process import STOPPING, handling
 from retape.launch.rerun import isolation
@@ -97,7 +98,11 @@ class Batch:
             if reason := self._why_not(manifest, accepted=manifest.id in selection.accepted):
                 tally.add(index, Result("skipped", reason, accepted=selection.accepted.get(manifest.id)))
                 continue
-            program = tuple(self.typed or manifest.command)
+            try:
+                program = tuple(program_of(manifest, self.job.settings, self.typed))
+            except InvalidInput as refusal:
+                tally.add(index, Result("skipped", str(refusal)))
+                continue
             job = ReplayJob(
                 job=msgspec.structs.replace(self.job, session=manifest.id),
                 manifest=manifest,
@@ -115,10 +120,6 @@ class Batch:
             return "replaced by a newer session, which holds its accepted changes"
         if manifest.capture.proxy and (self.isolate or self.job.action == "accept"):
             return "recorded by proxy, which replays without --accept and --isolate"
-        if not self.typed and not manifest.command:
-            return f"{'imported, with ' * bool(manifest.source)}no command. Say what to run: -- python agent.py"
-        if not self.typed and manifest.source:
-            return "the command came from a file, so it runs only if you type it after --"
         return None
 
     def _replay(self, tally: Tally, jobs: Iterator[tuple[int, ReplayJob]]) -> list[int]:

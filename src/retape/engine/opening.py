@@ -1,6 +1,7 @@
 """Opens stores, and makes the manifest of a new session."""
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Literal
@@ -81,8 +82,15 @@ def new_manifest(
         environment=machine.environment(),
         capture=capture,
         redaction=settings.redaction,
-        tags=as_tags(dict(tag.split("=", 1) for tag in settings.tags), redactor),
+        tags=as_tags(dict(tag.split("=", 1) for tag in settings.tags), redactor) | trace_tag(),
     )
+
+
+def trace_tag() -> dict[str, str]:
+    """The id of the current OpenTelemetry trace, if there is one."""
+    current = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
+    trace = current and current().get_span_context().trace_id
+    return {"trace_id": f"{trace:032x}"} if trace else {}
 
 
 def as_tags(given: Mapping[str, object], redactor: Redactor) -> dict[str, str]:

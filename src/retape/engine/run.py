@@ -30,7 +30,7 @@ from retape.model.folders import Translation
 from retape.model.frozen import Payload, freeze
 from retape.model.manifest import Manifest, State
 from retape.model.redaction import redactor_for
-from retape.store.writer import SessionWriter
+from retape.store.writer import Writer
 
 Warn = Callable[[str], None]
 
@@ -83,7 +83,7 @@ class Run(Status):
         # Bookkeeping events that an accepted replay adds to its session.
         self.amendments: list[tuple[str, Payload]] = []
 
-    def _write_to(self, writer: SessionWriter) -> None:
+    def _write_to(self, writer: Writer) -> None:
         self.commits.journal, self.replaying = Journal(writer, self.redactor, self.warn), False
 
     def _new_readings(self) -> list[Entry]:
@@ -190,7 +190,7 @@ class Run(Status):
 
 
 class Recording(Run):
-    def __init__(self, manifest: Manifest, settings: Settings, warn: Warn, writer: SessionWriter) -> None:
+    def __init__(self, manifest: Manifest, settings: Settings, warn: Warn, writer: Writer) -> None:
         super().__init__(manifest, settings, warn, ArrivalOrder())
         self._write_to(writer)
         self.readings.go_live(0, int)

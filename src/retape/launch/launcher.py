@@ -28,7 +28,7 @@ class Ended(NamedTuple):
     notes: list[str]
 
 
-def _check_flags(command: Sequence[str]) -> None:
+def check_flags(command: Sequence[str]) -> None:
     for index, word in enumerate(command):
         if os.path.basename(word).startswith("python"):
             for flag in command[index + 1 :]:
@@ -41,7 +41,7 @@ def _check_flags(command: Sequence[str]) -> None:
 def launch(
     job: Job, command: Sequence[str], *, hash_seed: str | None, prefix: Sequence[str] = (), seal: "Seal | None" = None
 ) -> Ended:
-    _check_flags(command)
+    check_flags(command)
     if process.ahead and process.ahead[0].command == [*prefix, *command]:
         program = process.ahead.pop()
     else:

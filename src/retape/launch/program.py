@@ -36,6 +36,9 @@ from retape.store.store import Store
 _SECONDS_TO_UNWIND = 3
 _RUNNERS = ("pytest", "_pytest", "uvicorn", "gunicorn", "streamlit", "flask", "pdb", "coverage", "unittest")
 
+# The one program of this process, once its run is open.
+running: list["_Program"] = []
+
 
 def _warn(message: str) -> None:
     with lanes.unrecorded():
@@ -56,7 +59,7 @@ def start() -> None:
         except (OSError, msgspec.MsgspecError) as error:
             _refuse(folder, f"the retape in {sys.executable} cannot read this one's orders ({error}). Use one version.")
         else:
-            _Program(folder, job)
+            running.append(_Program(folder, job))
     if guard is not None:
         install()
         children.guard(guard)
@@ -122,7 +125,7 @@ class _Program:
             for refusal in self._inbox.take() if job.action == "fork" else ():
                 _refuse(folder, f"the fork did not begin: {refusal.detail}")
         try:
-            self._run = run = self._open(job)
+            self.run = run = self._open(job)
             attach(main := Port.main(run), folder.scratch)
             run.begin(main)
         except RetapeError as error:
@@ -166,7 +169,7 @@ class _Program:
         return Fork(session, job.settings, _warn, plan, self._store, manifest, bundle=job.bundle is not None)
 
     def _report(self, real: Callable[..., None], kind: type, error: BaseException, traceback: Any) -> None:
-        if is_unwinding(error) or (self._run.stopped and kind.__name__ == "CancelledError"):
+        if is_unwinding(error) or (self.run.stopped and kind.__name__ == "CancelledError"):
             return
         # The frames that ran a script with tools in it are not the program's.
         while (
@@ -176,8 +179,15 @@ class _Program:
         with lanes.unrecorded():
             real(kind, error.with_traceback(traceback), traceback)
 
+    def refuse(self, why: str) -> NoReturn:
+        self.run.closed = True
+        _refuse(self._folder, why)
+
     def _finish(self) -> None:
-        run = self._run
+        self.end(getattr(sys, "last_value", None) if self._crashed() else None)
+
+    def end(self, ending: BaseException | None) -> None:
+        run = self.run
         with run.gate.lock, lanes.unrecorded():
             if run.closed:
                 return
@@ -185,7 +195,7 @@ class _Program:
                 signal.signal(signal.SIGINT, signal.SIG_IGN)
             if self._inbox is not None:
                 self._inbox.report_to(run)
-            outcome = run.finish(getattr(sys, "last_value", None) if self._crashed() else None)
+            outcome = run.finish(ending)
             error = None
             if run.accepts:
                 from retape.engine.replay.accepting import save_accepted

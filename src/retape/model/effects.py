@@ -49,7 +49,8 @@ LEFT = "system:left"
 ENDINGS = "system:endings"
 TAKEN = "system:taken"
 TURN = "system:turn"
-BOOKKEEPING = frozenset({READINGS, ENVIRONMENT, OUTPUT, FILE_HASH, HELD, LEFT, ENDINGS, TAKEN, TURN})
+ENTRY = "system:entry"
+BOOKKEEPING = frozenset({READINGS, ENVIRONMENT, OUTPUT, FILE_HASH, HELD, LEFT, ENDINGS, TAKEN, TURN, ENTRY})
 
 # Fields that describe a call for its reader. Two calls that differ only in these are the same call.
 NOT_COMPARED = frozenset({"headers", "location", "model", "dialect", "background", "more"})

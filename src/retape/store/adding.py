@@ -11,12 +11,13 @@ from retape.model.errors import InvalidInput, RetapeError
 from retape.model.event import Event
 from retape.model.frozen import encode
 from retape.model.hashes import Totals
-from retape.model.manifest import Manifest
+from retape.model.manifest import Manifest, Session
 from retape.store import catalog, deleting, reading
 from retape.store.catalog import Entry
 from retape.store.database import ENDLESS, Database, Step
 from retape.store.logs import Filter
-from retape.store.writer import SessionWriter
+from retape.store.rows import RowWriter
+from retape.store.writer import SessionWriter, inserting
 
 _BATCH = 400
 _BATCH_BYTES = 2**19
@@ -41,6 +42,26 @@ def add(database: Database, manifest: Manifest, events: Iterable[Event]) -> Mani
     manifest = _checked(database, manifest.with_(state="complete") if manifest.state == "recording" else manifest)
     history = [catalog.logging(manifest.id, "started"), catalog.logging(manifest.id, "stopped", manifest.state)]
     return fill(database, manifest.id, events, lambda totals: totals.seal(manifest), history)
+
+
+def add_all(database: Database, sessions: Sequence[Session]) -> None:
+    """Small, finished sessions, in one transaction. They need no claims, since nobody sees them half written."""
+    blobs: dict[bytes, bytes] = {}
+    packed = []
+    for manifest, events in sessions:
+        totals, writer = Totals(), RowWriter(())
+        for event in events:
+            totals.add(event)
+        packed.append((totals.seal(manifest), totals, [writer.row(event, blobs) for event in events]))
+    with database.transaction():
+        rows, history = [], []
+        for manifest, totals, own in packed:
+            log = database.insert("INSERT INTO logs (parent, prefix) VALUES (?, ?)", None, 0)
+            catalog.register(database, manifest, log, totals)
+            rows += [(log, *row) for row in own]
+            history.append(catalog.logging(manifest.id, "started", timestamp=manifest.started))
+            history.append(catalog.logging(manifest.id, "stopped", manifest.state, manifest.ended))
+        database.write(*inserting(rows, blobs), *history)
 
 
 def fill(

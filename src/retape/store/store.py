@@ -154,6 +154,10 @@ class Store:
         """Store a finished session, all of it or none. Its totals and hashes are worked out anew."""
         return adding.add(self._database, manifest, events)
 
+    def add_all(self, sessions: Sequence[Session]) -> None:
+        """Store sessions that this process has just recorded, all of them or none."""
+        adding.add_all(self._database, sessions)
+
     def copy(self, session: str | None = None, *, to: "Store") -> bool:
         """Put a session in another store unchanged, verifying it on the way. Returns False if it was there already."""
         entry = self._find(session)

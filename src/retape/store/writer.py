@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from time import time
-from typing import Any
+from typing import Any, Protocol
 
 from retape.model.effects import is_effect
 from retape.model.errors import InvalidInput, RetapeError
@@ -22,6 +22,31 @@ _KEEP_BLOB = (
     " ON CONFLICT (hash) DO UPDATE SET data = excluded.data WHERE blobs.data <> excluded.data"
 )
 _PROGRESS_EVERY = 64
+_ROWS_AT_ONCE = 64
+
+
+class Writer(Protocol):
+    """What a run needs of the place that its session goes to."""
+
+    manifest: Manifest
+    count: int
+
+    @property
+    def in_memory(self) -> bool: ...
+    def append(self, events: Sequence[Event]) -> None: ...
+    def written(self, limit: int) -> Iterator[Event]: ...
+    def describe(self, **changes: Any) -> None: ...
+    def abandon(self, state: State) -> None: ...
+    def close(self, state: State = "complete", **changes: Any) -> Manifest: ...
+
+
+def inserting(rows: Sequence[Sequence[Any]], blobs: dict[bytes, bytes]) -> Iterator[Step]:
+    """Many rows to a statement, since after each one a thread has to wait its turn to run Python again."""
+    yield _KEEP_BLOB, sorted(blobs.items())
+    head, _, marks = _INSERT.partition("VALUES ")
+    for at in range(0, len(rows), _ROWS_AT_ONCE):
+        some = rows[at : at + _ROWS_AT_ONCE]
+        yield f"{head}VALUES {', '.join([marks] * len(some))}", [[field for row in some for field in row]]
 
 
 class SessionWriter:

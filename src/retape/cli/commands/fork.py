@@ -12,6 +12,7 @@ from retape.cli.commands.replay import job_for, program_for
 from retape.cli.options import (
     Source,
     WithCommand,
+    entry_option,
     examples,
     name_option,
     no_seal_option,
@@ -41,6 +42,7 @@ EXAMPLES = (
 @click.option("--at", type=int, metavar="SEQ", help="Go live at this event, if not before.")
 @click.option("--result", metavar="JSON", help="Answer the call at --at with this, and go live after it.")
 @click.option("--keep-tools", is_flag=True, help="Ask the live model, but answer all else from the recording.")
+@entry_option
 @pass_through_option
 @trust_option
 @no_seal_option
@@ -52,6 +54,7 @@ def command(
     at: int | None,
     result: str | None,
     keep_tools: bool,
+    entries: tuple[str, ...],
     pass_through: tuple[str, ...],
     trust: bool,
     no_seal: bool,
@@ -60,6 +63,7 @@ def command(
 ) -> None:
     """Replay until the program diverges, then go live and record a new session. Exits as the program did."""
     settings = read_settings().with_(pass_through=pass_through, trust=trust or None, seal=False if no_seal else None)
+    settings = settings.with_(entries=entries)
     try:
         plan = Plan(at, ... if result is None else msgspec.json.decode(result), keep_tools)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
@@ -68,7 +72,7 @@ def command(
         parent = source.load()
         if parent.manifest.capture.proxy:
             raise InvalidInput("a session recorded by proxy cannot be forked. Record it again.")
-        program = program_for(source, typed, "fork")
+        program = program_for(source, typed, "fork", settings, entries)
         check_plan(parent, plan)
         job = job_for(source, "fork", settings, store)
     store_for(job.store, settings, create=True).close()

@@ -24,12 +24,13 @@ from retape.launch.launcher import Ended, launch
 from retape.launch.process import exit_code, recording_seed
 from retape.model.errors import InvalidInput, StoreError
 from retape.model.manifest import Manifest
-from retape.store.location import MEMORY
+from retape.store.location import MEMORY, absolute
 from retape.store.reading import Absent
 
 EXAMPLES = (
     "retape record -- python agent.py",
     "retape record --name triage --tool mail:send -- uv run agent",
+    "retape record --entry app:answer --sample 0.05 --keep failed -- uvicorn app:app",
     "retape record --proxy -- node agent.js",
 )
 
@@ -40,6 +41,15 @@ EXAMPLES = (
 @click.option(
     "--tool", multiple=True, metavar="MODULE:FUNCTION", help="A function that a replay is not to run. Repeatable."
 )
+@click.option(
+    "--entry",
+    "entries",
+    multiple=True,
+    metavar="MODULE:FUNCTION",
+    help="Record each call of this function as a session, and nothing else. Repeatable.",
+)
+@click.option("--sample", type=float, metavar="RATE", help="The share of an entry's calls to store, from 0 to 1.")
+@click.option("--keep", metavar="failed", help="Also store every call of an entry that raises.")
 @click.option("--files", is_flag=True, help="Also hold the working folder's files that were only read.")
 @click.option("--proxy", is_flag=True, help="Record model calls through a proxy, for a program in any language.")
 @upstream_option
@@ -54,6 +64,9 @@ def command(
     words: tuple[str, ...],
     name: str | None,
     tool: tuple[str, ...],
+    entries: tuple[str, ...],
+    sample: float | None,
+    keep: str | None,
     files: bool,
     proxy: bool,
     upstream: tuple[str, ...],
@@ -69,17 +82,28 @@ def command(
     if not program:
         raise InvalidInput("say what to run, as in: retape record -- python agent.py")
     settings = read_settings().with_(
-        tools=tool, pass_through=pass_through, redact=redact, upstreams=upstream, tags=tags
+        tools=tool,
+        pass_through=pass_through,
+        redact=redact,
+        upstreams=upstream,
+        tags=tags,
+        entries=entries,
+        sample=sample,
+        keep=keep,
     )
     if upstream and not proxy:
         raise InvalidInput("--upstream goes with --proxy")
     for spec in settings.tools:
         if not all(spec.partition(":")[::2]):
             raise InvalidInput(f"a tool is named as MODULE:FUNCTION, such as mail:send, not {spec!r}")
+    if entries or sample is not None or keep is not None:
+        if proxy:
+            raise InvalidInput("an entry is a Python function, so --entry, --sample and --keep cannot go with --proxy")
+        manifest = opening.new_manifest(settings, name=name, notes=notes, agent=agent, files=files)
+        raise SystemExit(_serve(settings, settings.store_path(store), manifest, program))
     with store_for(store, settings, create=True) as opened:
         path = opened.location
-    if path == MEMORY:
-        raise InvalidInput("a store in memory would be gone when the program ends. Name a file with --store.")
+    _check_lasting(path)
     manifest = opening.new_manifest(
         settings,
         name=name,
@@ -100,6 +124,26 @@ def command(
         ended = launch(job, program, hash_seed=recording_seed())
     conclude(path, settings, manifest, ended)
     raise SystemExit(exit_code(ended.status))
+
+
+def _check_lasting(store: str) -> None:
+    if store == MEMORY:
+        raise InvalidInput("a store in memory would be gone when the program ends. Name a file with --store.")
+
+
+def _serve(settings: Settings, store: str, manifest: Manifest, program: Sequence[str]) -> int:
+    """The store is not opened here, since a server has to start even if that is down."""
+    from retape.launch.entries import serve
+
+    _check_lasting(store)
+    served = serve(settings, absolute(store), manifest, program)
+    for name in dict.fromkeys(name for name in settings.entries if name not in served.found):
+        say(f"The program never defined the entry {name}. Check its name, and that its Python has retape.", "yellow")
+    if not (served.found or settings.entries):
+        say("The program defined no entry. Name one with --entry, or mark one with @retape.entry.", "yellow")
+    dropped = f", and dropped {served.dropped:,}" * bool(served.dropped)
+    say(f"Recorded {counted(served.stored, 'session')}{dropped}.", "yellow" if dropped else "green")
+    return exit_code(served.status)
 
 
 def agent_name(program: Sequence[str]) -> str:

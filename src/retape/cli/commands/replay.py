@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Literal, get_args
 
 import click
@@ -14,6 +15,7 @@ from retape.cli.filtering import filter_options, filters_from
 from retape.cli.options import (
     Source,
     WithCommand,
+    entry_option,
     examples,
     no_seal_option,
     pass_through_option,
@@ -24,6 +26,7 @@ from retape.cli.options import (
 )
 from retape.engine import opening
 from retape.engine.runtime.outcome import Mode, Outcome, describe_unsealed
+from retape.launch.entries import NoCommand, program_of
 from retape.launch.job import Job
 from retape.launch.rerun import isolation, rerun
 from retape.model.errors import InvalidInput
@@ -51,6 +54,7 @@ _TIMEOUT = 600.0
 @click.option("--isolate", is_flag=True, help="Also cut the program off from the network (Linux).")
 @click.option("--report", metavar="FILE", help="Write the divergences as JSON.")
 @click.option("--ignore", multiple=True, metavar="PATH", help="A path not to compare, such as body.user. Repeatable.")
+@entry_option
 @pass_through_option
 @trust_option
 @no_seal_option
@@ -90,6 +94,7 @@ def command(
     isolate: bool,
     report: str | None,
     ignore: tuple[str, ...],
+    entries: tuple[str, ...],
     pass_through: tuple[str, ...],
     trust: bool,
     no_seal: bool,
@@ -103,7 +108,7 @@ def command(
 ) -> None:
     """Run the program again, offline, from a session. Exits 0 if it did the same, and 1 if it diverged."""
     settings = read_settings().with_(ignore=ignore, pass_through=pass_through, trust=trust or None, exact=exact or None)
-    settings = settings.with_(seal=settings.seal and not no_seal)
+    settings = settings.with_(seal=settings.seal and not no_seal, entries=entries)
     if lenient and accept:
         raise InvalidInput("choose --lenient or --accept, not both")
     mode: Mode = "accept" if accept else "lenient" if lenient else "strict"
@@ -134,6 +139,7 @@ def command(
                 ("--no-seal", no_seal),
             ]
             given += [("--ignore", path) for path in ignore] + [("--pass-through", name) for name in pass_through]
+            given += [("--entry", entry) for entry in entries]
             batch = replay_all.Batch(
                 store=opened,
                 job=job,
@@ -149,7 +155,7 @@ def command(
     with Source(session, store, settings) as source:
         manifest = source.manifest
         try:
-            program = program_for(source, typed, "replay")
+            program = program_for(source, typed, "replay", settings, entries)
             if break_at is not None and not 0 <= break_at < manifest.event_count:
                 raise InvalidInput(f"--break-at takes an event from 0 to {manifest.event_count - 1}, not {break_at}")
             if manifest.capture.proxy and (accept or isolate or break_on_divergence or break_at is not None):
@@ -173,18 +179,20 @@ def job_for(source: Source, action: Mode | Literal["fork"], settings: Settings, 
     return Job(action=action, settings=settings, store=path, session=source.manifest.id, bundle=source.bundle)
 
 
-def program_for(source: Source, typed: Sequence[str], verb: str) -> Sequence[str]:
+def program_for(
+    source: Source, typed: Sequence[str], verb: str, settings: Settings, entries: Sequence[str] = ()
+) -> Sequence[str]:
     """A command that came in a file could be anything, so it runs only if the user types it."""
     manifest = source.manifest
-    if typed:
-        return typed
+    # One entry that is not the session's stands for it, as when the function has moved.
+    typed = typed or (entries if len(entries) == 1 else ())
+    with suppress(NoCommand):
+        return program_of(manifest, settings, typed, bundle=source.bundle is not None)
     start = f"retape {verb} {shlex.quote(source.label)} --"
     if not manifest.command:
         raise InvalidInput(f"this session holds no command. Say what to run: {start} python agent.py")
-    if source.bundle or manifest.source:
-        why = "retape does not run a command that came from a file unless you type it"
-        raise InvalidInput(f"{why}. If you trust it: {start} {shlex.join(manifest.command)}")
-    return manifest.command
+    why = "retape does not run a command that came from a file unless you type it"
+    raise InvalidInput(f"{why}. If you trust it: {start} {shlex.join(manifest.command)}")
 
 
 def tell(outcome: Outcome, label: str, report: str | None) -> None:
@@ -202,6 +210,8 @@ def tell(outcome: Outcome, label: str, report: str | None) -> None:
             ending = f"its changes are accepted, and saved as session {outcome.recorded.id}, marked as edited."
         if manifest.exit_code and manifest.state == "complete":
             ending += f" It failed as it did before, with status {manifest.exit_code}."
+        elif manifest.entry and manifest.error and manifest.state == "complete" and outcome.recorded is None:
+            ending += " It failed as it did before."
         ending += describe_unsealed(outcome.unsealed)
         say(f"Replayed {label}: {ending}", "green")
     write_report(outcome, report)

@@ -18,6 +18,8 @@ class Commits:
     """While the run is replaying it has no `journal`, and all that it is given is ignored."""
 
     journal: Journal
+    # A session that is held in memory has no reader until it ends, so nothing is gained by committing sooner.
+    sets_alarms = True
 
     def __init__(self, status: Status, gate: Gate, watchdog: Watchdog) -> None:
         # Each gives the entries that it has gathered since it was last asked.
@@ -58,5 +60,5 @@ class Commits:
 
     def commit_soon(self) -> None:
         """Commit even if nothing more happens, so that a stream that has stalled can be read up to that point."""
-        if self.writing:
+        if self.writing and self.sets_alarms:
             self._watchdog.set_alarm(2 * timing.UNCOMMITTED, self.commit)

@@ -23,7 +23,7 @@ from retape.model.event import Category, Event
 from retape.model.frozen import FrozenDict, FrozenList, Payload, from_bytes
 from retape.model.manifest import Hidden, Manifest, State
 from retape.model.redaction import Redactor
-from retape.store.writer import SessionWriter
+from retape.store.writer import Writer
 
 _MOST_BUFFERED = 512
 _MOST_HELD = 4096
@@ -53,7 +53,7 @@ class Entry:
 
 
 class Journal:
-    def __init__(self, writer: SessionWriter, redactor: Redactor, warn: Callable[[str], None]) -> None:
+    def __init__(self, writer: Writer, redactor: Redactor, warn: Callable[[str], None]) -> None:
         self.next_seq = writer.count
         # Why the store failed, if it has.
         self.failure: Exception | None = None

@@ -50,6 +50,8 @@ def save_accepted(run: Run, outcome: Outcome, home: Store | str | None) -> Sessi
     manifest = manifest.with_(hidden=run.redactor.secrets.hidden(old.hidden.late))
     paths = folders.joined(old.environment.paths, machine.paths())
     manifest = manifest.with_(environment=msgspec.structs.replace(old.environment, paths=paths))
+    for result in (event for event in events if event.type == "entry:result"):
+        manifest = manifest.with_(error=result.payload.get("error"))
     if isinstance(home, Store):
         outcome.recorded = home.add(manifest, events)
     else:

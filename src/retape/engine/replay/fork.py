@@ -101,6 +101,7 @@ class Fork(Replay):
             environment=replace(manifest.environment, paths=paths),
             redaction=parent.redaction,
             agent=parent.agent,
+            entry=parent.entry,
             hidden=parent.hidden,
         )
         self._plan = plan

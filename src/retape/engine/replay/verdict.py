@@ -24,6 +24,9 @@ def check_ending(replayer: Replayer, ending: str | None) -> None:
     manifest = replayer.manifest
     if replayer.divergences or replayer.cut_short or replayer.comparer.same(manifest.error, ending):
         return
+    # An entry's exception is compared as its result.
+    if _called_entry(replayer):
+        return
     # A cassette does not say how its program ended, so any ending but a crash will do.
     if replayer.by_content and (ending is None or replayer.excuses(f"the program ended with {ending}")):
         return
@@ -31,6 +34,11 @@ def check_ending(replayer: Replayer, ending: str | None) -> None:
     replayer.divergences.append(
         divergence("event_payload_mismatch", [], difference, seq=manifest.event_count, detail=ENDED_DIFFERENTLY)
     )
+
+
+def _called_entry(replayer: Replayer) -> bool:
+    calls = (event for event in replayer.index.events if event.type == "entry:call")
+    return replayer.manifest.entry is not None and any(event.seq in replayer.order.done for event in calls)
 
 
 def check_other_endings(replayer: Replayer) -> None:
@@ -100,6 +108,11 @@ def _withheld(run: Run) -> list[str]:
 def _hints(run: Run, replayer: Replayer) -> Iterator[str]:
     yield from _withheld(run)
     kept = replayer.index.kept
+    if any(not event.payload.get("first") for event in kept[effects.ENTRY]):
+        yield (
+            "The recorded process had served other calls before this one. If the code is unchanged, the call may have "
+            "used what they left in memory, such as a cache. Read that through a tool or retape.value."
+        )
     held = {event.payload["path"] for event in kept[effects.HELD]}
     files = (event.payload for event in kept[effects.FILE_HASH] if event.payload["path"] not in held)
     if changed := [file["path"] for file in files if machine.hash_file(f"{run.root}/{file['path']}") != file["sha256"]]:
@@ -147,6 +160,8 @@ def notices(replayer: Replayer, output: RecordedOutput) -> Iterator[str]:
     run = replayer.run
     yield from _withheld(run)
     yield from run.notices
+    if replayer.manifest.entry is not None and not _called_entry(replayer):
+        yield f"{replayer.manifest.entry} was not called as an entry, so its arguments and result were not compared."
     if parts := [(*key, why) for key, why in run.not_compared.items() if not _is_ignored(replayer, key[1])]:
         named = "; ".join(f"{what}: {path} {why}" for what, path, why in parts[:5])
         more = f"; and {len(parts) - 5:,} more" if parts[5:] else ""

@@ -21,10 +21,23 @@ def _leave_path() -> None:
         sys.modules["sitecustomize"] = this
 
 
+def _record_entries() -> None:
+    """A server may run other Pythons, which lack retape. The command tells the user if none had the entry."""
+    if os.environ.get("RETAPE_ENTRIES"):
+        try:
+            decorators = __import__("retape.entries.decorators", fromlist=["start"])
+        except (ImportError, SyntaxError):
+            return
+        decorators.start()
+
+
 def _start() -> None:
     words = [word for word in getattr(sys, "orig_argv", [])[1:] if not word.startswith("-")]
     job = os.environ.get("RETAPE_JOB")
-    if (words and os.path.basename(words[0]) in _LAUNCHERS) or not (job or os.environ.get("RETAPE_GUARD")):
+    if words and os.path.basename(words[0]) in _LAUNCHERS:
+        return
+    if not (job or os.environ.get("RETAPE_GUARD")):
+        _record_entries()
         return
     collecting = gc.isenabled()
     gc.disable()

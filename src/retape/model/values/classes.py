@@ -31,7 +31,8 @@ def name_of(cls: type) -> str:
 class Classes:
     """The classes that one value names. It can name one many times, so each search and each stand-in is made once."""
 
-    def __init__(self) -> None:
+    def __init__(self, shared: Any = None) -> None:
+        self.shared = shared
         self._stand_ins: dict[tuple[str, type], type] = {}
 
     def resolve(self, name: str) -> type | None:

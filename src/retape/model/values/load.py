@@ -26,9 +26,10 @@ from retape.model.values.classes import (
 Data = dict[str, Any]
 
 
-def load(data: Any) -> Any:
+def load(data: Any, shared: Callable[[Data], Any] | None = None) -> Any:
+    """`shared` finds an object that is held by its name, as only an entry's argument may be."""
     try:
-        return _load(data, Classes())
+        return _load(data, Classes(shared))
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, OSError, RecursionError) as error:
         raise Damaged(f"a recorded value cannot be read ({type(error).__name__}: {error})") from None
 
@@ -160,6 +161,7 @@ _KINDS: dict[str, Callable[[Data, Classes], Any]] = {
     "dict": lambda data, classes: dict(_items(pair, classes) for pair in data["items"]),
     "defaultdict": _defaultdict,
     "class": lambda data, classes: classes.resolve(data["class"]) or classes.stand_in(data["class"]),
+    "global": lambda data, classes: classes.shared(data),
     "enum": _enum,
     "object": _object,
     "error": _error,

@@ -10,7 +10,7 @@ import ast
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 from importlib.machinery import ModuleSpec
 from inspect import getattr_static
 from types import CodeType, ModuleType
@@ -25,6 +25,8 @@ from retape.seams.tools.decorators import IS_TOOL, tool
 # By module, the qualified names of its tools.
 _wanted: dict[str, set[str]] = {}
 _found: set[str] = set()
+# The decorators of those that are to be something other than tools, as entries are.
+_others: dict[str, Callable[[Any], Any]] = {}
 # Tools named by a session that is not trusted. Looking them up must run no code, such as a module's `__getattr__`.
 _untrusted: set[str] = set()
 
@@ -38,6 +40,8 @@ def split(spec: str) -> tuple[str, str] | None:
 
 def decorate(spec: str) -> Callable[[Any], Any]:
     _found.add(spec)
+    if spec in _others:
+        return _others[spec]
 
     def is_named(lane: Port) -> bool:
         return spec in lane.local(_Named).specs
@@ -80,6 +84,8 @@ def _replace_bound(name: str, module: ModuleType) -> None:
         if spec not in _found and (callable(function) or isinstance(function, classmethod)):
             if owner is module:
                 patching.replace(module, attribute, decorate(spec)(function))
+            elif spec in _others and not isinstance(owner, type):
+                vars(owner)[attribute] = decorate(spec)(getattr(owner, attribute))
             else:
                 setattr(owner, attribute, decorate(spec)(function))
     patching.rebind()
@@ -111,15 +117,27 @@ class _Named(Local):
                 self.main.warn(f"The program never defined the tool {spec}. Check its module and its name.")
 
 
-def install(main: Port, specs: list[str]) -> None:
-    named = list(filter(None, map(split, specs)))
-    for module, function in named:
+@cache
+def _watch_for_script() -> None:
+    sys.addaudithook(_run_script)
+
+
+def watch(specs: Iterable[str], decorator: Callable[[Any], Any] | None = None) -> None:
+    """Have these functions decorated when they are defined: as tools, unless there is another `decorator`."""
+    for module, function in filter(None, map(split, specs)):
+        if decorator is not None:
+            _others[f"{module}:{function}"] = decorator
         _wanted.setdefault(module, set()).add(function)
-        (_untrusted.discard if main.trusted else _untrusted.add)(f"{module}:{function}")
-    for module in {module for module, _ in named}:
         patching.compilers[module] = partial(_compile_module, module)
         patching.when_imported(module, partial(_replace_bound, module))
-    if named and not hasattr(sys.modules["__main__"], "__file__"):
-        sys.addaudithook(_run_script)
+        # An audit hook slows the whole process down, so it is added only if this module may be the script.
+        named = module == "__main__" or any(f"{module.rpartition('.')[2]}.py" in word for word in sys.orig_argv)
+        if named and not hasattr(sys.modules["__main__"], "__file__"):
+            _watch_for_script()
 
-    main.local(_Named).specs = [f"{module}:{function}" for module, function in named]
+
+def install(main: Port, specs: list[str]) -> None:
+    main.local(_Named).specs = named = [":".join(parts) for parts in filter(None, map(split, specs))]
+    for spec in named:
+        (_untrusted.discard if main.trusted else _untrusted.add)(spec)
+    watch(named)

@@ -1,0 +1,119 @@
+"""Holds an entry's arguments as data, and makes them again for a replay.
+
+What calls share must not bring one call's data into another's session. So an object that is a global of the user's
+code is held by its name, and a method's `self` is held as it was before its first call.
+"""
+
+import inspect
+import sys
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+from retape.base import frames
+from retape.model import values
+from retape.model.frozen import Payload, encode, step
+from retape.model.values.classes import is_data, name_of, new_stand_in
+from retape.model.values.dump import Dumper
+
+# A larger attribute of `self` is left for its constructor to make again.
+_LARGEST_ATTRIBUTE = 2**16
+
+_first_seen: dict[int, Payload] = {}
+
+
+def user_modules() -> dict[str, ModuleType]:
+    modules = list(sys.modules.items())
+    return {name: one for name, one in modules if type(one) is ModuleType and frames.is_user_module(vars(one))}
+
+
+@lru_cache(1024)
+def _globals_of(cls: type) -> list[tuple[str, dict[str, Any], str]]:
+    spaces = ((module, vars(one)) for module, one in user_modules().items())
+    return [(module, space, key) for module, space in spaces for key, one in list(space.items()) if type(one) is cls]
+
+
+def _global_name(value: Any) -> str | None:
+    found = (f"{module}:{key}" for module, space, key in _globals_of(type(value)) if space.get(key) is value)
+    return None if inspect.isroutine(value) else next(found, None)
+
+
+class Holder(Dumper):
+    """A library's object that is not data, such as a connection, is held by its class alone."""
+
+    def __init__(self) -> None:
+        super().__init__(lambda cls: frames.is_user_code(cls) or is_data(cls) or cls is SimpleNamespace)
+
+    def _object(self, value: Any, cls: type, path: str) -> Any:
+        if (name := _global_name(value)) is not None:
+            return {"$": "global", "name": name, "class": name_of(cls)}
+        return super()._object(value, cls, path)
+
+    def _lose(self, value: Any, path: str, why: str, *, show: bool = True) -> Any:
+        return super()._lose(value, path, why, show=False)
+
+
+def hold_self(own: Any) -> Payload:
+    """It has to be asked before every call, recorded or not, since any of them may change the object."""
+    if isinstance(own, type):
+        return {"$": "class", "class": name_of(own)}
+    if (known := _first_seen.get(id(own))) is not None:
+        return known
+    name, state, missing = _global_name(own), {}, []
+    for key, value in Holder()._state(own).items() if frames.is_user_code(type(own)) else ():
+        holder = Holder()
+        # Importing makes a global again, so its settings are enough for when that does not.
+        wanted = name is None or isinstance(value, str | int | float | None)
+        data = holder.dump(value, step("self", key)) if wanted else None
+        if not wanted or holder.lost or len(encode(data)) > _LARGEST_ATTRIBUTE:
+            missing.append(key)
+        else:
+            state[key] = data
+    held = {"$": "object", "class": name_of(type(own)), "name": name, "state": state, "missing": missing}
+    with suppress(TypeError):
+        weakref.finalize(own, _first_seen.pop, id(own), None).atexit = False
+        _first_seen[id(own)] = held
+    return held
+
+
+def _find_global(data: Payload) -> Any:
+    """Only a global of the user's code, of the recorded class, and never a function."""
+    module, _, key = (data.get("name") or "").partition(":")
+    found = vars(user_modules().get(module, sys)).get(key) if module in user_modules() else None
+    same = type(found).__qualname__ == data["class"].partition(":")[2]
+    return found if same and not inspect.isroutine(found) else None
+
+
+def load(data: Any) -> Any:
+    def shared(held: Payload) -> Any:
+        found = _find_global(held)
+        return new_stand_in(held["class"])() if found is None else found
+
+    return values.load(data, shared)
+
+
+def load_self(data: Payload, owner: Any, notice: Callable[[str], None]) -> Any:
+    """`owner` is the class that defines the entry, or the object that a framework has made of the function."""
+    if data["$"] == "class":
+        return load(data)
+    if (found := _find_global(data)) is not None:
+        return found
+    if not isinstance(owner, type) and name_of(owner.__class__) == data["class"]:
+        return owner
+    made = load(data)
+    if data["missing"]:
+        try:
+            if not (isinstance(owner, type) and isinstance(made, owner)):
+                raise TypeError("its class is not the entry's")
+            taken, state = inspect.signature(type(made)).parameters, Holder()._state(made)
+            given = {name: state[key] for name in taken for key in (f"_{name}", name) if key in state}
+            for key, value in Holder()._state(type(made)(**given)).items():
+                if key in data["missing"]:
+                    object.__setattr__(made, key, value)
+        except Exception as error:
+            lacking = ", ".join(data["missing"])
+            notice(f"The entry's object lacks {lacking}, which its constructor did not make again: {error}")
+    return made
