@@ -3,6 +3,8 @@
 import json
 
 import pytest
+from msgspec.structs import replace
+from support.project import Project
 
 import retape
 from retape.mock import MockProvider, Reply
@@ -50,7 +52,7 @@ def fails(text):
 @retape.entry
 async def parallel(text):
     await asyncio.sleep(0.01)
-    return await asyncio.gather(*(asyncio.to_thread(ask, f"{text} {n}") for n in range(2)), asyncio.to_thread(cached, text))
+    return await asyncio.gather(asyncio.to_thread(ask, "other"), asyncio.to_thread(cached, text))
 
 @retape.entry
 def stream(text):
@@ -102,8 +104,6 @@ def echo(request):
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
-    from support.project import Project
-
     project = Project(tmp_path_factory.mktemp("entries") / "project")
     project.write("app.py", APP)
     with MockProvider(echo) as provider:
@@ -174,8 +174,6 @@ def test_a_session_from_elsewhere_imports_nothing_unless_its_entry_is_named(app,
     app.write("other.py", "raise SystemExit('it was imported')")
     elsewhere = retape.open_store(tmp_path / "shared.db")
     with elsewhere:
-        from msgspec.structs import replace
-
         elsewhere.add(manifest.with_(entry="other:plain", environment=replace(manifest.environment, host="b")), events)
     refused = app.replay("--store", elsewhere.path, code=2).stderr
     assert "--entry other:plain" in refused and "imported" not in refused
@@ -203,3 +201,24 @@ def test_a_block_that_calls_the_entry_compares_its_arguments(app):
         """,
     )
     assert app.run("python", "check.py").stdout == "[]\n['arguments.text']\n"
+
+
+def test_an_exported_test_passes_until_the_code_changes(app):
+    for entry in ("parallel", "fails", "Desk.reply", "stream"):
+        app.retape("export", app.ids[entry], "--as-test", f"tests/test_{entry.replace('.', '_')}.py")
+    assert "exists already" in app.retape("export", "--as-test", "tests/test_fails.py", code=2).stderr
+    pytest_ = ("pytest", "-q", "-p", "retape.pytest_plugin", "--disable-plugin-autoload", "-W", "error")
+    assert "4 passed" in app.run(*pytest_).stdout
+    app.edit("app.py", "raise LookupError(ask(text))", "return ask(text)")
+    app.edit("app.py", "{self.tone} {text}", "{text} {self.tone}")
+    failed = app.run(*pytest_, code=1).stdout
+    assert "2 failed, 2 passed" in failed and "entry:result" in failed and "third curtly" in failed
+    app.write(
+        "tests/test_fails.py",
+        "import pytest\n@pytest.mark.retape\ndef test_fails(retape_session):\n"
+        "    assert retape_session.call_entry('app:fails') == 'ANSWER: BETA'",
+    )
+    app.run(*pytest_, "--retape=accept", "tests/test_fails.py")
+    with MockProvider(echo) as provider:
+        app.run(*pytest_, "--retape=record", "tests/test_Desk_reply.py", env=provider.environ)
+    assert "4 passed" in app.run(*pytest_).stdout

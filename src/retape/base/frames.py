@@ -30,6 +30,13 @@ def is_user_module(namespace: dict[str, Any]) -> bool:
     return known
 
 
+def add_own_package(module: str) -> None:
+    """Count this module's package as the user's, even if it is installed."""
+    if (package := module.partition(".")[0]) not in own_packages and package != "retape":
+        own_packages.add(package)
+        _by_file.clear()
+
+
 def is_user_code(thing: object) -> bool:
     """Whether a class or function was defined by the user."""
     module = sys.modules.get(getattr(thing, "__module__", None) or "")

@@ -56,6 +56,7 @@ def call_again(main: Port, name: str, events: Sequence[Event], on_end: OnEnd = l
 def _find(name: str) -> tuple[Any, Any]:
     """The function as it was recorded, which is inside any framework's decorators, and what its `self` comes from."""
     module_name, _, qualname = name.partition(":")
+    found: Any
     if module_name not in sys.modules:
         decorators.wrap_when_defined(name)
     try:

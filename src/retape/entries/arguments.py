@@ -37,7 +37,8 @@ def _globals_of(cls: type) -> list[tuple[str, dict[str, Any], str]]:
 
 
 def _global_name(value: Any) -> str | None:
-    found = (f"{module}:{key}" for module, space, key in _globals_of(type(value)) if space.get(key) is value)
+    cls: type = type(value)
+    found = (f"{module}:{key}" for module, space, key in _globals_of(cls) if space.get(key) is value)
     return None if inspect.isroutine(value) else next(found, None)
 
 

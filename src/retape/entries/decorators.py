@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cache, partial, wraps
 from typing import Any, TypeVar
 
+from retape.base import frames
 from retape.engine import opening, port
 from retape.engine.port import Local, Port
 from retape.engine.run import run_of
@@ -139,6 +140,7 @@ def as_entry(name: str | None, function: Any) -> Any:
     wrapper = wraps(function)(_wrapper(body, described))
     setattr(wrapper, _IS_ENTRY, wrapper)
     if not port.everywhere and (recording := recorder.this_process()) is not None:
+        frames.add_own_package(described.name.partition(":")[0])
         recording.tally(described.name)
         _wrap_named()
         if recording.settings.sample or recording.records_all:
@@ -158,6 +160,7 @@ def entry(function: F, /) -> F:
 def wrap_when_defined(name: str) -> None:
     from retape.seams.tools import named_tools
 
+    frames.add_own_package(name.partition(":")[0])
     named_tools.watch([name], partial(as_entry, name))
 
 

@@ -34,7 +34,7 @@ from retape.store.store import Store
 
 # How long a stopped program has to unwind, if it catches everything and carries on.
 _SECONDS_TO_UNWIND = 3
-_RUNNERS = ("pytest", "_pytest", "uvicorn", "gunicorn", "streamlit", "flask", "pdb", "coverage", "unittest")
+_RUNNERS = ("retape", "pytest", "_pytest", "uvicorn", "gunicorn", "streamlit", "flask", "pdb", "coverage", "unittest")
 
 # The one program of this process, once its run is open.
 running: list["_Program"] = []

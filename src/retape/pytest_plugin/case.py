@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import os
 import shlex
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import wraps
@@ -21,6 +22,8 @@ from retape.engine.run import Run, run_of
 from retape.engine.runtime import lanes
 from retape.engine.runtime.lanes import Lane
 from retape.engine.runtime.outcome import ReplayDiverged
+from retape.entries.again import call_again
+from retape.model import effects
 from retape.model.errors import RetapeError
 from retape.model.event import Event
 from retape.model.excerpt import inert
@@ -29,7 +32,7 @@ from retape.pytest_plugin.places import bundle_of
 from retape.seams import stdio
 from retape.seams.concurrency import tasks
 from retape.seams.concurrency.older_threads import OlderThreads
-from retape.store.bundle import write_bundle
+from retape.store.bundle import read_bundle, write_bundle
 from retape.store.location import MEMORY
 from retape.store.store import Store
 
@@ -44,7 +47,8 @@ def _fail(message: str) -> NoReturn:
 class SessionSoFar:
     """What the `retape_session` fixture gives. `store` is where the test is being recorded, unless it is a replay."""
 
-    def __init__(self, block: blocks.Block, run: Run, store: Store | None) -> None:
+    def __init__(self, block: blocks.Block, run: Run, store: Store | None, item: pytest.Item) -> None:
+        self._item = item
         self._block = block
         self._run = run
         self._store = store
@@ -62,6 +66,26 @@ class SessionSoFar:
         with lanes.unrecorded():
             self._run.commits.commit()
             return list(self._store.events(self.manifest.id))
+
+    def call_entry(self, entry: str, *, folder: str = ".") -> Any:
+        """Import `module:function`, and call it with the arguments in the test's bundle. Returns what it did.
+
+        The module is also looked for in `folder`, under pytest's root and under the folder that pytest was run in.
+        """
+        __tracebackhide__ = True
+        main, config = Port.main(self._run), self._item.config
+        with lanes.unrecorded():
+            events = self.events if main.replaying else read_bundle(bundle_of(self._item)).events
+            folders = (str(root / folder) for root in (config.rootpath, config.invocation_params.dir))
+            sys.path += [one for one in folders if one not in sys.path]
+        if not main.replaying:
+            with self._run.gate.lock, lanes.unrecorded():
+                self._run.commits.journal.describe(entry=entry)
+            # The new bundle needs the variables that the module reads as it is imported.
+            for event in events:
+                if event.type == effects.ENVIRONMENT:
+                    os.environ.get(event.payload["name"])
+        return call_again(main, entry, events)
 
 
 class Case:
@@ -83,7 +107,7 @@ class Case:
         assert lane is not None
         self._run = run_of(lane)
         self._main = Port.main(self._run)
-        self.session = SessionSoFar(self._block, self._run, self._store)
+        self.session = SessionSoFar(self._block, self._run, self._store, item)
         # pytest's own work stays outside.
         lanes.current.set(outer)
         self._run.on_stop.append(self._spare_anyio)

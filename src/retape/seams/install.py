@@ -27,6 +27,8 @@ ON_IMPORT = {
     "logging": "tracebacks",
     "ptyprocess.ptyprocess": "process.terminals",
     "pdb": "debugger",
+    "opentelemetry.sdk.trace": "net.spans",
+    "opentelemetry.sdk.trace.export": "net.spans",
     "httpx2": "net.http.httpx",
     "httpx": "net.http.httpx",
     "urllib3": "net.http.urllib3",

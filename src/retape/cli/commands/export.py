@@ -5,9 +5,10 @@ from contextlib import suppress
 
 import click
 
+from retape.base.settings import read_settings
 from retape.base.terminal import counted, say
 from retape.cli.commands.view import workflow_option
-from retape.cli.options import Source, complete_session, examples, session_or_latest, store_option
+from retape.cli.options import Source, complete_session, entry_option, examples, session_or_latest, store_option
 from retape.engine.record.late_secrets import for_sharing
 from retape.model.errors import InvalidInput, StoreError
 from retape.model.manifest import Session
@@ -19,18 +20,36 @@ EXAMPLES = (
     "retape export triage -o triage.jsonl",
     "retape export -o latest.jsonl.zst",
     "retape export triage -o triage.html",
+    "retape export 3fa2 --as-test tests/test_teapot.py",
     "retape export before --compare after -o change.html",
 )
 
 
 @click.command(epilog=examples(EXAMPLES))
-@click.option("--output", "-o", required=True, metavar="FILE", help="A .jsonl, .jsonl.zst or .html file.")
+@click.option("--output", "-o", metavar="FILE", help="A .jsonl, .jsonl.zst or .html file.")
+@click.option("--as-test", metavar="FILE", help="Write a call of an entry as a pytest file, and its bundle.")
+@entry_option
 @session_or_latest
 @click.option("--compare", metavar="OTHER", shell_complete=complete_session, help="Put this session beside it.")
 @workflow_option
 @store_option
-def command(output: str, session: str | None, compare: str | None, workflow: str | None, store: str | None) -> None:
-    """Write a session as one file to commit or to share: a bundle, or the viewer's page."""
+def command(
+    output: str | None,
+    as_test: str | None,
+    entries: tuple[str, ...],
+    session: str | None,
+    compare: str | None,
+    workflow: str | None,
+    store: str | None,
+) -> None:
+    """Write a session as a file to commit or to share: a bundle, the viewer's page, or a test."""
+    if as_test is not None:
+        if output or compare or workflow:
+            raise InvalidInput("--as-test goes without --output, --compare and --workflow")
+        _write_test(as_test, entries, session, store)
+        return
+    if output is None:
+        raise InvalidInput("say where to write it, as in --output run.jsonl or --as-test tests/test_run.py")
     is_page = output.endswith(".html")
     if not is_page and not output.endswith((".jsonl", ".jsonl.zst")):
         raise InvalidInput(f"a bundle's name ends in .jsonl or .jsonl.zst, a page's in .html, and {output!r} does not")
@@ -61,6 +80,25 @@ def _write_bundle(output: str, session: str | None, store: str | None) -> int:
         if source.store is not None:
             _log(source.store, source.manifest.id, output)
     return source.manifest.event_count
+
+
+def _write_test(path: str, entries: tuple[str, ...], session: str | None, store: str | None) -> None:
+    from retape.cli.as_test import write_test
+    from retape.launch.entries import allowed_entry, entry_refused
+
+    settings = read_settings().with_(entries=entries)
+    with Source(session, store, settings) as source:
+        manifest = source.manifest
+        if manifest.entry is None:
+            remedy = "For any other, write a test with @pytest.mark.retape."
+            raise InvalidInput(f"--as-test takes a call of an entry, which {source.label} is not. {remedy}")
+        entry = entries[0] if len(entries) == 1 else allowed_entry(manifest, settings, bundle=bool(source.bundle))
+        if entry is None:
+            raise InvalidInput(entry_refused(manifest.entry))
+        bundle = write_test(path, entry, _scanned(source.load()))
+        if source.store is not None:
+            _log(source.store, manifest.id, str(bundle))
+    say(f"Wrote {path} and its bundle, {bundle}. Commit both.")
 
 
 def _write_page(output: str, sessions: list[str | None], store: str | None, workflow: str | None) -> int:
