@@ -214,7 +214,7 @@ GREENLETS = """
             print(list(pool.map(get, "abc")))
         print(list(Pool().imap(get, range(3))), flush=True)
         retape.tool(lambda: subprocess.run(["echo", "in a tool"]).returncode)()
-        print(subprocess.run(["cat"], input=b"piped", capture_output=True).stdout)
+        print(subprocess.run(["cat"], input=b"piped", capture_output=True).stdout, subprocess.call(["touch", "ran"]))
 """
 
 
@@ -236,8 +236,11 @@ def test_greenlets_are_named_and_run_unharmed(project, library, patch):
             assert f"{library}'s monkey patch" in recorded.stderr
             assert recorded.stderr.count("Traceback") == bare.stderr.count("Traceback")
         web.seen.clear()
-        project.replay(code=None)
-        assert not web.seen
+        (project.folder / "ran").unlink()
+        # The calls are answered, and the replay stops at the first child that is started outside a tool.
+        replayed = project.replay(code=1)
+        assert replayed.stdout.split("\n")[:3] == bare.stdout.split("\n")[:3]
+        assert not web.seen and not (project.folder / "ran").exists()
 
 
 class VirtualTimeLoop(asyncio.SelectorEventLoop):

@@ -4,6 +4,7 @@ Waiting for a turn blocks the real thread, and so would stop the greenlet that i
 patched the process, threads, locks and sleeps are therefore left to it. Calls are still recorded, in no set order.
 """
 
+import os
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -11,6 +12,7 @@ from typing import Any
 
 from retape.engine import port
 from retape.engine.port import Local, Port
+from retape.seams.callers import is_housekeeping
 from retape.seams.patching import patch
 
 # Each library's module that does the patching, and the attribute in which it lists what it has patched.
@@ -29,6 +31,15 @@ def in_use() -> str | None:
 def lane_that_may_block() -> Port | None:
     """Like `port.here`, for a seam that is about to block its thread until other code of the program has run."""
     return None if in_use() else port.here()
+
+
+def _guard_spawn(event: str, args: Any) -> None:
+    """eventlet runs a copy of `subprocess`, which has no seam. gevent's own version forks, and is named for that."""
+    if event == "subprocess.Popen" and not isinstance(port.place(), port.Unrecorded) and not is_housekeeping():
+        lane = port.acting()
+        if lane is not None and lane.manifest.format_version > 1:
+            what = f"ran {os.fsdecode(args[0])} with eventlet's subprocess"
+            lane.refuse_on_replay("process", what, "Move the call into a function marked @retape.tool.")
 
 
 class _Named(Local):
@@ -56,3 +67,4 @@ def install(module: ModuleType) -> None:
         module.subscribers.append(lambda event: attach(port.here()))
     else:
         patch(module, "monkey_patch")(_monkey_patch)
+        sys.addaudithook(_guard_spawn)

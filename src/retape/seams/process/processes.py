@@ -143,8 +143,6 @@ def _init(real: Real, popen: Any, *args: Any, **kwargs: Any) -> None:
         return
     options = dict(inspect.signature(real).bind(popen, *args, **kwargs).arguments)
     del options["self"]
-    # eventlet puts a subclass in Popen's place, which takes most options as `**kwds`.
-    options |= options.pop("kwds", {})
     if lane is None:
         with port.within(port.UNRECORDED if port.here() else port.place()):
             _spawn_relayed(real, popen, options)
@@ -184,6 +182,9 @@ def system(real: Real, command: Any) -> Any:
 
 
 def install(module: ModuleType) -> None:
+    # gevent and eventlet put classes of their own here, which work in other ways. Their children are hazards.
+    if module.Popen.__module__.startswith(("gevent.", "eventlet.")):
+        return
     patch(module.Popen, "__init__")(_init)
     for name in ("poll", "wait", "communicate", "send_signal"):
         patch(module.Popen, name)(partial(_method, name))
