@@ -12,6 +12,15 @@ from retape.launch.folder import Folder
 from retape.model.manifest import Manifest
 
 
+class Imports(msgspec.Struct, kw_only=True):
+    """What a replay had imported at its end, the variables that it read, and its Python's command line."""
+
+    libraries: list[str]
+    own: list[str]
+    variables: dict[str, str]
+    arguments: list[str]
+
+
 class Job(msgspec.Struct, kw_only=True):
     action: Literal["record", "strict", "lenient", "accept", "fork"]
     settings: Settings
@@ -26,12 +35,16 @@ class Job(msgspec.Struct, kw_only=True):
     keep_tools: bool = False
     break_at: int | None = None
     break_on_divergence: bool = False
+    lists_imports: bool = False
+    # For a warm process: what to import, and the socket by which it is given jobs.
+    preload: tuple[Imports, int] | None = None
 
 
 class Result(msgspec.Struct, kw_only=True):
     outcome: Outcome = msgspec.field(default_factory=Outcome)
     # Why the run could not begin.
     error: str | None = None
+    imports: Imports | None = None
 
 
 def read_job(folder: Folder) -> Job:

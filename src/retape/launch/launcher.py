@@ -11,7 +11,7 @@ from retape.engine.runtime.outcome import Outcome
 from retape.launch import job as jobs
 from retape.launch import process
 from retape.launch.folder import Folder
-from retape.launch.job import Job
+from retape.launch.job import Imports, Job
 from retape.launch.process import exit_code
 from retape.model.errors import InvalidInput, RetapeError
 
@@ -26,6 +26,7 @@ class Ended(NamedTuple):
     outcome: Outcome | None
     # Where other Python processes of the command reached outside.
     notes: list[str]
+    imports: Imports | None = None
 
 
 def check_flags(command: Sequence[str]) -> None:
@@ -47,10 +48,10 @@ def launch(
     else:
         program = process.Waiting([*prefix, *command], hash_seed, seal)
     with closing(program):
-        return _read_ending(program.folder, command, program.run(msgspec.json.encode(job)), seal)
+        return read_ending(program.folder, command, program.run(msgspec.json.encode(job)), seal)
 
 
-def _read_ending(folder: Folder, command: Sequence[str], status: int, seal: "Seal | None") -> Ended:
+def read_ending(folder: Folder, command: Sequence[str], status: int, seal: "Seal | None") -> Ended:
     if os.path.exists(folder.missing):
         with open(folder.missing) as file:
             python, _, why = file.read().partition("\n")
@@ -76,4 +77,4 @@ def _read_ending(folder: Folder, command: Sequence[str], status: int, seal: "Sea
         from retape.seams.process.children import read_notes
 
         notes = read_notes(folder.notes)
-    return Ended(status, result.outcome if result else None, notes)
+    return Ended(status, result.outcome if result else None, notes, result.imports if result else None)

@@ -41,13 +41,14 @@ def _has_terminal() -> bool:
 
 
 def start(
-    command: Sequence[str], environment: Mapping[str, str], seal: "Seal | None" = None
+    command: Sequence[str], environment: Mapping[str, str], seal: "Seal | None" = None, *, quiet: bool = False
 ) -> subprocess.Popen[bytes]:
     # If retape is killed, an agent must not go on spending unwatched.
     tie = system.die_with_parent() if threading.current_thread() is threading.main_thread() else None
 
     def spawn() -> subprocess.Popen[bytes]:
-        return subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=tie)
+        output = subprocess.DEVNULL if quiet else None
+        return subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=tie, stdout=output, stderr=output)
 
     try:
         return spawn() if seal is None else seal.start(spawn)
@@ -75,7 +76,9 @@ def wait(child: subprocess.Popen[bytes]) -> int:
 class Waiting:
     """A command whose Python will load retape, and then wait for its job before it runs a line of the program."""
 
-    def __init__(self, command: Sequence[str], hash_seed: str | None, seal: "Seal | None" = None) -> None:
+    def __init__(
+        self, command: Sequence[str], hash_seed: str | None, seal: "Seal | None" = None, *, quiet: bool = False
+    ) -> None:
         self._seal = seal
         self.command = list(command)
         self.folder = Folder.new()
@@ -88,16 +91,19 @@ class Waiting:
         try:
             if seal is not None:
                 seal.talk_through(self.folder)
-            self._child = start(command, environment, seal)
+            self._child = start(command, environment, seal, quiet=quiet)
         except BaseException:
             self.close()
             raise
 
-    def run(self, job: bytes) -> int:
+    def give(self, job: bytes) -> subprocess.Popen[bytes]:
         assert self._child is not None
         with self._job:
             self._job.write(job)
-        return wait(self._child)
+        return self._child
+
+    def run(self, job: bytes) -> int:
+        return wait(self.give(job))
 
     def close(self) -> None:
         if self._child is not None and self._child.returncode is None:

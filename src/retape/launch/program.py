@@ -54,6 +54,13 @@ def start() -> None:
             job = jobs.read_job(folder)
             os.close(os.open(folder.claim, os.O_CREAT | os.O_EXCL))
             jobs.blank_out_store(folder, job)
+            if job.preload is not None:
+                from retape.launch import preloading
+
+                install()
+                os.environ[boot.JOB_VARIABLE] = preloading.serve(*job.preload)
+                start()
+                return
         except FileExistsError:
             guard = f"{'record' if job.action == 'record' else 'replay'}:{folder.notes}"
         except (OSError, msgspec.MsgspecError) as error:
@@ -207,7 +214,12 @@ class _Program:
             if self._store is not None:
                 with suppress(RetapeError):
                     self._store.close()
-            jobs.write_result(self._folder, Result(outcome=outcome, error=error))
+            result = Result(outcome=outcome, error=error)
+            if self._job.lists_imports:
+                from retape.launch import preloading
+
+                result.imports = preloading.imports_so_far(run.variables)
+            jobs.write_result(self._folder, result)
 
     @staticmethod
     def _crashed() -> bool:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import cast
 
 import msgspec
@@ -10,6 +11,7 @@ import msgspec
 from retape.base import system
 from retape.engine import opening
 from retape.engine.runtime.outcome import ENDED_DIFFERENTLY, Mode, Outcome, child_divergence, divergence
+from retape.launch import warm
 from retape.launch.job import Job
 from retape.launch.launcher import Ended, launch
 from retape.launch.process import exit_code
@@ -48,6 +50,8 @@ def _rerun(job: Job, manifest: Manifest, program: Sequence[str], prefix: Sequenc
         return _judge(manifest, proxied.replay(job.settings, _load(job), mode, program, seal, bundle=bundle), seal)
 
     def run(job: Job) -> Outcome:
+        if not prefix and warm.may_replay(job, manifest):
+            return warm.replay(job, manifest, program, partial(_judge, manifest))
         ended = launch(job, program, hash_seed=manifest.environment.hash_seed, prefix=prefix, seal=seal)
         return _judge(manifest, ended, seal)
 

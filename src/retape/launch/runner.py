@@ -18,7 +18,7 @@ from queue import SimpleQueue
 from typing import NoReturn
 
 from retape.base import system
-from retape.launch import supervised, supervisor
+from retape.launch import supervised, supervisor, warm
 from retape.model.errors import InvalidInput, RetapeError
 
 # How long a job that is abandoned has to clear away its files.
@@ -106,6 +106,9 @@ def _listen(owner: Connection, deliver: Callable[[bytes], None]) -> NoReturn:
 
 
 def _leave() -> NoReturn:
+    with suppress(Exception):
+        warm.close()
+    supervisor.spared.clear()
     supervisor.kill_descendants()
     os._exit(0)
 
@@ -113,6 +116,7 @@ def _leave() -> NoReturn:
 def _serve(descriptor: int) -> NoReturn:
     os.set_inheritable(descriptor, False)
     system.adopt_orphans()
+    warm.allow()
     owner = Connection(descriptor)
     orders: SimpleQueue[bytes] = SimpleQueue()
     signal.signal(signal.SIGUSR1, lambda *_: sys.exit())

@@ -18,6 +18,8 @@ from retape.base import system
 
 # The folder that a jail has to show.
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+# Children that are kept from one job to the next.
+spared: set[int] = set()
 
 
 def program(python: str) -> list[str]:
@@ -26,9 +28,9 @@ def program(python: str) -> list[str]:
     return [python, "-I", "-S", "-c", code, os.path.dirname(PACKAGE)]
 
 
-def kill_children() -> int:
+def kill_children(*, spare: bool = False) -> int:
     """Returns how many there were. Whoever waits for them still learns how they ended."""
-    children = system.children()
+    children = [child for child in system.children() if not (spare and child in spared)]
     for child in children:
         _kill(child)
     return len(children)
@@ -37,7 +39,7 @@ def kill_children() -> int:
 def kill_descendants() -> None:
     """Each child that dies leaves its own children to this process."""
     with suppress(ChildProcessError):
-        while os.waitpid(-1, os.WNOHANG)[0] or (kill_children() and os.wait()):
+        while os.waitpid(-1, os.WNOHANG)[0] or (kill_children(spare=True) and os.wait()):
             pass
 
 

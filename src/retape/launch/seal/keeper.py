@@ -56,7 +56,8 @@ class Seal:
         self._early: dict[Address, tuple[Refusal, float]] = {}
         self._seen: set[str] = set()
         self._deadline: float | None = None
-        self._exits = ExitStack()
+        self._watched: tuple[seccomp.Listener, Child] | None = None
+        self._answering, self._exits = ExitStack(), ExitStack()
 
     def talk_through(self, folder: Folder) -> None:
         """For a Python program, which says what it passes through, and reports refusals with the user's frames."""
@@ -116,15 +117,30 @@ class Seal:
         if isinstance(child, BaseException):
             raise child
         if listener is not None:
-            stopping, stop = os.pipe()
-            answering = threading.Thread(target=self._answer, args=(listener, stopping, child), daemon=True)
-            answering.start()
-            self._exits.callback(answering.join, _SECONDS_TO_END)
-            self._exits.callback(os.close, stop)
+            self._watch(listener, child)
         return child
+
+    def _watch(self, listener: seccomp.Listener, child: Child) -> None:
+        self._watched = (listener, child)
+        stopping, stop = os.pipe()
+        answering = threading.Thread(target=self._answer, args=(listener, stopping, child), daemon=True)
+        answering.start()
+        self._answering.callback(answering.join, _SECONDS_TO_END)
+        self._answering.callback(os.close, stop)
+
+    def pause(self) -> None:
+        """Stop answering. The command stays sealed, and a call that it makes waits for `take_over`."""
+        self._answering.close()
+
+    def take_over(self, paused: "Seal") -> None:
+        """In place of `start`: answer for the command of another seal."""
+        self.unavailable = paused.unavailable
+        if paused._watched is not None:
+            self._watch(*paused._watched)
 
     def close(self) -> None:
         self.permits.read_on()
+        self.pause()
         self._exits.close()
 
     def unreported(self) -> list[Refusal]:
