@@ -10,7 +10,6 @@ What takes more than ten seconds is run only once.
 import compileall
 import json
 import os
-import random
 import subprocess
 import sys
 import tempfile
@@ -22,84 +21,30 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from statistics import fmean
 
-from measure import RETAPE, mean, run
-from recorders import COMMAND, OTHERS, OWN, PROGRAMS
+import everyday
+from comparing import (
+    FLOOR,
+    cpu,
+    new_folder,
+    provider,
+    python,
+    ratios,
+    recording,
+    size_of,
+    turn_about,
+    wall,
+    write_script,
+)
+from measure import RETAPE, run
+from recorders import COMMAND, OTHERS, OWN
 
 import retape
-
-FLOOR = "floor"
-TOO_SLOW_TO_REPEAT = 10
-
-
-def write_script(folder, calls):
-    """Questions and answers of a kilobyte each, whose words are as common or rare as a language's are."""
-    chance = random.Random(0)
-    words = ["".join(chance.choices("etaoinshrdlucmfwypvbgk", k=chance.randint(2, 9))) for _ in range(5000)]
-    weights = [1 / rank for rank in range(1, len(words) + 1)]
-    script = [[" ".join(chance.choices(words, weights, k=250))[:1000] for _ in range(calls)] for _ in range(2)]
-    os.environ["SCRIPT"] = str(folder / "script.json")
-    Path(os.environ["SCRIPT"]).write_text(json.dumps(script))
-    return script
-
-
-def python(program, *arguments):
-    return [sys.executable, str(PROGRAMS / program), *arguments]
-
-
-@contextmanager
-def provider(folder):
-    write_script(folder, 200)
-    with subprocess.Popen(python("provider.py"), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        yield json.loads(process.stdout.readline())
-
-
-def new_folder(parent):
-    return Path(tempfile.mkdtemp(dir=parent))
-
-
-def size_of(folder):
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-
-
-def turn_about(rounds, measures):
-    """Run each function in turn, and return its mean cost by its label."""
-    costs = defaultdict(list)
-    for _ in range(rounds):
-        for label, measure in measures.items():
-            if not costs[label] or costs[label][0].wall < TOO_SLOW_TO_REPEAT:
-                costs[label].append(measure())
-    return {label: mean(found) for label, found in costs.items()}
-
-
-def recording(folder, rounds, recorders, program, **variables):
-    """The costs, and the folder that holds each recorder's last recording."""
-    homes = {}
-
-    def record(recorder):
-        homes[recorder] = new_folder(folder)
-        return run(homes[recorder], recorder.command("record", program), **variables)
-
-    measures = {recorder.label: partial(record, recorder) for recorder in recorders}
-    return turn_about(rounds, {FLOOR: partial(run, folder, python(program), **variables), **measures}), homes
-
-
-def ratios(values, unit="s"):
-    floor = values[FLOOR]
-    return {label: f"{value / floor:.2f}x" for label, value in values.items()} | {FLOOR: f"{floor:.3g} {unit}"}
-
-
-def cpu(costs):
-    return ratios({label: cost.cpu for label, cost in costs.items()})
-
-
-def wall(costs):
-    return ratios({label: cost.wall for label, cost in costs.items()})
 
 
 def growing(folder, rounds, recorders):
     with provider(folder) as variables:
         recorded, homes = recording(folder, rounds, recorders, "growing.py", **variables)
-    yield "record 200 growing calls, CPU", "1.15x", cpu(recorded)
+    yield "record 200 growing calls, CPU", "1.1x", cpu(recorded)
     floor = recorded[FLOOR]
     conversation = {FLOOR: int(floor.output.split()[0]) / 1e6}
     sizes = {recorder.label: size_of(home) / 1e6 for recorder, home in homes.items()}
@@ -109,7 +54,7 @@ def growing(folder, rounds, recorders):
     measures = {FLOOR: partial(run, folder, python("growing.py"), IN_MEMORY="1", **variables)}
     for recorder, home in homes.items():
         measures[recorder.label] = partial(run, home, recorder.command("replay", "growing.py"), **variables)
-    yield "replay them, CPU; floor in memory", "1.15x", cpu(turn_about(rounds, measures))
+    yield "replay them, CPU; floor in memory", "1.05x", cpu(turn_about(rounds, measures))
 
     yield "store; floor the conversation", "1x", ratios(sizes | conversation, "MB")
     bundle = (folder / "run.jsonl").stat().st_size / 1e6
@@ -159,7 +104,7 @@ def long(folder, rounds, _):
 def stream(folder, rounds, recorders):
     with provider(folder) as variables:
         costs, _ = recording(folder, rounds, recorders, "stream.py", **variables)
-    yield "record 10,000 chunks, CPU", "1.2x", cpu(costs)
+    yield "record 10,000 chunks, CPU", "1.1x", cpu(costs)
 
 
 def parallel(folder, rounds, _):
@@ -221,7 +166,10 @@ def jobs(folder, rounds, _):
     yield "replay --all: speed of 2 jobs to 1", "min 1.7x", {FLOOR: f"{one:.3g} s", COMMAND.label: f"{one / two:.2f}x"}
 
 
-WORKS = {work.__name__: work for work in (growing, long, stream, parallel, files, listing, start, sealing, jobs)}
+WORKS = {
+    work.__name__: work
+    for work in (growing, long, stream, parallel, files, listing, start, sealing, jobs, *everyday.WORKS)
+}
 
 
 def main(arguments):

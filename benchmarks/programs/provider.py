@@ -10,6 +10,8 @@ from retape.server.mock import MockProvider, Reply
 questions, answers = json.loads(Path(os.environ["SCRIPT"]).read_text())
 replies = dict(zip(questions, map(Reply, answers), strict=True))
 replies["wait"] = Reply("hello", delay=0.2)
+replies["quick"] = Reply("hello")
+replies["short"] = Reply(" ".join(answers[0].split()[:50]))
 # The mock provider streams a word to a chunk.
 replies["stream"] = Reply(" ".join(" ".join(answers).split()[:10_000]))
 
