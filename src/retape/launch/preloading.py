@@ -22,8 +22,8 @@ READY = b"ready"
 def imports_so_far(variables: Iterable[str]) -> Imports:
     """`variables` names those that the program has read."""
     modules = {name: vars(module) for name, module in list(sys.modules.items()) if type(module) is type(sys)}
-    own = [name for name, namespace in modules.items() if frames.is_user_module(namespace) and name != "__main__"]
-    left_out = {*own, "__main__", "__mp_main__", "sitecustomize"}
+    own = [name for name, namespace in modules.items() if frames.is_user_module(namespace)]
+    left_out = {*own, "__mp_main__"}
     return Imports(
         libraries=[name for name in modules if name not in left_out and not name.endswith(".__main__")],
         own=own,
@@ -34,6 +34,7 @@ def imports_so_far(variables: Iterable[str]) -> Imports:
 
 def _preload(imports: Imports) -> bool:
     """Returns whether a copy of this process can stand for a new one."""
+    not_yet = [name for name in imports.own if name not in sys.modules]
     before = {name: os.environ.get(name) for name in imports.variables}
     os.environ.update(imports.variables)
     for name in imports.libraries:
@@ -41,7 +42,7 @@ def _preload(imports: Imports) -> bool:
             import_module(name)
     for name, value in before.items():
         os.environ.pop(name, None) if value is None else os.environ.update({name: value})
-    return threading.active_count() == 1 and not any(name in sys.modules for name in imports.own)
+    return threading.active_count() == 1 and not any(name in sys.modules for name in not_yet)
 
 
 def serve(imports: Imports, descriptor: int) -> str:
