@@ -74,6 +74,8 @@ class Inbox:
 
 
 def _frames_of(refusal: Refusal) -> list[str]:
-    ident = next((thread.ident for thread in threading.enumerate() if thread.native_id == refusal.thread), None)
+    # After a fork, Python still has the parent's id for the main thread.
+    idents = {thread.native_id: thread.ident for thread in threading.enumerate()}
+    ident = threading.main_thread().ident if refusal.thread == os.getpid() else idents.get(refusal.thread)
     top = sys._current_frames().get(ident or 0) if refusal.pid == os.getpid() else None
     return frames.user_frames(top) if top else []
