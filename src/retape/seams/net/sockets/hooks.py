@@ -124,7 +124,7 @@ def _connect(real: Real, sock: Any, target: Any) -> Any:
 
     stand_in.check()
     try:
-        code = outcomes.attempt(lane, table.key("connect", address), connect, stand_in.guess) or 0
+        code = outcomes.attempt(lane, table.connect_key(address), connect, stand_in.guess) or 0
     except BlockingIOError:
         keep(stand_in)
         raise

@@ -36,7 +36,7 @@ async def connect(transport: "Transport", really: Callable[[], Awaitable[object]
     try:
         if is_new:
             opened.check()
-            await outcomes.aattempt(opened.lane, table.key("connect", opened.connection.address), work, opened.guess)
+            await outcomes.aattempt(opened.lane, table.connect_key(opened.connection.address), work, opened.guess)
             opened.connected()
         else:
             await outcomes.aattempt(opened.lane, "handshake", work)
@@ -115,7 +115,7 @@ async def _sock_connect(real: Real, loop: Any, sock: Any, address: Any) -> None:
         stand_in.is_connected = True
 
     stand_in.check()
-    await outcomes.aattempt(found[0], table.key("connect", found[1]), really, stand_in.guess)
+    await outcomes.aattempt(found[0], table.connect_key(found[1]), really, stand_in.guess)
     hooks.keep(stand_in)
 
 

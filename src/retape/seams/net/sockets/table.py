@@ -9,6 +9,7 @@ from retape.base.addresses import Address
 from retape.engine.port import Local, Port
 from retape.seams.net import guard
 
+_FIRST_CHOSEN_PORT = 32768
 _fstat = os.fstat
 # A connection may outlast a run. The inode tells it from a later file with the same number.
 _by_descriptor: dict[int, tuple[int, Any]] = {}
@@ -42,6 +43,12 @@ class Names(Local):
 def key(word: str, address: Address) -> str:
     """For a reading. Keys are not redacted, so it does not show the address."""
     return f"{word} {crc32(os.fsencode(str(address))):08x}"
+
+
+def connect_key(address: Address) -> str:
+    """A port that the system chose is another in each run."""
+    is_chosen = address.is_loopback and isinstance(address.port, int) and address.port >= _FIRST_CHOSEN_PORT
+    return key("connect", Address(address.host) if is_chosen else address)
 
 
 def address_of(lane: Port, target: Any) -> Address:

@@ -20,8 +20,9 @@ from retape.engine.protocols.exchange import Exchange
 from retape.seams.net.sockets import outcomes, table
 from retape.seams.net.sockets.opened import Opened, dial, peer_name
 
-# The real transport stops reading when this many bytes have come that the program has not asked for.
-_READ_AHEAD = 2**18
+# The real transport stops reading when this many bytes have come that the program has not asked for. It is
+# large, since uvloop drops what it holds if a TLS server hangs up meanwhile.
+_READ_AHEAD = 2**24
 _FACTS = ("peername", "sockname", "peercert", "cipher")
 
 
@@ -102,28 +103,34 @@ class Transport(asyncio.Transport):
     def arrived(self, data: bytes | Exception) -> None:
         if self.is_direct and self._started and data and isinstance(data, bytes):
             self.connection.to_program += data
-            self._in_place(self._deliver)
-            return
-        self.connection.feed(data)
+            if not self._paused:
+                self._in_place(self._deliver)
+                return
+        else:
+            self.connection.feed(data)
         self._unread += len(data) if isinstance(data, bytes) else 0
         if self._news is not None and not self._news.done():
             self._news.set_result(None)
         elif self._unread > _READ_AHEAD and self.real is not None and not self.real.is_closing():
             self.real.pause_reading()
-        elif self._started and not self._closing and self.connection.exchange is None:
+        elif self._started and not (self._closing or self.is_direct) and self.connection.exchange is None:
             self._watch_idle()
 
     def hung_up(self) -> bool:
-        if self.is_direct and self._started:
+        """Returns whether the real transport is to stay open for writing."""
+        if not (self.is_direct and self._started):
+            self.arrived(b"")
+        elif not self.connection.to_program:
             return bool(self._in_place(self._protocol.eof_received))
-        self.arrived(b"")
         return False
 
     def real_lost(self, error: Exception | None) -> None:
-        if self.is_direct and self._started:
-            self._in_place(partial(self._end, error))
-        else:
+        if not (self.is_direct and self._started):
             self.arrived(error or b"")
+        elif self.connection.to_program and not self._closing:
+            self.connection.at_end = True
+        else:
+            self._in_place(partial(self._end, error))
 
     def pass_on(self, method: str) -> None:
         if self.is_direct and self._started:
@@ -311,10 +318,6 @@ class Transport(asyncio.Transport):
 
     def pause_reading(self) -> None:
         self._paused = True
-        if self.is_direct and self.real is not None:
-            self._unread = _READ_AHEAD + 1
-            with port.unrecorded():
-                self.real.pause_reading()
 
     def resume_reading(self) -> None:
         if self._paused:
