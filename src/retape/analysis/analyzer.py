@@ -22,6 +22,7 @@ from retape.model.excerpt import one_line, spell
 from retape.store import queries
 from retape.store.queries import Sessions, Time
 from retape.store.store import Store
+from retape.wire import prices
 from retape.wire.transcript import Entry, Reader
 
 _MOST_ERRORS = 1000
@@ -73,6 +74,8 @@ class Analyzer:
         self._counts: Counter[str] = Counter()
         self._tools: Counter[str] = Counter()
         self._usage: defaultdict[str, Usage] = defaultdict(Usage)
+        self._prices = prices.Prices()
+        self._costs: dict[str, float | None] = {}
         self._model_latency, self._tool_latency, self._first_tokens = Latencies(), Latencies(), Latencies()
 
     def add(self, session: str, events: Iterable[Event]) -> None:
@@ -126,6 +129,16 @@ class Analyzer:
                 self._loops += loops[entry.event.lane].add(entry.event.seq, call)
         if entry.usage.total_tokens:
             self._usage[_model_of(entry.event, entry)] += entry.usage
+        self._add_cost(entry)
+
+    def _add_cost(self, entry: Entry) -> None:
+        request = entry.start.payload if entry.start else {}
+        model, usage = _model_of(entry.event, entry), entry.usage if entry.usage.total_tokens else None
+        if usage or (entry.reply and entry.reply.stop_reason and request.get("method") == "POST"):
+            asked, url = (_first_text(request.get(key)) for key in ("model", "url"))
+            cost = self._prices.of(prices.Charge(usage, model, asked, url, entry.event.timestamp))
+            self._costs[model] = prices.total([self._costs.get(model, 0.0), cost])
+        self._counts["imported replies"] += entry.reply is not None and entry.start is None
 
     def _add_duration(self, session: str, event: Event, entry: Entry | None, duration: float) -> None:
         if event.category == "llm":
@@ -180,6 +193,10 @@ class Analyzer:
             tool_names=dict(self._tools.most_common()),
             token_usage=_tokens(sum(self._usage.values(), Usage())),
             tokens_by_model={model: _tokens(usage) for model, usage in sorted(self._usage.items())},
+            cost_usd=prices.total(self._costs.values())
+            if self._costs or not self._counts["imported replies"]
+            else None,
+            cost_by_model=dict(sorted(self._costs.items())),
         )
         return Analysis(summary=summary, patterns=patterns, performance=performance, conversation=said)
 

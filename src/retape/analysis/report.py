@@ -95,6 +95,9 @@ class Conversation(_Part, frozen=True, kw_only=True):
     tool_names: dict[str, int]
     token_usage: Tokens
     tokens_by_model: dict[str, Tokens]
+    # None if the price or the tokens of any call are unknown.
+    cost_usd: float | None = None
+    cost_by_model: dict[str, float | None] = {}
 
 
 class Findings(_Part, frozen=True, kw_only=True):

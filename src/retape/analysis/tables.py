@@ -9,6 +9,7 @@ import msgspec
 
 from retape.analysis.report import Findings, Latency
 from retape.model.excerpt import one_line
+from retape.wire.prices import dollars
 
 _MOST_ROWS = 20
 _MARKUP = re.compile(r"[\\`*_{}\[\]<>|~&!$#@]|:(?=//)|(?<=www)\.")
@@ -51,6 +52,7 @@ def _tables(analysis: Findings) -> Iterator[Table]:
         "Tool calls": said.tool_calls,
         "HTTP calls": said.http_calls,
         "Tokens": said.token_usage.total_tokens,
+        "Cost": dollars(said.cost_usd),
         "Errors": performance.error_count,
     }
     yield Table("Summary", ("Figure", "Value"), [(name, _cell(value)) for name, value in facts.items()])
@@ -71,8 +73,11 @@ def _tables(analysis: Findings) -> Iterator[Table]:
     yield _latencies("Model latency", "Model", performance.model_latency)
     yield _latencies("Time to first token", "Model", performance.time_to_first_token)
     yield _latencies("Tool latency", "Tool", performance.tool_latency)
-    tokens = [(model, *msgspec.structs.astuple(used)) for model, used in said.tokens_by_model.items()]
-    yield Table("Tokens", ("Model", "Input", "Output", "Cached", "Reasoning", "Total"), tokens)
+    tokens = [
+        (model, *msgspec.structs.astuple(used), dollars(said.cost_by_model.get(model)))
+        for model, used in said.tokens_by_model.items()
+    ]
+    yield Table("Tokens", ("Model", "Input", "Output", "Cached", "Reasoning", "Total", "Cost"), tokens)
 
 
 def _cell(value: object) -> str:

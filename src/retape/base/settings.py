@@ -22,6 +22,18 @@ class Pruning(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     keep: Annotated[int, msgspec.Meta(ge=0)] | None = None
 
 
+_Dollars = Annotated[float, msgspec.Meta(ge=0, le=1e15)]
+
+
+class Price(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, rename="kebab"):
+    """In dollars a million tokens. Those read from a cache or written to it cost as other input, unless it says."""
+
+    input: _Dollars
+    output: _Dollars
+    cached: _Dollars | None = None
+    cache_write: _Dollars | None = None
+
+
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, rename="kebab"):
     store: str | None = None
     durable: bool = False
@@ -47,6 +59,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     # The most that a process holds of its entries' sessions, until they are stored.
     buffer: str = "64MB"
     prune: Pruning = Pruning()
+    # By the name of a model, or by a pattern.
+    prices: dict[str, Price] = {}
 
     @property
     def redaction(self) -> Redaction:
@@ -67,6 +81,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
 
 _CHOICES = {
+    "$.prices": "A price is in dollars a million tokens, as in big = { input = 10, output = 30 }, and may have "
+    "cached and cache-write. A name with a dot needs quotes",
     "$.redact`": "redact is none, default or strict",
     "$.sample`": "sample is the share of calls to record, from 0 to 1",
     "$.keep`": "keep is failed or none",

@@ -20,6 +20,7 @@ from retape.model.errors import Damaged
 from retape.model.excerpt import excerpts, one_line, spell
 from retape.model.frozen import digest, sorted_json, step
 from retape.model.manifest import Session
+from retape.wire.prices import Prices
 
 _MOST_CHANGES = 20
 
@@ -56,6 +57,7 @@ def _side(session: Session, found: list[Step]) -> Side:
         input_tokens=manifest.input_tokens,
         output_tokens=manifest.output_tokens,
         seconds=round(max(ended - manifest.started, 0.0), 6),
+        cost_usd=Prices().of_session(events),
     )
 
 

@@ -9,6 +9,7 @@ import msgspec
 from retape.base.terminal import counted
 from retape.model.event import MAIN_LANE
 from retape.model.excerpt import one_line
+from retape.wire.prices import dollars
 
 _MARKS = {"added": "+", "missing": "-", "changed": "~"}
 
@@ -47,6 +48,7 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
     input_tokens: int
     output_tokens: int
     seconds: float
+    cost_usd: float | None = None
 
 
 class Diff(msgspec.Struct, frozen=True, kw_only=True):
@@ -75,6 +77,10 @@ class Diff(msgspec.Struct, frozen=True, kw_only=True):
             old, new = getattr(self.a, field), getattr(self.b, field)
             digits = ",.2f" if field == "seconds" else ","
             yield f"{label:10}  {old:{digits}} → {new:{digits}} ({new - old:+{digits}})"
+        old, new = self.a.cost_usd, self.b.cost_usd
+        if old or new:
+            change = "" if old is None or new is None else f" ({'+' * (new >= old)}{dollars(new - old)})"
+            yield f"{'cost':10}  {dollars(old)} → {dollars(new)}{change}"
 
 
 def _in_full(found: Difference) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """`retape ls`"""
 
 import time
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -15,10 +16,12 @@ from retape.model.excerpt import one_line
 from retape.model.manifest import Manifest
 from retape.store.filters import Filters
 from retape.store.location import NoStore
+from retape.store.store import Store
+from retape.wire.prices import PRICED_EVENTS, Prices, dollars
 
 EXAMPLES = ("retape ls", "retape ls --limit 0 --json", "retape ls --grep teapot --tag release=1.4 --failed --since 2d")
 
-_HEADINGS = ("ID", "NAME", "STARTED", "STATE", "EVENTS", "TOKENS", "REPLAYS", "MODELS", "AGENT")
+_HEADINGS = ("ID", "NAME", "STARTED", "STATE", "EVENTS", "TOKENS", "COST", "REPLAYS", "MODELS", "AGENT")
 _SHOWN = 50
 
 
@@ -41,14 +44,17 @@ def command(limit: int | None, json: bool, store: str | None, **given: Any) -> N
             # One more shows whether there are more.
             found = [each for _, each in find(opened, filters._replace(limit=most and min(most, 2**62) + 1), show)]
             total, label = opened.count(), opened.path
+            prices = Prices()
+            costs = {each.id: cost_of(opened, each, prices) for each in found[:most] if isinstance(each, Manifest)}
     except NoStore as absent:
-        found, total, label = [], 0, absent.label
+        found, total, label, costs = [], 0, absent.label, {}
     found, more = found[:most], len(found) > len(found[:most])
     manifests = [each for each in found if isinstance(each, Manifest)]
     if json:
-        print_json([msgspec.structs.asdict(each) | {"failed": each.failed} for each in manifests], indent=2)
+        rows = [msgspec.structs.asdict(one) | {"failed": one.failed, "cost_usd": costs[one.id]} for one in manifests]
+        print_json(rows, indent=2)
     elif found:
-        _print_table(manifests)
+        _print_table(manifests, costs)
         if more and filters == Filters():
             say(f"{total - len(found):,} more. To list them all: retape ls --limit 0")
         elif more:
@@ -62,14 +68,23 @@ def command(limit: int | None, json: bool, store: str | None, **given: Any) -> N
         raise RetapeError("\n".join(unreadable))
 
 
-def _print_table(manifests: list[Manifest]) -> None:
-    rows = [_HEADINGS, *map(_row, manifests)]
+def cost_of(store: Store, manifest: Manifest, prices: Prices) -> float | None:
+    """A session that is damaged, or has just been deleted, is still listed."""
+    if manifest.state != "recording" and not manifest.counts.get("llm"):
+        return 0.0
+    with suppress(RetapeError):
+        return prices.of_session(store.events(manifest.id, types=PRICED_EVENTS))
+    return None
+
+
+def _print_table(manifests: list[Manifest], costs: dict[str, float | None]) -> None:
+    rows = [_HEADINGS, *(_row(manifest, costs[manifest.id]) for manifest in manifests)]
     if any(manifest.tags for manifest in manifests):
         rows = [(*row, cell) for row, cell in zip(rows, ["TAGS", *map(tags_of, manifests)], strict=True)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (
-            cell.rjust(width) if 4 <= n <= 6 else cell.ljust(width)
+            cell.rjust(width) if 4 <= n <= 7 else cell.ljust(width)
             for n, (cell, width) in enumerate(zip(row, widths, strict=True))
         )
         print(paint("  ".join(cells).rstrip(), "bold" if row is rows[0] else None))
@@ -92,13 +107,15 @@ def when(timestamp: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(min(max(timestamp, 0), 2**37)))
 
 
-def _row(manifest: Manifest) -> tuple[str, ...]:
-    numbers = (manifest.event_count, manifest.input_tokens + manifest.output_tokens, manifest.replay_count)
+def _row(manifest: Manifest, cost: float | None) -> tuple[str, ...]:
     cells = (
         manifest.id,
         manifest.name or "-",
         when(manifest.started),
         state_of(manifest),
-        *(f"{n:,}" for n in numbers),
+        f"{manifest.event_count:,}",
+        f"{manifest.input_tokens + manifest.output_tokens:,}",
+        dollars(cost) if cost is not None and manifest.models else "-",
+        f"{manifest.replay_count:,}",
     )
     return tuple(one_line(cell, 48) for cell in (*cells, ", ".join(manifest.models) or "-", manifest.agent or "-"))

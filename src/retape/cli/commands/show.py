@@ -10,7 +10,7 @@ import click
 import msgspec
 
 from retape.base.terminal import counted, paint, print_json
-from retape.cli.commands.ls import state_of, tags_of, when
+from retape.cli.commands.ls import cost_of, state_of, tags_of, when
 from retape.cli.options import Source, examples, session_or_latest, store_option
 from retape.cli.screen import format_line
 from retape.engine.runtime.outcome import list_hazards
@@ -18,6 +18,7 @@ from retape.model.errors import InvalidInput
 from retape.model.event import MAIN_LANE
 from retape.model.excerpt import one_line
 from retape.model.manifest import Manifest
+from retape.wire.prices import Prices, dollars
 from retape.wire.rendering import lines_of
 from retape.wire.transcript import Reader, entries
 from retape.wire.turns import turns
@@ -49,7 +50,7 @@ def command(
         if json:
             _print_events(source)
             return
-        print(_heading(source.manifest))
+        print(_heading(source.manifest, _cost(source)))
         if outline:
             _print_outline(source, wanted)
         else:
@@ -139,7 +140,11 @@ def _span(seconds: float) -> str:
     )
 
 
-def _heading(manifest: Manifest) -> str:
+def _cost(source: Source) -> float | None:
+    return cost_of(source.store, source.manifest, Prices()) if source.store else Prices().of_session(source.events())
+
+
+def _heading(manifest: Manifest, cost: float | None) -> str:
     counts = ", ".join(f"{count:,} {category}" for category, count in manifest.counts.items())
     took = f", {_span(manifest.ended - manifest.started)}" if manifest.ended else ""
     tokens = f" ({manifest.input_tokens:,} tokens in, {manifest.output_tokens:,} out)"
@@ -148,6 +153,7 @@ def _heading(manifest: Manifest) -> str:
         "source": manifest.source,
         "started": when(manifest.started) + took,
         "models": ", ".join(manifest.models) + tokens * bool(manifest.models),
+        "cost": dollars(cost) if manifest.models else None,
         "events": f"{manifest.event_count:,}" + f" ({counts})" * bool(counts),
         "entry": manifest.entry,
         "tags": tags_of(manifest),

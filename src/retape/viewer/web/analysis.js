@@ -1,7 +1,7 @@
 // The analyzer's figures, and the outline's model replies, as charts. Whatever names an event leads to it.
 
 import { peek } from "viewer/data.js";
-import { count, seconds, short } from "viewer/format.js";
+import { count, dollars, seconds, short } from "viewer/format.js";
 import { html, link, range } from "viewer/ui.js";
 import { Pending } from "viewer/widgets.js";
 
@@ -73,6 +73,7 @@ export function Analysis({ outline }) {
     "tokens in": short(usage.input_tokens),
     "of them cached": short(usage.cached_tokens),
     "tokens out": short(usage.output_tokens),
+    cost: dollars(conversation.cost_usd),
     "from first to last": seconds(summary.time_span),
   };
   const series = (column) => replies.filter((reply) => reply[column]).map((reply) => [reply[0], reply[column]]);

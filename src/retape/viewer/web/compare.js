@@ -2,7 +2,7 @@
 
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { peek } from "viewer/data.js";
-import { count, counted, label, seconds } from "viewer/format.js";
+import { count, counted, dollars, label, seconds } from "viewer/format.js";
 import { clamp, countUpTo, html, link, range, useKeys, usePlace, useTitle } from "viewer/ui.js";
 import { Pending, Text } from "viewer/widgets.js";
 
@@ -41,6 +41,7 @@ export function Sides({ sides }) {
         <strong>${side.href ? html`<a href=${side.href}>${side.name}</a>` : side.name}</strong>${" "}
         <span class="dim">
           ${count(side.input_tokens)} tokens in, ${count(side.output_tokens)} out · ${seconds(side.seconds)}
+          ${side.cost_usd > 0 && ` · ${dollars(side.cost_usd)}`}
         </span>
       </div>`,
     )}

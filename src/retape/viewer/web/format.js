@@ -17,6 +17,13 @@ export function seconds(value) {
   return value < 7200 ? `${+(value / 60).toFixed(1)} min` : `${+(value / 3600).toFixed(1)} h`;
 }
 
+/** A cost in US dollars, which is null if it is unknown. */
+export function dollars(cost) {
+  if (cost === null || cost === undefined) return "unknown";
+  const digits = cost === 0 || cost >= 1 ? 2 : cost >= 0.001 ? 4 : 6;
+  return `$${cost.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits })}`;
+}
+
 export const label = (manifest) => manifest.name ?? manifest.id;
 export const took = (manifest) => (manifest.ended ? seconds(Math.max(0, manifest.ended - manifest.started)) : "");
 
