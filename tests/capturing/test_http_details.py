@@ -66,6 +66,6 @@ def test_a_cassette_gives_back_gzip_and_matches_a_number_in_a_form(web, project)
     with vcr.use_cassette("calls.yaml"):
         recorded = program()
     project.retape("import", "calls.yaml")
-    with retape.replay():
+    with pytest.warns(retape.RetapeWarning, match="by their content"), retape.replay():
         assert program() == recorded
     assert len(web.seen) == 2

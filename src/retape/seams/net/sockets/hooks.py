@@ -80,7 +80,8 @@ def _look_up(real: Callable[[], Any], host: Any, number: Any) -> Any:
 
 def destination(sock: Any, target: Any) -> tuple[Port, Address] | None:
     """The calling lane and where it connects to, if that is a stream that could be recorded."""
-    if not isinstance(sock, _socket.socket) or sock.type != _socket.SOCK_STREAM or sock.fileno() < 0:
+    # By its type, since a mock can pass for an instance.
+    if not issubclass(type(sock), _socket.socket) or sock.type != _socket.SOCK_STREAM or sock.fileno() < 0:
         return None
     if sock.family == _socket.AF_UNIX:
         valid = isinstance(target, str | bytes) and not is_housekeeping("multiprocessing")

@@ -175,7 +175,7 @@ def install(module: ModuleType) -> None:
         """The class that defines the method, so that the program can still replace it there. uvloop's is native."""
         return next(cls for cls in loop.__mro__ if name in vars(cls)) if module is asyncio else loop
 
-    receive = partial(_sock_recv, loop.sock_recv)
+    receive: Real = partial(_sock_recv, loop.sock_recv)
     for name, hook in {**_HOOKS, "sock_recv": receive, "sock_recv_into": receive}.items():
         patch(owner(name), name)(hook)
     patch(owner("add_reader"), "add_reader", in_lanes=True)(_watch)
