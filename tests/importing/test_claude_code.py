@@ -23,7 +23,7 @@ def test_a_reply_on_three_lines_is_one_call_counted_once(log, imported):
     [reply] = [entry.reply for entry in found.entries if entry.reply]
     assert reply.message.parts[0] == Reasoning("hm")
     assert (reply.model, reply.message.text, len(reply.message.tool_calls)) == ("claude-x", "Looking.", 1)
-    assert found.turns[0].usage == Usage(110, 9, 100)
+    assert found.turns[0].usage == Usage(110, 9, 100, cache_write_tokens=6)
     assert (found.sessions[0].manifest.input_tokens, found.sessions[0].manifest.output_tokens) == (110, 9)
 
 

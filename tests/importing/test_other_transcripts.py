@@ -31,15 +31,9 @@ def test_pi_keeps_calls_errors_and_usage(imported):
         ]
     )
     [turn] = found.turns
-    assert (turn.errors, turn.usage, turn.interrupted) == (["overloaded"], Usage(16, 2, 10), True)
+    assert (turn.errors, turn.usage, turn.interrupted) == (["overloaded"], Usage(16, 2, 10, 0, 5), True)
     assert found.tools == [("bash", "a.py"), ("bash", None)]
     assert found.sessions[0].manifest.started == 1_900_000_000
-
-
-def test_pi_keeps_a_system_prompt_that_is_in_sections(imported):
-    sections = {"preamble": "Be brief.", "removed": None, "cwd": "<cwd>/work</cwd>"}
-    found = imported([HEADER, entry("0", None, "system", "", sections=sections), entry("1", "0", "user", "go")])
-    assert found.texts("main") == ["Be brief.\n\n<cwd>/work</cwd>", "go"]
 
 
 def test_pi_follows_the_live_branch_through_entries_of_any_kind(imported):

@@ -4,6 +4,7 @@
 .venv/agents. It then runs with loopback as its only network, and its replays have no provider and no key.
 """
 
+import json
 import os
 import shlex
 import shutil
@@ -98,3 +99,20 @@ def test_the_docs_list_every_package_with_its_version():
     page = (ROOT / "docs" / "frameworks.md").read_text()
     packages = {package for agent in AGENTS.values() for kind in ("pip", "npm") for package in agent.get(kind, ())}
     assert [package for package in packages if f"`{package}`" not in page] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "folder"),
+    [("claude-code", ".claude/projects"), ("codex", ".codex/sessions"), ("pi", ".pi/agent/sessions")],
+)
+def test_its_own_transcripts_import_with_every_call_counted_once(name, folder, tmp_path):
+    here = Machine(tmp_path, name, installed(name))
+    worked = here.run(sys.executable, HERE / "transcripts.py", name)
+    assert worked.returncode == 0, worked.stderr
+    files = json.loads(here.retape("import", "--strict", "--json", tmp_path / "home" / folder).stdout)
+    assert [(file["unknown"], file["warnings"]) for file in files] == [(0, [])] * 2
+    found, calls = json.loads(here.retape("analyze", "--all", "--json").stdout)["conversation"], int(worked.stdout)
+    assert [found["token_usage"][f"{kind}_tokens"] / calls for kind in ("input", "output", "cached")] == [1000, 10, 200]
+    assert found["user_turns"] == found["tool_calls"] == 3
+    # Pi writes one entry for a compaction, although it may take two calls.
+    assert found["model_calls"] == calls or (name == "pi" and calls - 3 <= found["model_calls"] < calls)

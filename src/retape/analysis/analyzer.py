@@ -23,6 +23,7 @@ from retape.store import queries
 from retape.store.queries import Sessions, Time
 from retape.store.store import Store
 from retape.wire import prices
+from retape.wire.counting import Counted
 from retape.wire.transcript import Entry, Reader
 
 _MOST_ERRORS = 1000
@@ -68,6 +69,7 @@ class Analyzer:
         self._types: Counter[str] = Counter()
         self._first, self._last = float("inf"), float("-inf")
         self._sequences = Sequences()
+        self._counted = Counted()
         self._loops: list[Loop] = []
         self._slowest: list[tuple[float, int, Operation]] = []
         self._errors: list[Failure] = []
@@ -98,6 +100,8 @@ class Analyzer:
                     continue
             before[event.lane] = self._sequences.add(before.get(event.lane, ()), event.type)
             if entry is not None:
+                if (entry := self._counted.new(entry)) is None:
+                    continue
                 self._add_entry(entry, loops)
             if event.duration is not None:
                 self._add_duration(session, event, entry, event.duration)

@@ -14,10 +14,12 @@ from retape.wire.dialects.messages import tool_call
 
 
 class _Reader:
-    def __init__(self, source: Source, out: Builder) -> None:
+    def __init__(self, source: Source, out: Builder, number: int) -> None:
+        self._number = number
         self._source = source
         self._out = out
         self._model: object = None
+        self._trajectory: tuple[object, ...] = ()
 
     def steps(self, trajectory: Object, lane: str = MAIN_LANE) -> Iterator[Object]:
         """Sets the lane of each step before giving it, and adds its results once it has been read."""
@@ -28,6 +30,7 @@ class _Reader:
             waiting = {str(number): each for number, each in enumerate(embedded)}
         for step in self._source.items(trajectory.get("steps"), "step"):
             out.lane, self._model = lane, mapping(trajectory.get("agent")).get("model_name")
+            self._trajectory = self._source.real_path, self._number, _identity(trajectory), lane
             yield step
             for result in objects(mapping(step.get("observation")).get("results")):
                 for reference in objects(result.get("subagent_trajectory_ref")):
@@ -41,6 +44,7 @@ class _Reader:
     def read(self, step: Object) -> str | None:
         out, source, parts = self._out, step.get("source"), parts_of(step.get("message"))
         out.at(step.get("timestamp"))
+        out.identify(*self._trajectory, by_content=True)
         if source == "user":
             return None if out.prompt(parts) or step.get("observation") else "empty"
         if source == "system":
@@ -77,7 +81,7 @@ def _read(source: Source, redactor: Redactor) -> Iterator[Found]:
         out.facts.update(
             agent=string(mapping(trajectory.get("agent")).get("name")), notes=string(trajectory.get("notes"))
         )
-        reader = _Reader(source, out)
+        reader = _Reader(source, out, number)
         yield Found(out.events(reader.steps(trajectory), reader.read), out.facts, str(number) * (number > 1))
 
 

@@ -31,8 +31,14 @@ class Format(NamedTuple):
     read: Callable[[Source, Redactor], Iterator[Found]]
     # The other files that are read as part of a file's session.
     companions: Callable[[str], list[str]] = lambda path: []
+    # The files that its program keeps beside a session and that are no sessions themselves.
+    side_files: Callable[[str], list[str]] = lambda path: []
     # Set for HTTP recordings: it rewrites a document so that the bodies in it are plain text.
     unpack: Callable[[Object, Source], None] | None = None
+    # Its records look like those of many other formats, so it is chosen only if no other is and most records fit.
+    is_loose: bool = False
+    # Each record becomes an event as it is, so none can go unread.
+    keeps_all: bool = False
 
 
 def cleaned(value: Any, source: Account, redactor: Redactor) -> Any:

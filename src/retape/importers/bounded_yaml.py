@@ -6,6 +6,10 @@ import yaml
 
 from retape.importers import limits
 from retape.model.errors import InvalidInput
+from retape.model.items import MOST_ITEMS
+
+# While it is loaded, a YAML value takes the memory of several JSON ones.
+_ITEMS_A_NODE = 8
 
 
 class _Loader(yaml.CSafeLoader):
@@ -25,9 +29,9 @@ for _tag in ("python/unicode", "python/str", "timestamp"):
 _Loader.add_constructor("tag:yaml.org,2002:python/tuple", _as_list)
 
 
-def load(text: bytes, path: str) -> Any:
+def load(text: bytes, path: str, most_items: int) -> Any:
     try:
-        _measure(text, path)
+        _measure(text, path, min(most_items, MOST_ITEMS) // _ITEMS_A_NODE)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -44,7 +48,7 @@ def dump(value: Any) -> bytes:
     return yaml.dump(value, Dumper=yaml.CSafeDumper, allow_unicode=True, sort_keys=False).encode()
 
 
-def _measure(text: bytes, path: str) -> None:
+def _measure(text: bytes, path: str, most_nodes: int) -> None:
     """Sizes are running totals of the expanded document, so a collection's own is the rise across it."""
     nodes = size = added_nodes = added_size = 0
     opened: list[tuple[str | None, int, int]] = []
@@ -73,6 +77,8 @@ def _measure(text: bytes, path: str) -> None:
             if added_nodes > limits.ALIAS_NODES or added_size > limits.ALIAS_BYTES:
                 limit = f"{limits.ALIAS_NODES:,} values or {limits.ALIAS_BYTES >> 20} MB"
                 raise InvalidInput(f"{_place(path, event)}: its aliases expand past the limit of {limit}")
+        if nodes - added_nodes > most_nodes:
+            raise InvalidInput(f"{_place(path, event)}: it is past the limit of {most_nodes:,} YAML values")
         if len(opened) + heights[-1] > limits.DEPTH:
             raise limits.too_deep(_place(path, event))
 

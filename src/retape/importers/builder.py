@@ -6,23 +6,28 @@ the latest drafts stay open to change, and become events only as they leave a wi
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from hashlib import blake2b
 from typing import Any, Protocol
 
 import msgspec
 
+from retape.importers import unread
 from retape.importers.base import Found, cleaned
 from retape.importers.content import results_apart
 from retape.importers.source import Account, Source
 from retape.model import conversation
 from retape.model.conversation import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult, Usage
 from retape.model.event import MAIN_LANE, Category, Event
-from retape.model.frozen import FrozenDict, FrozenList, Payload
+from retape.model.frozen import FrozenDict, FrozenList, Payload, encode
 from retape.model.redaction import Redactor
 from retape.wire.dialects.loose import Object
 
 ABANDONED_LANE = "abandoned"
 # What a reader returns for a record that it does not know. Any other text names the rule that skips it.
 UNKNOWN = "unknown"
+
+# An id this long is taken to be random, so that no other session has it.
+UNIQUE_ID_LENGTH = 20
 
 _WINDOW_DRAFTS = 256
 _WINDOW_BYTES = 16 * 2**20
@@ -35,6 +40,10 @@ class Draft(msgspec.Struct, gc=False):
     offset: int
     parts: list[Part]
     fields: Payload
+    identity: object = None
+    # A second way to tell that a reply is a copy of another.
+    alias: object = None
+    duration: float | None = None
     usage: Usage | None = None
     key: str = ""
     # Whether it has left the window, so that changing it does nothing.
@@ -60,6 +69,10 @@ class Builder:
         self._drafts: deque[Draft] = deque()
         self._open_replies: dict[str, Draft] = {}
         self._counted_replies: set[int] = set()
+        self._identity: object = None
+        self._by_content = False
+        # For each lane, the identity and the mark of its latest prompt or reply.
+        self._marks: dict[str, tuple[object, str]] = {}
         self._agents: dict[object, str] = {}
         # For each lane, its unanswered calls by id, and those of its latest reply in order.
         self._unanswered: dict[tuple[str, str], deque[_Call]] = {}
@@ -74,7 +87,6 @@ class Builder:
             rule = read(record)
             if rule == UNKNOWN:
                 self.unknown(record)
-                source.tally.unknown += 1
             else:
                 source.count(rule)
             while drafts and (len(drafts) > _WINDOW_DRAFTS or source.offset - drafts[0].offset > _WINDOW_BYTES):
@@ -94,11 +106,19 @@ class Builder:
             if self._first_time is None:
                 self._first_time = time
 
+    def identify(self, *ids: object, by_content: bool = False) -> None:
+        """What the records that follow share with their copies in other files, and with no other records.
+
+        Those with the same ids are told apart by their order and their prompts. A reply can grow in a later copy, so
+        its content counts only with `by_content`, which is for formats that have no ids.
+        """
+        self._identity, self._by_content = ids, by_content
+
     def agent_lane(self, key: object) -> str:
         return self._agents.setdefault(key, f"{MAIN_LANE}/agent-{len(self._agents) + 1}")
 
     def add(self, type: str, parts: list[Part], fields: Payload) -> Draft:
-        draft = Draft(type, self.lane, self._time, self.source.offset, parts, fields)
+        draft = Draft(type, self.lane, self._time, self.source.offset, parts, fields, self._identity)
         self._drafts.append(draft)
         return draft
 
@@ -129,6 +149,15 @@ class Builder:
                 draft.fields[name] = value
         return draft
 
+    def spent(self, usage: Usage | None, model: object) -> None:
+        """A call to a model whose reply is no part of the conversation, such as one that wrote a summary."""
+        if usage is not None and usage.total_tokens:
+            self.reply([], usage, model=model)
+
+    def call(self, call: ToolCall) -> Draft:
+        """A tool call that no reply in the file asks for."""
+        return self.add(conversation.CALL, [call], {})
+
     def results(self, parts: list[Part]) -> list[Part]:
         """Add the tool results among these parts, and return the others."""
         results, rest = results_apart(parts)
@@ -141,6 +170,8 @@ class Builder:
 
     def unknown(self, record: Object) -> None:
         self.add(conversation.UNKNOWN, [], {"record": cleaned(record, self.source, self._redactor)})
+        self.source.tally.unknown += 1
+        unread.check_value(self.source, "a record of an unknown kind", record)
 
     # Drafts to events
 
@@ -152,32 +183,59 @@ class Builder:
             return self._emit_reply(draft, draft.time)
         if draft.type == conversation.RESULT:
             return (self._emit_result(draft, draft.time),)
+        if draft.type == conversation.CALL:
+            return (self._emit_call(draft, draft.time),)
         if draft.type in conversation.MESSAGE_EVENTS:
-            message = self._message("user" if draft.type == conversation.USER else "system", draft.parts)
-            return (self._event(draft, draft.type, "message", FrozenDict(draft.fields, message=message)),)
+            message = self._message(draft.type.partition(":")[2], draft.parts)
+            marks = self._marks_for(draft, message) if "turn" in draft.fields else []
+            return (self._event(draft, draft.type, "message", FrozenDict(draft.fields, message=message), marks=marks),)
         return (self._event(draft, draft.type, "system", FrozenDict(draft.fields)),)
 
+    def _marks_for(self, draft: Draft, content: object) -> list[str]:
+        if draft.identity is None:
+            return []
+        identity, before = self._marks.get(draft.lane, (None, ""))
+        mark = _hashed(before if identity == draft.identity else draft.identity, content)
+        self._marks[draft.lane] = draft.identity, mark
+        return [mark] if draft.alias is None else [mark, _hashed(draft.alias)]
+
     def _emit_reply(self, draft: Draft, time: float) -> list[Event]:
-        payload: Payload = {name: self._name(value) for name, value in draft.fields.items()}
+        payload = {name: self._name(value) if isinstance(value, str) else value for name, value in draft.fields.items()}
+        message = self._message("assistant", draft.parts)
+        marks = self._marks_for(draft, message if self._by_content else None)
         if draft.key:
             del self._open_replies[draft.key]
-            if hash(draft.key) in self._counted_replies:
+            # A reply may go on after it has left the window, and a subagent may repeat its parent's.
+            keys = {hash(draft.key), *map(hash, marks)}
+            if not keys.isdisjoint(self._counted_replies):
                 draft.usage = None
-            self._counted_replies.add(hash(draft.key))
+            self._counted_replies |= keys
         if draft.usage is not None and (counts := msgspec.to_builtins(draft.usage)):
             payload["usage"] = FrozenDict(counts)
-        message = payload["message"] = self._message("assistant", draft.parts)
-        events = [self._event(draft, conversation.REPLY, "llm", FrozenDict(payload))]
-        latest = self._latest[draft.lane] = deque()
+        events = [self._event(draft, conversation.REPLY, "llm", FrozenDict(payload, message=message), marks=marks)]
+        draft.duration = None
+        if message["parts"]:
+            self._latest[draft.lane] = deque()
         for part in message["parts"]:
             if part["type"] == "tool_call":
-                call = _Call(self._seq, events[0].seq, part["id"], part["name"], time)
-                latest.append(call)
-                if call.id:
-                    self._unanswered.setdefault((draft.lane, call.id), deque()).append(call)
+                call = self._await_result(draft.lane, events[0].seq, part, time)
                 fields = FrozenDict(name=call.name, arguments=part["arguments"])
                 events.append(self._event(draft, conversation.CALL, "tool", fields, call.reply, call.seq))
         return events
+
+    def _emit_call(self, draft: Draft, time: float) -> Event:
+        message = self._message("assistant", draft.parts)
+        [part] = message["parts"]
+        call = self._await_result(draft.lane, self._seq, part, time)
+        payload = FrozenDict(draft.fields, name=call.name, arguments=part["arguments"], message=message)
+        return self._event(draft, conversation.CALL, "tool", payload, marks=self._marks_for(draft, call.name))
+
+    def _await_result(self, lane: str, reply: int, part: Payload, time: float) -> _Call:
+        call = _Call(self._seq, reply, part["id"], part["name"], time)
+        self._latest.setdefault(lane, deque()).append(call)
+        if call.id:
+            self._unanswered.setdefault((lane, call.id), deque()).append(call)
+        return call
 
     def _emit_result(self, draft: Draft, time: float) -> Event:
         result = draft.parts[0]
@@ -190,8 +248,9 @@ class Builder:
             payload["is_error"] = True
         if call is None:
             return self._event(draft, conversation.RESULT, "tool", FrozenDict(payload))
-        took = round(time - call.time, 6) if time > call.time else None
-        return self._event(draft, conversation.RESULT, "tool", FrozenDict(payload), call.seq, call.seq, took)
+        if draft.duration is None and time > call.time:
+            draft.duration = time - call.time
+        return self._event(draft, conversation.RESULT, "tool", FrozenDict(payload), call.seq, call.seq)
 
     def _answered(self, lane: str, result: ToolResult) -> _Call | None:
         """The call that a result answers: by id, or with none, the first open call of the latest reply that fits."""
@@ -224,8 +283,9 @@ class Builder:
         payload: FrozenDict,
         cause: int | None = None,
         call: int | None = None,
-        duration: float | None = None,
+        marks: Sequence[str] = (),
     ) -> Event:
+        marked = conversation.MARK_PREFIX + ".".join(marks) if marks else None
         self._seq += 1
         return Event(
             seq=self._seq - 1,
@@ -234,8 +294,8 @@ class Builder:
             category=category,
             lane=draft.lane,
             caused_by=cause,
-            correlation_id=None if call is None else f"{conversation.CALL_PREFIX}{call}",
-            duration=duration,
+            correlation_id=marked if call is None else f"{conversation.CALL_PREFIX}{call}",
+            duration=None if draft.duration is None else round(max(draft.duration, 0.0), 6),
             payload=payload,
         )
 
@@ -265,6 +325,10 @@ class Builder:
         if isinstance(part, Image):
             return FrozenDict(type="image", media_type=self._name(part.media_type), data=part.data, url=text(part.url))
         return FrozenDict(type="reasoning" if isinstance(part, Reasoning) else "text", text=text(part.text))
+
+
+def _hashed(*values: object) -> str:
+    return blake2b(encode(values), digest_size=8).hexdigest()
 
 
 def said(text: str) -> list[Part]:

@@ -14,7 +14,7 @@ import msgspec
 
 from retape.importers.base import Format
 from retape.importers.branches import Branches
-from retape.importers.builder import ABANDONED_LANE, UNKNOWN, Builder, Draft, one_session, said
+from retape.importers.builder import ABANDONED_LANE, UNIQUE_ID_LENGTH, UNKNOWN, Builder, Draft, one_session, said
 from retape.importers.content import parts_of, text_of, usage_of
 from retape.importers.source import Source
 from retape.model import conversation
@@ -26,6 +26,8 @@ _TITLES = {"summary": "summary", "ai-title": "aiTitle", "custom-title": "customT
 _BOOKKEEPING = {
     *("agent-color", "agent-name", "agent-setting", "bridge-session", "file-history-snapshot", "frame-link"),
     *("last-prompt", "mode", "permission-mode", "pr-link", "queue-operation", "relocated", "tag", "worktree-state"),
+    *("api-request", "api-request-blob", "api-request-route", "api-request-shape", "atis-latch", "tools-used"),
+    *("attribution-snapshot", "content-replacement", "cost-state", "file-history-delta", "task-summary"),
 }
 _COMMAND_OUTPUT = ("<local-command-stdout", "<local-command-stderr")
 _INJECTED = re.compile(r"\s*<(system-reminder|ide_\w+)>(?:(?!</\1>).)*+</\1>\s*", re.DOTALL)
@@ -75,10 +77,19 @@ class _Survey:
             self.sidechains = {}
 
 
+def _companions(path: str, pattern: str = "*.json*") -> list[str]:
+    """What a session keeps of its subagents. A workflow's lie in folders below, beside its journal."""
+    folder = escape(os.path.join(os.path.splitext(re.sub(r"\.(gz|zst)$", "", path))[0], "subagents"))
+    return sorted(glob(os.path.join(folder, "**", pattern), recursive=True))
+
+
 def _subagent_files(path: str) -> dict[str, str]:
-    """The files of a session's subagents, by agent id."""
-    folder = escape(os.path.join(os.path.splitext(path)[0], "subagents"))
-    return {os.path.basename(file)[6:-6]: file for file in sorted(glob(os.path.join(folder, "agent-*.jsonl")))}
+    """By agent id, or by path if the id is taken."""
+    files: dict[str, str] = {}
+    for file in _companions(path, "agent-*.jsonl*"):
+        agent = os.path.basename(file).removeprefix("agent-").rpartition(".jsonl")[0]
+        files[file if agent in files else agent] = file
+    return files
 
 
 class _Reader:
@@ -89,6 +100,7 @@ class _Reader:
         # The slash command that each lane's last user record was.
         self._commands: dict[str, Draft] = {}
         self._nested: set[str] = set()
+        self._system_prompts: dict[str, object] = {}
 
     def records(self) -> Iterator[Object]:
         """Sets the lane of each record before giving it."""
@@ -121,6 +133,7 @@ class _Reader:
             return "bookkeeping"
         out.at(record.get("timestamp"))
         message = record.get("message")
+        out.identify(_first_uuid(record) or (record.get("sessionId"), record.get("timestamp")))
         if kind == "assistant" and isinstance(message, dict):
             return self._assistant(record, message)
         if kind == "user" and isinstance(message, dict):
@@ -128,14 +141,21 @@ class _Reader:
         if kind == "system":
             return self._system(record)
         if kind == "attachment":
-            attachment = mapping(record.get("attachment"))
-            if attachment.get("type") != "queued_command":
-                return "attachment"
-            out.context(parts_of(attachment.get("prompt")), "queued")
-        elif kind in _TITLES:
-            out.facts["notes"] = string(record.get(_TITLES[kind]))
-        else:
+            return self._attachment(mapping(record.get("attachment")))
+        if kind not in _TITLES:
             return UNKNOWN
+        out.facts["notes"] = string(record.get(_TITLES[kind]))
+        return None
+
+    def _attachment(self, attachment: Object) -> str | None:
+        out, kind, prompt = self._out, attachment.get("type"), attachment.get("systemPrompt")
+        if kind == "queued_command":
+            out.context(parts_of(attachment.get("prompt")), "queued")
+        elif kind == "prompt_snapshot" and prompt != self._system_prompts.get(out.lane):
+            self._system_prompts[out.lane] = prompt
+            out.system(said(text_of(parts_of(prompt))))
+        else:
+            return "attachment"
         return None
 
     def _progress(self, record: Object) -> str | None:
@@ -159,6 +179,11 @@ class _Reader:
         else:
             key = string(message.get("id"))
             usage = usage_of(message.get("usage"))
+            # A subagent's copy of its parent's reply keeps the message's id and nothing else.
+            if len(key) >= UNIQUE_ID_LENGTH:
+                out.identify(key)
+            elif key and record.get("requestId"):
+                out.identify(key, record["requestId"])
             out.reply(parts, usage, key and out.lane + key, model=model, stop_reason=message.get("stop_reason"))
         return None
 
@@ -222,6 +247,11 @@ class _Reader:
         return None
 
 
+def _first_uuid(record: Object) -> str:
+    """A fork may give its copies new ids, and then names the old ones."""
+    return string(mapping(record.get("forkedFrom")).get("messageUuid") or record.get("uuid"))
+
+
 def _make_local(command: Draft | None) -> None:
     if command is not None:
         command.fields = {"kind": "command"}
@@ -237,7 +267,9 @@ def _as_typed(text: str) -> str:
 
 def _recognises(record: Object) -> bool:
     if "uuid" in record:
-        return "parentUuid" in record or ("sessionId" in record and "message" in record)
+        # Other agents have copied the outer fields, but not the message inside.
+        is_own = "content" in mapping(record["message"]) if "message" in record else "isSidechain" in record
+        return is_own and ("parentUuid" in record or "sessionId" in record)
     kind = record.get("type")
     return (kind == "summary" and "leafUuid" in record) or kind in ("file-history-snapshot", "queue-operation")
 
@@ -247,4 +279,5 @@ FORMAT = Format(
     _recognises,
     one_session("claude-code", _Reader),
     companions=lambda path: list(_subagent_files(path).values()),
+    side_files=_companions,
 )

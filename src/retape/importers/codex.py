@@ -10,16 +10,17 @@ from contextlib import suppress
 
 from retape.importers.base import Format
 from retape.importers.branches import warn_of_rewind
-from retape.importers.builder import ABANDONED_LANE, UNKNOWN, Builder, Draft, one_session, said
+from retape.importers.builder import ABANDONED_LANE, UNIQUE_ID_LENGTH, UNKNOWN, Builder, Draft, one_session, said
 from retape.importers.content import number_of, parts_of, text_of, usage_of
 from retape.importers.source import Source, parse
 from retape.model import conversation
-from retape.model.conversation import Image, Part, Reasoning, ToolCall, Usage
+from retape.model.conversation import Image, Part, Reasoning, ToolCall, Usage, beyond
 from retape.model.event import MAIN_LANE
 from retape.wire.dialects.loose import Object, as_text, mapping, objects, string
 from retape.wire.dialects.messages import image_at, tool_call, tool_result
 
-_WRAPPERS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
+_WRAPPERS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted", "token_usage_record")
+_STATE = ("world_state", "inter_agent_communication_metadata", "dynamic_tools_updated", "security_risk_score")
 _INJECTED = (
     *("<environment_context>", "<user_instructions>", "# AGENTS.md instructions", "<subagent_notification>"),
     *("<turn_aborted>", "<user_shell_command>", "<skill>", "<user_action>"),
@@ -86,16 +87,28 @@ class _Reader:
         self._unclaimed: list[Draft] = []
         self._itemless: Draft | None = None
         self._total = Usage()
-        self._unplaced: Usage | None = None
+        # A count that came before its reply, and what identifies it.
+        self._unplaced: tuple[Usage, object] | None = None
+        # The thread that this one is forked from, or else itself, and what identifies the current turn.
+        self._thread = ""
+        self._turn: tuple[str, ...] = ()
+        # Whether the file carries on another's totals without repeating its history.
+        self._inherits = False
+        # Whether this turn has a record for each response, which its counts then only repeat.
+        self._has_records = False
+        self._responses: set[str] = set()
 
     def records(self) -> Iterator[Object]:
         yield from self._source.records()
-        if self._unplaced is not None:
-            self._out.reply([], self._unplaced, model=self._model)
+        self._flush_count()
 
     def read(self, record: Object) -> str | None:
         kind, payload = record.get("type"), mapping(record.get("payload"))
         self._out.at(record.get("timestamp"))
+        if kind == "turn_context" or payload.get("type") in ("task_started", "turn_started"):
+            self._begin_turn(string(payload.get("turn_id")))
+        if kind == "token_usage_record":
+            return self._usage_record(payload)
         if kind == "response_item":
             return self._item(payload)
         if kind == "event_msg":
@@ -107,16 +120,28 @@ class _Reader:
         elif kind == "compacted":
             self._replying = False
             self._out.note(conversation.COMPACTION, string(payload.get("message")))
-        elif kind == "token_usage_record":
-            # A `token_count` event follows with the same figures.
-            return "repeated"
-        elif kind in ("world_state", "inter_agent_communication_metadata") or "record_type" in record:
+        elif kind == "inter_agent_communication":
+            self._out.context(parts_of(payload.get("content")))
+        elif kind in _STATE or "record_type" in record:
             return "bookkeeping"
         else:
             return UNKNOWN if "payload" in record else self._item(record)
         return None
 
+    def _begin_turn(self, id: str) -> None:
+        """A fork gives its copies new times, but they keep the id of their turn."""
+        turn = (id,) if len(id) >= UNIQUE_ID_LENGTH else (self._thread, id)
+        if turn != self._turn:
+            self._flush_count()
+            self._turn, self._has_records = turn, False
+            self._out.identify(*turn)
+
     def _header(self, meta: Object) -> None:
+        self._thread = string(meta.get("forked_from_id") or meta.get("id")) or self._source.real_path
+        self._begin_turn("")
+        if base := string(mapping(meta.get("history_base")).get("thread_id")):
+            self._inherits = True
+            self._out.facts["notes"] = f"It carries on from the Codex thread {base}, whose rollout has its history."
         instructions = string(mapping(meta.get("base_instructions")).get("text") or meta.get("instructions"))
         if instructions != self._instructions:
             self._instructions = instructions
@@ -192,8 +217,9 @@ class _Reader:
         if self._replying and self._reply is not None and not self._reply.done:
             self._reply.parts += parts
         else:
-            self._reply = self._out.reply(parts, self._unplaced, model=self._model)
-            self._replying, self._unplaced = True, None
+            self._reply, self._replying = self._out.reply(parts, model=self._model), True
+            if self._unplaced is not None:
+                (self._reply.usage, self._reply.alias), self._unplaced = self._unplaced, None
 
     def _event(self, event: Object) -> str | None:
         kind, out = string(event.get("type")), self._out
@@ -237,24 +263,49 @@ class _Reader:
         elif total == self._total:
             return "repeated"
         else:
-            usage, self._total = usage_of(info.get("last_token_usage")) or _rise(self._total, total), total
-        if usage is None:
+            usage, self._total = usage_of(info.get("last_token_usage")) or beyond(total, self._total), total
+        if self._has_records or (self._inherits and self._reply is None):
+            return "repeated"
+        if usage is None or not usage.total_tokens:
             return "empty"
-        if self._reply is not None and self._reply.usage is None and not self._reply.done:
-            self._reply.usage = usage
+        alias = total and (self._turn, total.total_tokens)
+        if (reply := self._uncounted_reply()) is not None:
+            reply.usage, reply.alias = usage, alias
         else:
-            self._unplaced = usage + (self._unplaced or Usage())
+            self._flush_count()
+            self._unplaced = usage, alias
         return None
+
+    def _usage_record(self, record: Object) -> str | None:
+        """Each response has one, straight after its items. A compaction's has no items, and may be in no count."""
+        usage, response = usage_of(record.get("usage")), string(record.get("response_id"))
+        if usage is None or response in self._responses:
+            return "repeated" if usage else "empty"
+        is_first, self._has_records = not self._has_records, True
+        self._responses |= {response} - {""}
+        if is_first and self._replying and self._reply is not None and self._reply.usage == usage:
+            return "repeated"
+        reply = self._uncounted_reply() or self._out.reply([], model=self._model)
+        if model := string(record.get("model")):
+            reply.fields["model"] = model
+        reply.usage, reply.alias = usage, (self._turn, response) if response else None
+        self._replying = False
+        return None
+
+    def _uncounted_reply(self) -> Draft | None:
+        reply = self._reply
+        return reply if reply is not None and reply.usage is None and not reply.done else None
+
+    def _flush_count(self) -> None:
+        if self._unplaced is not None:
+            usage, alias = self._unplaced
+            self._out.reply([], usage, model=self._model).alias, self._unplaced = alias, None
 
 
 def _carries(parts: list[Part], prompt: str) -> bool:
     """Whether an item is this prompt, perhaps with a wrapper or with tags round its pictures."""
     prompt = prompt.strip()
     return text_of(parts).rstrip().endswith(prompt) or any(text_of([part]).strip() == prompt for part in parts)
-
-
-def _rise(old: Usage, new: Usage) -> Usage:
-    return Usage(*(max(getattr(new, name) - getattr(old, name), 0) for name in Usage.__struct_fields__))
 
 
 def _pictures(parts: list[Part]) -> list[Part]:

@@ -3,7 +3,9 @@
 import msgspec
 
 from retape.model.conversation import Image, Part, Reasoning, Text, ToolCall, ToolResult, Usage
-from retape.wire.dialects.loose import Object, as_text, mapping, string
+from retape.wire.dialects import bedrock, gemini
+from retape.wire.dialects.anthropic import billed
+from retape.wire.dialects.loose import Object, as_text, mapping, objects, string
 from retape.wire.dialects.messages import image_at, tool_call, tool_result
 
 _TEXTS = ("text", "input_text", "output_text", "summary_text", "reasoning_text", "Text", "")
@@ -26,7 +28,7 @@ def parts_of(content: object, *, nested: bool = False) -> list[Part]:
         kind = block.get("type", "")
         if kind in _TEXTS and "text" in block and isinstance(text := block["text"] or "", str):
             if text:
-                parts.append(Text(text))
+                parts.append(Reasoning(text) if block.get("thought") is True else Text(text))
         elif kind == "tool_use":
             parts.append(tool_call(block.get("id"), block.get("name"), block.get("input")))
         elif kind == "tool_result" and not nested:
@@ -38,9 +40,15 @@ def parts_of(content: object, *, nested: bool = False) -> list[Part]:
             parts.append(call_of(block))
         elif kind in _IMAGES:
             parts.append(_image(block))
+        elif not kind and (found := gemini.read_part(block) or bedrock.read_block(block)):
+            parts += found
         elif kind not in _SEALED:
             parts.append(Text(string(block.get("refusal")) or as_text(block)))
     return parts
+
+
+def is_unknown(block: Object) -> bool:
+    return block.get("type") not in _TEXTS[:-1] and parts_of(block) == [Text(as_text(block))]
 
 
 def call_of(call: Object) -> ToolCall:
@@ -99,13 +107,40 @@ def usage_of(value: object) -> Usage | None:
     if not isinstance(value, dict) or not value:
         return None
     get = value.get
-    # Only these two leave cached tokens out of their input.
-    read = _count(get("cache_read_input_tokens") or get("cacheRead"))
-    written = _count(get("cache_creation_input_tokens") or get("cacheWrite"))
-    cached = read or get("cached_input_tokens") or get("cached_tokens")
+    if len(objects(get("iterations"))) > 1:
+        return billed(value)
+    read = mapping(get("prompt_tokens_details") or get("input_tokens_details"))
+    said = mapping(get("completion_tokens_details") or get("output_tokens_details"))
+    # Only Anthropic and Pi leave the cache out of their input. LiteLLM has Anthropic's names beside OpenAI's.
+    apart = "prompt_tokens" not in value and "cached_input_tokens" not in value and not read
+    cached = get("cache_read_input_tokens") or get("cacheRead")
+    written = get("cache_creation_input_tokens") or get("cacheWrite")
     return Usage(
-        _count(get("input_tokens") or get("prompt_tokens") or get("input")) + read + written,
+        _count(get("prompt_tokens") or get("input_tokens") or get("input"))
+        + (_count(cached) + _count(written)) * apart,
         _count(get("output_tokens") or get("completion_tokens") or get("output")),
-        _count(cached or mapping(get("prompt_tokens_details")).get("cached_tokens")),
-        _count(get("reasoning_output_tokens") or mapping(get("completion_tokens_details")).get("reasoning_tokens")),
+        _count(cached or get("cached_input_tokens") or get("cached_tokens") or read.get("cached_tokens")),
+        _count(
+            get("reasoning_output_tokens")
+            or get("reasoning")
+            or said.get("reasoning_tokens")
+            or said.get("thinking_tokens")
+        ),
+        _count(written or get("cache_write_input_tokens") or read.get("cache_write_tokens")),
     )
+
+
+def usage_by_total(*counts: object, total: object, cache_apart: bool = False, reasoning_apart: bool = False) -> Usage:
+    """For a tool that passes on each provider's habit, given its counts in the order of Usage's fields.
+
+    The `total` shows whether they leave the cache out of the input, and reasoning out of the output. If there is none,
+    the two flags say what is usual.
+    """
+    read, said, cached, reasoning, written = map(_count, counts)
+    cache, rest = cached + written, _count(total) - read - said
+    if rest in (0, cache, reasoning, cache + reasoning):
+        cache_apart = rest in (cache, cache + reasoning)
+        reasoning_apart = rest == reasoning + cache * cache_apart
+    read += cache * (cache_apart or cache > read)
+    said += reasoning * (reasoning_apart or reasoning > said)
+    return Usage(read, said, cached, reasoning, written)

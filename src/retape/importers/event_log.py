@@ -100,4 +100,4 @@ def _recognises(record: Object) -> bool:
     return timed and isinstance(record.get("type"), str) and "role" not in record
 
 
-FORMAT = Format("event logs", _recognises, _read)
+FORMAT = Format("event logs", _recognises, _read, keeps_all=True)

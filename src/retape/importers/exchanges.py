@@ -8,18 +8,20 @@ from http import HTTPStatus
 from importlib import import_module
 from typing import NamedTuple
 
-from retape.importers import limits
+from retape.importers import limits, unread
 from retape.importers.base import Found
 from retape.importers.source import GZIP_MAGIC, Source
 from retape.model import effects
 from retape.model.errors import InvalidInput
 from retape.model.event import Event
 from retape.model.frozen import FrozenList, Payload, from_bytes
+from retape.model.items import ItemLimit
 from retape.model.manifest import Capture
 from retape.model.redaction import Redactor
 from retape.store.bundle import ZSTD_MAGIC
 from retape.store.compression import zstd
 from retape.wire import dialects
+from retape.wire.dialects.base import path_of
 from retape.wire.dialects.loose import Object
 from retape.wire.encodings import gzip_header
 from retape.wire.request import Canonicaliser, Headers, header
@@ -109,12 +111,15 @@ def session_of(
 def _events(
     entries: Iterator[Object], read: Callable[[Object], Exchange | str], source: Source, redactor: Redactor
 ) -> Iterator[Event]:
-    writer, exchanges, size = _Writer(redactor), [], 0
+    writer, exchanges, size = _Writer(source, redactor), [], 0
+    items = ItemLimit(source.path, source.size)
     for entry in entries:
         try:
             exchange = read(entry)
             if isinstance(exchange, Exchange):
                 body = decoded(exchange.body, exchange.headers, source)
+                items.spend(exchange.request_body)
+                items.spend(body)
                 exchange = exchange._replace(body=body, gzip_header=gzip_header(exchange.body))
                 exchanges.append(writer.prepared(exchange))
                 size += len(exchange.body)
@@ -124,6 +129,7 @@ def _events(
         source.count(exchange if isinstance(exchange, str) else None)
         if size > limits.inflated(source.size):
             raise limits.past(source.place(), "the decompressed size of the bodies", limits.inflated(source.size))
+    source.number = 0
     time = next((exchange.started for exchange in exchanges if exchange.started is not None), source.modified)
     for exchange in exchanges:
         time = time if exchange.started is None else exchange.started
@@ -131,7 +137,8 @@ def _events(
 
 
 class _Writer:
-    def __init__(self, redactor: Redactor) -> None:
+    def __init__(self, source: Source, redactor: Redactor) -> None:
+        self._source = source
         self._redactor = redactor
         self._canonical = Canonicaliser(redactor)
         self._seq = 0
@@ -158,6 +165,10 @@ class _Writer:
             model = dialect.model(exchange.url, request.get("body"))
             request = {"dialect": dialect.name, "model": model, **request}
             summary = reply_summary(dialect, body, model)
+        if "usage" not in summary and exchange.method.upper() == "POST" and unread.has_token_counts(body):
+            path = self._redactor.text(path_of(exchange.url))
+            if not path.endswith(("count_tokens", "count-tokens", "count-tokens:rawPredict", "input_tokens")):
+                self._source.warn_once(path, f"the replies from {path} have token counts in a form that was not read")
         family, start = effects.LLM if dialect else effects.HTTP, self._seq
         steps: list[tuple[str, float, Payload]] = [
             (family.start, 0.0, self._redactor.data(request)),

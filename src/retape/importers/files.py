@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from itertools import chain, islice
@@ -16,8 +17,9 @@ from retape.model.frozen import printable
 from retape.model.manifest import Manifest, Redaction
 from retape.model.redaction import Redactor
 
-_ENDING = re.compile(r"\.(?:jsonl|ndjson|json|ya?ml|har|log)(?:\.(?:gz|zst))?$", re.IGNORECASE)
+_ENDING = re.compile(r"\.(?:jsonl|ndjson|json|ya?ml|har|log|traj|eval)(?:\.(?:gz|zst))?$", re.IGNORECASE)
 _RECORDS_TO_TRY = 1000
+_ENOUGH_RECORDS = 20
 
 
 class UnknownFormat(InvalidInput):
@@ -36,18 +38,24 @@ def files_under(folder: str) -> list[str]:
     for root, folders, names in os.walk(folder, onerror=refuse):
         folders[:] = sorted(name for name in folders if name not in (".git", ".retape", ".venv", "node_modules"))
         found += [os.path.join(root, name) for name in sorted(names) if _ENDING.search(name)]
-    parts = {other for path in found for format in FORMATS for other in format.companions(path)}
+    parts = {other for path in found for format in FORMATS for other in format.side_files(path)}
     return [path for path in found if path not in parts]
 
 
 def recognise(source: Source) -> Format:
+    exact, fitting, tried = [format for format in FORMATS if not format.is_loose], Counter[Format](), 0
     try:
-        for record in islice(source.peek(), _RECORDS_TO_TRY):
-            for format in FORMATS:
-                if format.recognises(record):
-                    return format
+        for tried, record in enumerate(islice(source.peek(), _RECORDS_TO_TRY), 1):
+            if found := next((format for format in exact if format.recognises(record)), None):
+                return found
+            fitting.update(format for format in FORMATS if format.is_loose and format.recognises(record))
+            if fitting.total() >= _ENOUGH_RECORDS and 2 * fitting.total() >= tried:
+                break
     except UnreadableDocument as error:
         raise UnknownFormat(str(error)) from None
+    for format, count in fitting.most_common(1):
+        if 4 * count >= tried:
+            return format
     raise UnknownFormat(f"{source.path} is {'of no known format' if source.size else 'empty'}")
 
 

@@ -24,7 +24,8 @@ import msgspec
 
 from retape.importers import limits
 from retape.model.errors import InvalidInput
-from retape.model.frozen import encode
+from retape.model.frozen import encode, printable
+from retape.model.items import MOST_ITEMS, ItemLimit
 from retape.store.bundle import ZSTD_MAGIC
 from retape.store.compression import zstd
 from retape.wire.dialects.loose import Object
@@ -168,6 +169,8 @@ class Source(Account):
         if not os.path.isfile(path):
             raise InvalidInput(f"{path} is not a regular file, and has to be read twice. Save it to a file first.")
         self.size, self.modified = status.st_size, status.st_mtime
+        # All that tells a grown file from another, if its records have no ids.
+        self.real_path = printable(os.path.realpath(path))
 
     def lines(self, *, tell: bool = False) -> Iterator[tuple[int, bytes]]:
         """Every line with its ending, blank ones too. `tell` reports progress."""
@@ -175,6 +178,7 @@ class Source(Account):
             with open(self.path, "rb", buffering=2**18) as file:
                 stream, most = self._opened(file)
                 size, due, read = 0, _PROGRESS_BYTES, stream.readline
+                items = ItemLimit(self.path, self.size)
                 for number, line in enumerate(iter(lambda: read(limits.LINE_BYTES + 1), b""), 1):
                     size += len(line)
                     if size > due:
@@ -185,6 +189,8 @@ class Source(Account):
                             self.progress(file.tell() / self.size)
                     if len(line) > limits.LINE_BYTES:
                         raise limits.past(f"{self.path}, line {number}", "its size", limits.LINE_BYTES)
+                    if stream is not file or len(line) > MOST_ITEMS:
+                        items.spend(line)
                     yield number, line.removeprefix(BOM_UTF8)
         except (OSError, EOFError, zlib.error, zstd.ZstdError) as error:
             raise InvalidInput(f"cannot read {self.path}: {getattr(error, 'strerror', None) or error}") from None
@@ -236,7 +242,8 @@ class Source(Account):
         if self.syntax == "yaml":
             from retape.importers.bounded_yaml import load
 
-            return load(self._text, self.path)
+            return load(self._text, self.path, ItemLimit(self.path, self.size).most)
+        ItemLimit(self.path, self.size).spend(self._text)
         try:
             return parse(self._text)
         except RecursionError:

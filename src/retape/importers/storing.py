@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from retape.importers import files
+from retape.importers import files, unread
 from retape.importers.source import Source, Tally
 from retape.model.errors import InvalidInput, RetapeError
 from retape.model.frozen import printable
@@ -44,12 +44,22 @@ def import_file(
                 known.append(_known(store, session, source))
             else:
                 _add(store, session, name, added)
+        if added and not (format.keeps_all or format.unpack or known):
+            _check_read(source, format.name, added)
     except BaseException:
         if added:
             with suppress(RetapeError):
                 store.delete(*(manifest.id for manifest in added))
         raise
     return Report(source.path, format.name, added, known, source.tally, source.unit)
+
+
+def _check_read(source: Source, format: str, added: list[Manifest]) -> None:
+    tally = source.tally
+    if tally.unknown > 2 * tally.mapped and not any("llm" in each.counts for each in added):
+        raise files.UnknownFormat(f"{source.path} begins like {format}, but holds mostly records of another kind")
+    if not any(each.input_tokens or each.output_tokens for each in added):
+        unread.check_file(source)
 
 
 def _add(store: Store, session: files.Imported, name: str | None, added: list[Manifest]) -> None:

@@ -7,8 +7,9 @@ An imported transcript is written as these events, none of them an effect. `mess
 
     message:user        message, and `turn` if a person's prompt; else `kind` says what put it there
     message:system      message
+    message:assistant   message, known only from a later request and so no call of this session
     llm:response        message, with its tool calls; model, usage, stop_reason and provider_error where known
-    tool:call           name, arguments; caused by the reply that holds the call
+    tool:call           name, arguments; caused by the reply that holds the call, or else with its own message
     tool:result         message, name, is_error; caused by its call and timed from it
     system:compaction   summary
     system:interruption, system:error, system:note     text
@@ -25,6 +26,7 @@ Role = Literal["system", "user", "assistant", "tool"]
 
 USER = "message:user"
 SYSTEM = "message:system"
+EARLIER_REPLY = "message:assistant"
 REPLY = "llm:response"
 CALL = "tool:call"
 RESULT = "tool:result"
@@ -33,9 +35,11 @@ INTERRUPTION = "system:interruption"
 ERROR = "system:error"
 NOTE = "system:note"
 UNKNOWN = "system:unknown"
-MESSAGE_EVENTS = frozenset({USER, SYSTEM, REPLY, RESULT})
+MESSAGE_EVENTS = frozenset({USER, SYSTEM, EARLIER_REPLY, REPLY, RESULT})
 # An imported call and its result share this correlation id, followed by the call's seq.
 CALL_PREFIX = "call-"
+# An imported prompt's or reply's correlation id begins with this. Its marks follow, joined by dots.
+MARK_PREFIX = "said-"
 
 
 class _Value(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -157,3 +161,9 @@ def is_prompt(message: Message) -> bool:
 def is_imported_call(event: Event) -> bool:
     """Whether an event only repeats a call that the imported reply before it holds."""
     return event.type == CALL and event.caused_by is not None and event.correlation_id == f"{CALL_PREFIX}{event.seq}"
+
+
+def marks_of(event: Event) -> list[str]:
+    """Hashes of what its file says to identify an imported prompt or reply. Two that share a mark are the same one."""
+    marked = event.correlation_id and event.correlation_id.startswith(MARK_PREFIX) and "message" in event.payload
+    return str(event.correlation_id).removeprefix(MARK_PREFIX).split(".") if marked else []

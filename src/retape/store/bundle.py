@@ -23,6 +23,7 @@ from retape.model import hashes
 from retape.model.errors import Damaged, InvalidInput, RetapeError
 from retape.model.event import Event
 from retape.model.frozen import Payload, encode, freeze, is_record_list
+from retape.model.items import MOST_ITEMS, ItemLimit
 from retape.model.manifest import FORMAT_VERSION, Manifest, Session, as_written
 from retape.model.payloads import fault_in
 from retape.store.compression import zstd
@@ -120,28 +121,30 @@ def _records(manifest: Manifest, events: Iterable[Event]) -> Iterator[object]:
 def is_bundle(path: StrPath) -> bool:
     """Whether a file begins as a bundle does."""
     with suppress(Damaged):
-        for _, line in _read_lines(path, check_seal=False):
+        for _, line in _read_lines(path, verify=False):
             start = line.lstrip(b"{ ")
             # A formatter may have sorted its keys, and then it is better refused as altered than as unknown.
             return start.startswith(b'"retape"') or (start.startswith(b'"manifest"') and b'"retape"' in line)
     return False
 
 
-def _read_lines(path: StrPath, *, check_seal: bool) -> Iterator[tuple[int, bytes]]:
+def _read_lines(path: StrPath, *, verify: bool) -> Iterator[tuple[int, bytes]]:
     name = os.fspath(path)
     try:
         with open(path, "rb") as file:
             compressed = file.peek(4).startswith(ZSTD_MAGIC) or name.endswith(".zst")
-            if compressed and check_seal and file.seekable():
+            if compressed and verify and file.seekable():
                 _check_seal(file)
                 file.seek(0)
             source = zstd.ZstdFile(file) if compressed else file
-            size = 0
+            size, items = 0, ItemLimit(name, os.fstat(file.fileno()).st_size if file.seekable() else MAX_BYTES)
             for number, line in enumerate(iter(lambda: source.readline(MAX_LINE_BYTES + 1), b""), 1):
                 size += len(line)
                 if len(line) > MAX_LINE_BYTES or size > MAX_BYTES:
                     raise InvalidInput(f"{name}, line {number}: {_past_limit()}")
                 if line := line.removeprefix(BOM_UTF8).strip(b" \t\r\n"):
+                    if verify and (compressed or len(line) > MOST_ITEMS):
+                        items.spend(line)
                     yield number, line
     except (zstd.ZstdError, EOFError, Damaged) as error:
         raise Damaged(f"{name} is damaged: {error}. {_REMEDY}") from None
@@ -169,7 +172,7 @@ def _check_seal(file: BufferedReader) -> None:
 def read_bundle(path: StrPath) -> Session:
     """Raises Damaged unless the bundle is exactly what was written."""
     name, reader = os.fspath(path), _Reader()
-    for number, line in _read_lines(path, check_seal=True):
+    for number, line in _read_lines(path, verify=True):
         try:
             reader.add(name, line)
         except _Refused as refusal:

@@ -52,6 +52,8 @@ class _Said(msgspec.Struct):
     usage: Usage = Usage()
     stop_reason: str | None = None
     provider_error: str | None = None
+    # Whether its tool calls count although it is not in the main lane, as those of a trace's subagents do.
+    counted: bool = False
 
 
 class _Open:
@@ -151,7 +153,8 @@ class Reader:
         payload = event.payload
         if conversation.is_imported_call(event):
             return None
-        if event.type in conversation.MESSAGE_EVENTS and isinstance(payload.get("message"), dict):
+        is_said = event.type in conversation.MESSAGE_EVENTS or event.type == conversation.CALL
+        if is_said and isinstance(payload.get("message"), dict):
             return _imported(event)
         if event.type == "user:input" and isinstance(payload.get("text"), str):
             self._input = Message("user", (Text(payload["text"]),))
@@ -180,12 +183,13 @@ def _imported(event: Event) -> Entry:
     message, aside, reply = said.message, event.lane != MAIN_LANE, None
     if event.type == conversation.REPLY:
         reply = ModelReply(said.model, message, said.usage, said.stop_reason, said.provider_error)
+    is_counted = (said.counted or not aside) and event.type != conversation.EARLIER_REPLY
     return Entry(
         event,
         (message,) if message.parts else (),
         reply=reply,
         turns=(message,) if said.turn and not aside else (),
-        calls=() if aside else message.tool_calls,
+        calls=message.tool_calls if is_counted else (),
         usage=said.usage,
         aside=aside,
         model_calls=int(reply is not None),

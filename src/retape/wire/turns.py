@@ -40,11 +40,11 @@ def turns(events: Iterable[Event]) -> list[Turn]:
     """What comes before the first prompt belongs to no turn. Concurrent lanes each add to their own latest turn."""
     found: list[Turn] = []
     latest: dict[str, Turn] = {}
-    waiting: dict[str, deque[ToolUse]] = defaultdict(deque)
+    waiting: dict[tuple[bool, str], deque[ToolUse]] = defaultdict(deque)
     for entry in entries(events):
         event = entry.event
         for result in _results(entry):
-            if queue := waiting.get(result.call_id):
+            if queue := waiting.get((entry.aside, result.call_id)):
                 _answer(queue, result)
         lane = (entry.start or event).lane
         for prompt in entry.turns:
@@ -56,7 +56,7 @@ def turns(events: Iterable[Event]) -> list[Turn]:
         turn.usage += entry.usage
         for call in entry.calls:
             turn.tools.append(ToolUse(event.seq, call))
-            waiting[call.id].append(turn.tools[-1])
+            waiting[entry.aside, call.id].append(turn.tools[-1])
         if entry.reply is not None and not entry.aside:
             turn.replies += entry.messages
             turn.errors += filter(None, [entry.reply.error])
@@ -70,7 +70,7 @@ def _results(entry: Entry) -> list[ToolResult]:
         content = mapping(event.payload.get("error")).get("message") if step == "error" else event.payload.get("value")
         name = entry.start.payload.get("name", "")
         return [ToolResult(event.correlation_id or "", name, as_text(content), step == "error")]
-    return [] if entry.aside else [result for message in entry.messages for result in message.tool_results]
+    return [result for message in entry.messages for result in message.tool_results]
 
 
 def _answer(queue: deque[ToolUse], result: ToolResult) -> None:

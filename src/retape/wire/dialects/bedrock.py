@@ -27,7 +27,7 @@ class Bedrock(Dialect):
     def messages(self, body: Object) -> Iterator[Message]:
         yield message("system", _content(body.get("system")))
         for each in objects(body.get(self.history)):
-            yield from split_results(each.get("role"), map(_block, objects(each.get("content"))))
+            yield from split_results(each.get("role"), map(read_block, objects(each.get("content"))))
 
     def tools(self, body: Object) -> Iterator[str]:
         for tool in objects(mapping(body.get("toolConfig")).get("tools")):
@@ -68,10 +68,10 @@ def _client_call(block: Object) -> Object:
 
 def _content(content: object) -> list[Part]:
     # A result is a block of a message only, which also bounds the recursion.
-    return [part for block in objects(content) if "toolResult" not in block for part in _block(block)]
+    return [part for block in objects(content) if "toolResult" not in block for part in read_block(block)]
 
 
-def _block(block: Object) -> list[Part]:
+def read_block(block: Object) -> list[Part]:
     if "text" in block or "json" in block:
         return [Text(as_text(block.get("text", block.get("json"))))]
     if reasoning := mapping(block.get("reasoningContent")):

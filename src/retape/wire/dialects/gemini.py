@@ -84,7 +84,7 @@ class _PartialCalls:
         """The parts that are whole once this one has been read."""
         call = part.get("functionCall")
         if not isinstance(call, dict):
-            return _part(part)
+            return read_part(part)
         finished = self.finish() if call.get("name") else []
         if self._head is None:
             self._head = call
@@ -115,10 +115,10 @@ def _put(into: Any, path: str, value: object) -> None:
 
 
 def _parts(content: object) -> Iterator[list[Part]]:
-    return map(_part, objects(mapping(content).get("parts")))
+    return map(read_part, objects(mapping(content).get("parts")))
 
 
-def _part(part: Object) -> list[Part]:
+def read_part(part: Object) -> list[Part]:
     if text := string(part.get("text")):
         return [Reasoning(text) if part.get("thought") else Text(text)]
     if call := mapping(part.get("functionCall") or part.get("function_call")):

@@ -4,6 +4,8 @@ from typing import Any
 
 import msgspec
 
+from retape.model.items import MOST_ITEMS, has_too_many
+
 Object = dict[str, Any]
 
 _UNREADABLE = (msgspec.MsgspecError, ValueError, TypeError, RecursionError)
@@ -11,6 +13,8 @@ _UNREADABLE = (msgspec.MsgspecError, ValueError, TypeError, RecursionError)
 
 def decode(source: bytes | str, fallback: object = None) -> Any:
     try:
+        if len(source) > MOST_ITEMS and has_too_many(source.encode() if isinstance(source, str) else source):
+            return fallback
         return msgspec.json.decode(source)
     except _UNREADABLE:
         return fallback
