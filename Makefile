@@ -25,7 +25,7 @@ bench: .venv/bench/installed
 	.venv/bench/bin/python benchmarks/table.py $(ARGS)
 
 bench-parts: .venv/dev
-	for part in diff importing workflow viewer batch; do echo "$$part"; $(BIN)/python benchmarks/$$part.py || exit; done
+	for part in diff importing workflow viewer batch entries; do echo "$$part"; $(BIN)/python benchmarks/$$part.py || exit; done
 
 # Pi and Codex, for `retape drift`.
 runtimes:

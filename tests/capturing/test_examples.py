@@ -135,6 +135,31 @@ def test_mcp_answers_on_a_get_stream_that_never_ends(project):
 # Servers
 
 
+IN_BLOCKS = """
+import asyncio, sys, fastapi, retape
+from web_service import on_loop, on_thread
+app = fastapi.FastAPI()
+
+@app.get("/async")
+async def async_handler(task):
+    async with retape.record(agent="on_loop", notes=task) as session:
+        return {"session": session.id, "answer": await on_loop(task)}
+
+@app.get("/threadpool")
+def threadpool_handler(task):
+    with retape.record(agent="on_thread", notes=task) as session:
+        return {"session": session.id, "answer": on_thread(task)}
+
+async def replay(name):
+    async with retape.replay(name) as session:
+        task = session.manifest.notes
+        return await on_loop(task) if session.manifest.agent == "on_loop" else on_thread(task)
+
+for name in sys.argv[1:] if __name__ == "__main__" else ():
+    print(asyncio.run(replay(name)))
+"""
+
+
 @pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
 def test_a_service_keeps_one_session_for_each_request(project, loop):
     paths = ["async", "threadpool"] * 6
@@ -146,12 +171,13 @@ def test_a_service_keeps_one_session_for_each_request(project, loop):
 
     # Each request waits inside its block until all the others are inside theirs.
     with LoopbackServer(Starlette(routes=[Route("/", gather)])) as barrier, MockProvider(model) as provider:
-        project.edit("web_service.py", "import retape\n", f"import httpx2, retape\nBARRIER = {barrier.url!r}\n")
+        project.write("in_blocks.py", IN_BLOCKS)
+        project.edit("web_service.py", "import json\n", f"import httpx2, json\nBARRIER = {barrier.url!r}\n")
         wait = "    await httpx2.AsyncClient().get(BARRIER, timeout=120)\n"
-        project.edit("web_service.py", "def on_loop(task):\n", f"def on_loop(task):\n{wait}")
+        project.edit("web_service.py", "def on_loop(task: str):\n", f"def on_loop(task: str):\n{wait}")
         wait = "    httpx2.get(BARRIER, timeout=120)\n"
-        project.edit("web_service.py", "def on_thread(task):\n", f"def on_thread(task):\n{wait}")
-        with serving(project, "web_service:app", "--loop", loop, env=provider.environ) as url:
+        project.edit("web_service.py", "def on_thread(task: str):\n", f"def on_thread(task: str):\n{wait}")
+        with serving(project, "in_blocks:app", "--loop", loop, env=provider.environ) as url:
 
             def ask(number):
                 return httpx2.get(f"{url}/{paths[number]}", params={"task": f"Task {number}"}, timeout=120).json()
@@ -162,8 +188,7 @@ def test_a_service_keeps_one_session_for_each_request(project, loop):
     sessions = project.sessions()
     assert sorted(session["id"] for session in sessions) == sorted(answer["session"] for answer in answers)
     assert {(session["state"], len(session["hazards"])) for session in sessions} == {("complete", 0)}
-    base_url = {"OPENAI_BASE_URL": provider.environ["OPENAI_BASE_URL"]}
-    replayed = project.run("python", "web_replay.py", *(answer["session"] for answer in answers), env=base_url)
+    replayed = project.run("python", "in_blocks.py", *(answer["session"] for answer in answers), env=provider.environ)
     assert replayed.stdout.splitlines() == [answer["answer"] for answer in answers]
     assert replayed.stderr == ""
 

@@ -29,7 +29,7 @@ from retape.model.event import MAIN_LANE, Event
 from retape.model.folders import Translation
 from retape.model.frozen import Payload, freeze
 from retape.model.manifest import Manifest, State
-from retape.model.redaction import redactor_for
+from retape.model.redaction import Redactor, redactor_for
 from retape.store.writer import Writer
 
 Warn = Callable[[str], None]
@@ -51,9 +51,7 @@ class Run(Status):
         self.translation = Translation(
             manifest.environment.paths if manifest.format_version > 1 else {}, machine.paths()
         )
-        self.redactor = redactor_for(manifest)
-        self.redactor.secrets.carry_on(manifest.id, manifest.hidden)
-        self.redactor.learn_environment(os.environ)
+        self.redactor = self._new_redactor()
         self.gate = gate = Gate(order, self._granted)
         self.loops = Loops(gate)
         self.watchdog = Watchdog(gate, self._bounds, self._quiet)
@@ -82,6 +80,12 @@ class Run(Status):
         self.effect_watchers: list[tuple[Callable[[Any, bool], None], Callable[[Any], None]]] = []
         # Bookkeeping events that an accepted replay adds to its session.
         self.amendments: list[tuple[str, Payload]] = []
+
+    def _new_redactor(self) -> Redactor:
+        redactor = redactor_for(self.manifest)
+        redactor.secrets.carry_on(self.manifest.id, self.manifest.hidden)
+        redactor.learn_environment(os.environ)
+        return redactor
 
     def _write_to(self, writer: Writer) -> None:
         self.commits.journal, self.replaying = Journal(writer, self.redactor, self.warn), False

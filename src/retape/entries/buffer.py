@@ -144,8 +144,11 @@ class Buffer:
                 self._fail(error)
                 continue
             self._retry_at = 0.0
-            for _ in batch:
-                self._written += queue.popleft().size
+            for session in batch:
+                queue.popleft()
+                # Its run still refers to it, until the garbage collector comes by.
+                session.events = []
+                self._written += session.size
 
     def _write(self, batch: list[HeldSession]) -> int:
         store = self._store = self._store or self._open()

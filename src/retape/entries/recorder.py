@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -27,6 +28,7 @@ from retape.model.errors import RetapeError
 from retape.model.excerpt import inert
 from retape.model.frozen import Payload, freeze
 from retape.model.manifest import Manifest
+from retape.model.redaction import Redactor
 from retape.store.location import absolute
 from retape.store.store import new_id
 
@@ -59,6 +61,26 @@ class Kept(Local):
     """A run has this if `retape.keep` was called in it."""
 
 
+class _Started(NamedTuple):
+    """What is worked out once from the environment, for as long as that stays as it is."""
+
+    environment: dict[Any, Any]
+    redactor: Redactor
+    variables: list[Payload]
+
+
+class _EntryRecording(Recording):
+    def __init__(self, session: HeldSession, settings: Settings, known: Redactor) -> None:
+        self._known = known
+        super().__init__(session.manifest, settings, warn, session)
+        self.commits.sets_alarms = False
+
+    def _new_redactor(self) -> Redactor:
+        redactor = self._known.copy()
+        redactor.secrets.salt = self.manifest.id
+        return redactor
+
+
 class Recorder:
     def __init__(self, orders: Orders) -> None:
         self.settings = settings = orders.settings
@@ -68,6 +90,7 @@ class Recorder:
         self._location = absolute(settings.store_path())
         self._template: Manifest | None = None
         self._variables: list[str] = []
+        self._started: _Started | None = None
         self._reset()
         if "://" in self._location:
             store_passwords.remember(self._location, os.environ.get("PGPASSWORD", ""))
@@ -122,27 +145,35 @@ class Recorder:
         with port.unrecorded():
             return self._record(name, describe, sampled)
 
+    def _from_environment(self) -> _Started:
+        raw = vars(os.environ)["_data"]
+        if (started := self._started) is None or started.environment != raw:
+            now, redactor = dict(raw), Redactor(self.settings.redaction)
+            redactor.learn_environment(os.environ)
+            shown = {name: redactor.variable(name, os.environ[name]) for name in self._variables if name in os.environ}
+            variables = [freeze({"name": name, "value": value}) for name, value in shown.items()]
+            started = self._started = _Started(now, redactor, variables)
+        return started
+
     def _record(self, name: str, describe: Callable[[Port], tuple[Payload, Payload]], sampled: bool) -> Call:
         from retape.seams.install import attach
 
         self.prepare()
         template = self._template
         assert template is not None
-        tags = {**template.tags, **opening.trace_tag()}
-        manifest = template.with_(id=new_id(), started=machine.wall(), entry=name, agent=template.agent or name)
-        session = HeldSession(self._buffer, manifest.with_(tags=tags))
-        session.run = run = Recording(session.manifest, self.settings, warn, session)
-        run.commits.sets_alarms = False
+        own = {"id": new_id(), "started": machine.wall(), "tags": template.tags | opening.trace_tag()}
+        session = HeldSession(self._buffer, template.with_(entry=name, agent=template.agent or name, **own))
+        started = self._from_environment()
+        session.run = run = _EntryRecording(session, self.settings, started.redactor)
         main = Port.main(run)
         undo = attach(main)
         try:
             run.begin(main)
             how, request = describe(main)
             main.note(effects.ENTRY, "system", {**how, "first": self._calls == 1})
-            for variable in self._variables:
-                if (value := os.environ.get(variable)) is not None:
-                    shown = run.variables[variable] = run.redactor.variable(variable, value)
-                    main.note(effects.ENVIRONMENT, "system", freeze({"name": variable, "value": shown}))
+            for variable in started.variables:
+                run.variables[variable["name"]] = variable["value"]
+                main.note(effects.ENVIRONMENT, "system", variable)
             call = Call(main, request, partial(self._end, session, undo))
         except BaseException:
             run.closed = True

@@ -114,6 +114,7 @@ _RUN = deferred(r"[A-Za-z0-9]{16,}")
 _DIGIT, _LETTER = deferred(r"\d"), deferred(r"[^\W\d_]")
 
 
+@lru_cache(4096)
 def words(name: str) -> str:
     """`X-Api-Key`, `xApiKey` and `x[api_key]` are all `x_api_key`."""
     return re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|[\W_]+", "_", name).strip("_").lower()

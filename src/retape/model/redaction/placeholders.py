@@ -8,6 +8,7 @@ Threads share a table without a lock: what they iterate over is replaced and nev
 
 import re
 from collections.abc import Callable, Container, Iterable, Iterator
+from functools import lru_cache
 from hashlib import sha256
 from itertools import chain, count, islice
 
@@ -20,6 +21,7 @@ PLACEHOLDER = re.compile(r"__redacted_([A-Za-z0-9]+(?:_[A-Za-z0-9]+)*)__")
 _MOST_LEARNED, _MOST_PASSING = 1024, 256
 
 
+@lru_cache(1024)
 def _label(name: str) -> str:
     return "_".join(re.findall("[A-Za-z0-9]+", name)) or "secret"
 
@@ -60,6 +62,12 @@ class Secrets:
 
     def __contains__(self, value: str) -> bool:
         return value in self._names
+
+    def copy(self) -> "Secrets":
+        made = Secrets()
+        vars(made).update({name: dict(part) if type(part) is dict else part for name, part in vars(self).items()})
+        made._numbers, made._by_check = {}, {}
+        return made
 
     def carry_on(self, salt: str, hidden: Hidden) -> None:
         """Give a value that the session has a check for the name that it has there."""

@@ -9,7 +9,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
@@ -26,6 +26,7 @@ from retape.model.redaction.shapes import Found
 _SCHEME = deferred(rf"{judging.SCHEME_WORDS} (?=\S+$)")
 # The fields in which `model.values` keeps the content of bytes, a string's subclass or a wrapper like `SecretStr`.
 _CONTENT = ("text", "value", "items", "state")
+_LONGEST_REMEMBERED, _MOST_REMEMBERED = 4096, 512
 
 
 class Span(NamedTuple):
@@ -55,6 +56,8 @@ class Redactor:
         self._signs = [(sign, sign.encode("ascii", "replace").decode()) for sign in signs]
         # The values of secret variables, which may be too plain to search for.
         self._variables: set[str] = set()
+        # Recent texts with no sign of a secret. Copies share it, since a server's calls repeat most of their texts.
+        self._signless: set[str] = set()
         self._patterns = list(shapes.PERSONAL if rules.profile == "strict" else ())
         for pattern in rules.patterns:
             try:
@@ -62,6 +65,12 @@ class Redactor:
             except re.error as error:
                 raise InvalidInput(f"the redaction pattern {pattern!r} is not a regular expression: {error}") from None
             self._patterns.append(("", "pattern", pattern))
+
+    def copy(self) -> Self:
+        """One that knows what this knows now, and then learns by itself."""
+        made = object.__new__(type(self))
+        vars(made).update(vars(self), secrets=self.secrets.copy(), _variables=set(self._variables))
+        return made
 
     @property
     def is_active(self) -> bool:
@@ -233,7 +242,7 @@ class Redactor:
         if len(text) < 5:
             return []
         # These first, since their values may also be elsewhere in the text.
-        found = self._recognised(text) if self.enabled else []
+        found = self._recognised(text) if self.enabled and text not in self._signless else []
         found += self.known_in(text)
         if not found:
             return []
@@ -264,8 +273,12 @@ class Redactor:
             if "cookie" in signs:
                 yield from carriers.cookies_in(text)
             yield from shapes.in_context(text, signs)
-        if len(text) >= 16:
-            yield from shapes.keys_in(text, lower)
+        keys = list(shapes.keys_in(text, lower)) if len(text) >= 16 else []
+        yield from keys
+        if not (signs or keys or self._patterns) and len(text) <= _LONGEST_REMEMBERED:
+            if len(self._signless) >= _MOST_REMEMBERED:
+                self._signless.clear()
+            self._signless.add(text)
 
     def _recognised(self, text: str) -> list[Found]:
         found = [*self._candidates(text)] if len(text) >= 16 or not text.isidentifier() else []

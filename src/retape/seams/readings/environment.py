@@ -133,7 +133,7 @@ def watching(names: set[str]) -> Iterator[None]:
 
 def attach(main: Port) -> Callable[[], None]:
     variables = main.local(_Variables)
-    before = set(os.environ)
+    before = set(os.environ if variables.recorded else ())
     for name, recorded in variables.recorded.items():
         # What the program set, as from a `.env` file, is supplied only if it is missing when it is read.
         if "own" not in recorded:
