@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 from support.project import ROOT
 
+import retape
 from retape.importers.source import Source
 from retape.importers.storing import import_file
 from retape.model import effects
@@ -42,3 +43,22 @@ def test_counts(name):
         key: expected[key] for key in found if key in expected
     }
     assert (tally.unknown, tally.skipped["broken"]) == (0, 0)
+
+
+MORE = CORPUS.with_name("more-formats")
+MORE_EXPECTED = json.loads((MORE / "expected.json").read_text()) if MORE.exists() else {}
+
+
+@pytest.mark.parametrize("name", MORE_EXPECTED)
+def test_counts_of_the_other_formats(name):
+    expected, paths = MORE_EXPECTED[name], [MORE / name]
+    if "with_parent" in expected:
+        expected, paths = expected["with_parent"], [*paths, MORE / name.replace("child", "parent")]
+    with Store(":memory:") as store:
+        tallies = [import_file(Source(str(path)), lambda: store, Redaction()).tally for path in paths]
+        found = json.loads(retape.analyze(store).to_json())["conversation"]
+    found |= found["token_usage"]
+    assert {key: found[key] for key in expected if key in found} == {
+        key: expected[key] for key in expected if key not in ("notes", "ambiguous")
+    }
+    assert (tallies[0].unknown, tallies[0].warnings) == (0, [])

@@ -130,7 +130,9 @@ def usage_of(value: object) -> Usage | None:
     )
 
 
-def usage_by_total(*counts: object, total: object, cache_apart: bool = False, reasoning_apart: bool = False) -> Usage:
+def usage_by_total(
+    *counts: object, total: object = None, cache_apart: bool = False, reasoning_apart: bool = False
+) -> Usage:
     """For a tool that passes on each provider's habit, given its counts in the order of Usage's fields.
 
     The `total` shows whether they leave the cache out of the input, and reasoning out of the output. If there is none,

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
+from zipfile import is_zipfile
 
 from retape.importers import files, limits
 from retape.importers.exchanges import Unusable
@@ -36,6 +37,8 @@ class Scrubber:
     def __init__(self, source: Source, stand_ins: StandIns) -> None:
         if is_bundle(source.path):
             raise InvalidInput(f"{source.path} is a bundle, which its hashes keep from being changed")
+        if source.syntax == "toml" or is_zipfile(source.path):
+            raise InvalidInput(f"{source.path} is TOML or a zip archive, which retape cannot write. Convert it first.")
         self._source = source
         self._stand_ins = stand_ins
         self._format = files.recognise(source)
@@ -104,7 +107,7 @@ class Scrubber:
             elif within in ("headers", "cookies", "queryString") and self._format.unpack is not None:
                 label = string(fields.get("name")) if name == "value" and within != "cookies" else name
                 value = self._credential(within, label, value)
-            elif within == "request" and name in ("uri", "url") and isinstance(value, str):
+            elif within in ("request", "requests") and name in ("uri", "url") and isinstance(value, str):
                 value = self._address(string(fields.get("method")), value)
             else:
                 value = self._value(value, name, free)
@@ -146,6 +149,8 @@ class Scrubber:
 
 
 def _is_binary(fields: Object, name: str, value: str) -> bool:
+    if name == "content" and fields.get("type") == "binary":
+        return True
     if name == "data":
         return fields.get("type") in ("base64", "image") or "mimeType" in fields
     return (name == "text" and fields.get("encoding") == "base64") or (

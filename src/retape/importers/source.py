@@ -32,6 +32,7 @@ from retape.wire.dialects.loose import Object
 
 GZIP_MAGIC = b"\x1f\x8b"
 
+_ZIP_MAGIC = b"PK\x03\x04"
 _MOST_WARNINGS = 1000
 _PROGRESS_BYTES = 2**20
 _LAST_SECOND = 253_402_214_400
@@ -65,7 +66,7 @@ def parse(text: bytes) -> Any:
             raise ValueError("a number is out of range") from None
 
 
-def _cause(error: ValueError) -> str:
+def _cause(error: Exception) -> str:
     if isinstance(error, UnicodeDecodeError):
         return "it is not UTF-8"
     if isinstance(error, json.JSONDecodeError):
@@ -200,6 +201,10 @@ class Source(Account):
         file.seek(0)
         if start.startswith((b"\xff\xfe", b"\xfe\xff")):
             raise InvalidInput(f"{self.path} is saved as UTF-16. Save it as UTF-8.")
+        if start == _ZIP_MAGIC:
+            from retape.importers.archives import Archive
+
+            return Archive(file, self.path), limits.inflated(self.size)
         if start.startswith(GZIP_MAGIC):
             return gzip.GzipFile(fileobj=file), limits.inflated(self.size)
         return (zstd.ZstdFile(file), limits.inflated(self.size)) if start == ZSTD_MAGIC else (file, float("inf"))
@@ -215,10 +220,15 @@ class Source(Account):
         return whole.hexdigest()
 
     @cached_property
-    def syntax(self) -> Literal["lines", "json", "yaml"]:
+    def syntax(self) -> Literal["lines", "json", "yaml", "toml"]:
         head = list(islice((line for _, line in self.lines() if line.strip()), 20))
-        if any(re.match(rb"[\"']?interactions[\"']?\s*:", line) for line in head) and head[0][:1] != b"{":
+        if (
+            any(re.match(rb"[\"']?(interactions|requests|responses)[\"']?\s*:", line) for line in head)
+            and head[0][:1] != b"{"
+        ):
             return "yaml"
+        if any(line.strip() == b"[[interactions]]" for line in head):
+            return "toml"
         if not head or head[0].lstrip()[:1] not in (b"{", b"["):
             return "lines"
         for number, line in enumerate(head[:3]):
@@ -245,10 +255,14 @@ class Source(Account):
             return load(self._text, self.path, ItemLimit(self.path, self.size).most)
         ItemLimit(self.path, self.size).spend(self._text)
         try:
-            return parse(self._text)
+            if self.syntax == "toml":
+                return msgspec.to_builtins(msgspec.toml.decode(self._text))
+            # An exporter that prints to a console writes one indented object after another.
+            text, joints = re.subn(rb"(?m)^\}\s*^\{", b"},\n{", self._text)
+            return parse(b"[%s]" % text if joints else text)
         except RecursionError:
             raise limits.too_deep(self.path) from None
-        except ValueError as error:
+        except (ValueError, msgspec.DecodeError) as error:
             if b"\r" in self._text and b"\n" not in self._text:
                 raise InvalidInput(f"{self.path} ends its lines with CR alone. Save it with LF or CRLF.") from None
             line = f", line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""

@@ -43,7 +43,7 @@ def _body(message: Object) -> bytes:
         raise Unusable(f"its body is not JSON data ({error})") from None
 
 
-def _exchange(source: Source, interaction: Object) -> Exchange:
+def exchange(source: Source, interaction: Object) -> Exchange:
     request, response = mapping(interaction.get("request")), mapping(interaction.get("response"))
     method, url, status = string(request.get("method")).strip(), string(request.get("uri")), response.get("status")
     if not method or not url:
@@ -60,7 +60,7 @@ def _exchange(source: Source, interaction: Object) -> Exchange:
     )
 
 
-def _unpack(cassette: Object, source: Source) -> None:
+def unpack(cassette: Object, source: Source) -> None:
     for interaction in objects(cassette.get("interactions")):
         for side in ("request", "response"):
             message = mapping(interaction.get(side))
@@ -79,7 +79,13 @@ def _unpack(cassette: Object, source: Source) -> None:
 
 def _read(source: Source, redactor: Redactor) -> Iterator[Found]:
     interactions = source.items(source.only_record().get("interactions"), "interaction")
-    yield session_of(interactions, partial(_exchange, source), source, redactor)
+    yield session_of(interactions, partial(exchange, source), source, redactor)
 
 
-FORMAT = Format("vcrpy cassettes", lambda record: isinstance(record.get("interactions"), list), _read, unpack=_unpack)
+def _recognises(record: Object) -> bool:
+    listed = record.get("interactions")
+    # Pact's contracts have interactions too, whose requests have a path and no uri.
+    return listed == [] or any("uri" in mapping(each.get("request")) for each in objects(listed))
+
+
+FORMAT = Format("vcrpy cassettes", _recognises, _read, unpack=unpack)

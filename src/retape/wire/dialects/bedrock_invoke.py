@@ -1,7 +1,7 @@
 """Bedrock's InvokeModel, which passes on each model's own dialect. The shape of the JSON tells which."""
 
 from base64 import b64decode
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 from retape.model.conversation import Message, Text, Usage, beyond
@@ -37,8 +37,9 @@ class BedrockInvoke(Bedrock):
         titan = body.get("inputText") if "textGenerationConfig" in body else None
         yield message("user", [Text(string(body.get("prompt") or body.get("message") or titan))])
 
-    def tools(self, body: Object) -> Iterable[str]:
-        return [*_CONVERSE.tools(body), *_OPENAI.tools(body)]
+    def tools(self, body: Object) -> Iterator[str]:
+        yield from _CONVERSE.tools(body)
+        yield from _OPENAI.tools(body)
 
     def _documents(self, body: bytes) -> list[Object]:
         return [*map(_unwrapped, super()._documents(body))]
