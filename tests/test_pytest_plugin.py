@@ -304,7 +304,9 @@ def test_the_installed_plugin_loads_and_patches_nothing_for_unmarked_tests(proje
         def test_plain(pytestconfig):
             assert pytestconfig.getoption("retape") == "replay"
             assert type(time.sleep) is type(os.urandom) is type(len)
-            assert not [name for name in sys.modules if name.startswith("retape.") and "pytest_plugin" not in name]
+            light = ("retape.pytest_plugin", "retape.version", "retape.base.system")
+            loaded = [name for name in sys.modules if name.startswith("retape.") and not name.startswith(light)]
+            assert loaded == ["retape.base"]
         """,
     )
     project.run("pytest", "--strict-markers")

@@ -9,7 +9,8 @@ from retape.seams.install import ON_IMPORT
 def test_every_target_is_found_in_the_real_libraries(project):
     libraries = [*ON_IMPORT, "getpass", "multiprocessing.util", "psycopg", "random", "shutil", "tempfile", "uuid"]
     project.write("agent.py", f"import {', '.join(libraries)}")
-    assert project.record("--files").stderr.startswith("Recorded")
+    # eventlet and its dependencies warn that they are deprecated.
+    assert project.record("--files", env={"PYTHONWARNINGS": "ignore"}).stderr.startswith("Recorded")
 
 
 @pytest.mark.parametrize(

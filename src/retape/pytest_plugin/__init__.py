@@ -1,6 +1,6 @@
 """`@pytest.mark.retape`: a test replays from a bundle beside its file.
 
-pytest loads this into every run, so it imports nothing else of retape until a marked test needs it.
+pytest loads this into every run, so it imports neither the engine nor the seams until a marked test needs them.
 """
 
 from typing import Any
