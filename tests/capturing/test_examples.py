@@ -36,7 +36,7 @@ def assert_shows_both_calls(project):
     shown = project.retape("show").stdout
     for city in ("Lisbon", "Porto"):
         assert f'→ hold_room(city="{city}")' in shown
-        assert re.search(rf"hold_room ← .*{city}: hold {UUID}", shown), shown
+        assert re.search(rf"hold_room(\(.*\))? ← .*{city}: hold {UUID}", shown), shown
 
 
 @pytest.mark.parametrize(

@@ -150,3 +150,24 @@ def test_compaction_interruption_and_rollback(imported, one):
     assert (found.prompts, found.tools, found.turns[0].interrupted) == (["one", "two"], [], True)
     assert found.texts("abandoned")[0] == "regretted"
     assert found.of("system:compaction")[0].payload == {"summary": "so far"}
+
+
+def test_an_outputs_envelope_says_whether_its_call_failed_and_how_long_it_took(imported):
+    cases = [
+        ("failed in sandbox: Cannot find dependency", True, None),
+        ("failed in sandbox LinuxSeccomp with execution error: denied", True, None),
+        ("exec command rejected by user", True, None),
+        ("apply_patch verification failed: no such file", True, None),
+        ("aborted", True, None),
+        ("aborted.log\nfailed in sandbox", False, None),
+        (
+            json.dumps({"output": "failed in sandbox", "metadata": {"exit_code": 0, "duration_seconds": 11.9}}),
+            False,
+            11.9,
+        ),
+        ("Exit code: 1\nWall time: 2 seconds\nOutput:\nWall time: 9 seconds", True, 2),
+        ("Chunk ID: 1\nWall time: 0.5012 seconds\nProcess exited with code 0\nOutput:\n", False, 0.5012),
+    ]
+    records = [each for id, (text, *_) in enumerate(cases) for each in (call(f"{id}"), output(f"{id}", text))]
+    results = imported([META, *records]).of("tool:result")
+    assert [("is_error" in each.payload, each.duration) for each in results] == [case[1:] for case in cases]

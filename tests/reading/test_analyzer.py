@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.flows import EPOCH, add_session
+from support.sessions import anthropic_calls, event
 
 import retape
 from retape.model.conversation import ToolCall, Usage
@@ -116,7 +117,7 @@ def test_a_recorded_agent_is_counted_once(store):
             httpx2.post(f"{provider.url}/v1/messages", json=body)
     found = retape.analyze(store)
     said, performance = found.conversation, found.performance
-    assert (said.user_turns, said.tool_calls, said.http_calls, said.tool_names) == (2, 3, 6, {"lookup": 3})
+    assert (said.user_turns, said.tool_calls, said.http_calls, said.tool_names) == (3, 3, 6, {"lookup": 3})
     assert said.model_calls == 6
     assert (said.token_usage.input_tokens, said.tokens_by_model["small"].output_tokens) == (61, 11)
     assert [each.error for each in performance.error_events] == ["KeyError: 'x'"] * 3 + ["HTTP 401: no key"]
@@ -160,3 +161,38 @@ def test_the_command_reports_an_event_log_in_three_forms(project):
     row = next(line for line in project.retape("analyze", "--markdown").stdout.split("\n") if "img" in line)
     assert row == r"| job:step | a\|b \<img src=x\> \[c\](http\://d) \\x1b\[2J\\n\# e | s | 0 |"
     assert "not both" in project.retape("analyze", "s", "--all", code=2).stderr
+
+
+@pytest.mark.parametrize(("raised", "seqs"), [(False, [6, 6]), (True, [5, 6])])
+def test_a_failure_that_is_told_to_the_model_is_an_error_once(store, raised, seqs):
+    ask = {"role": "user", "content": "Go"}
+    uses = {"role": "assistant", "content": [{"type": "tool_use", "id": id, "name": "hold"} for id in "ab"]}
+    results = [{"type": "tool_result", "tool_use_id": id, "content": f"{id} is full", "is_error": True} for id in "ab"]
+    told = ([ask, uses, {"role": "user", "content": results}], {"role": "assistant", "content": "Sorry."})
+    tool = [
+        event(4, "tool:call", "tool", correlation_id="effect-4", payload={"name": "hotels:hold"}),
+        event(5, "tool:error" if raised else "tool:result", "tool", correlation_id="effect-4", caused_by=4),
+    ]
+    store.add(retape.Manifest(id="s"), [*anthropic_calls(([ask], uses)), *tool, *anthropic_calls(told, told, first=6)])
+    found = retape.analyze(store).performance
+    assert ([each.seq for each in found.error_events], found.error_count) == (seqs, 2)
+    assert found.error_events[-1].error == "hold failed: b is full"
+
+
+def test_errors_are_listed_by_their_time_and_the_earliest_are_kept(store):
+    add_session(store, "s", [(3000 - seq, "task:failed") for seq in range(2500)])
+    found = retape.analyze(store).performance
+    assert ([each.seq for each in found.error_events], found.error_count) == (list(range(2499, 1499, -1)), 2500)
+
+
+def test_a_transcripts_replies_are_counted_and_timed_from_the_event_before_them(store):
+    def reply(seconds, lane="main"):
+        return seconds, "llm:response", {"model": "m", "message": {"role": "assistant"}}, {"lane": lane}
+
+    other = (1, "message:user", {}, {"lane": "main/agent-1"})
+    add_session(store, "s", [(0, "message:user"), other, reply(4), reply(4), reply(9, "main/agent-1")])
+    found = retape.analyze(store, slow=0)
+    latency = found.performance.model_latency["m"]
+    assert (found.conversation.model_calls, latency.count, latency.p50, latency.max) == (3, 2, 4, 8)
+    assert (found.performance.estimated_latencies, found.performance.slowest_operations) == (2, [])
+    assert "Model latency, estimated" in found.to_text()

@@ -239,6 +239,17 @@ def test_sequences_that_are_far_apart_still_align():
     assert len(pairs) > 10_000
 
 
+@pytest.mark.parametrize(("words", "inserted"), [(20, 0), (3000, 0), (3000, 1000)])
+def test_many_small_changes_among_repeated_items_leave_the_rest_aligned(words, inserted):
+    chance = random.Random(0)
+    a = chance.choices(range(words), [1 / rank for rank in range(1, words + 1)], k=6000)
+    b = [0 if at % 5 == 0 else word for at, word in enumerate(a)]
+    b[2000:2000] = chance.choices(a, k=inserted)
+    pairs = alignment.align(a, b)
+    assert is_alignment(pairs, a, b)
+    assert len(pairs) > 0.78 * len(a)
+
+
 @pytest.mark.parametrize(
     ("expected", "passing"),
     [

@@ -1,5 +1,7 @@
 """Synthetic sessions, and the kinds of data that property tests make."""
 
+import json
+
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
@@ -36,6 +38,19 @@ def conversation(calls, *, first=0, word="turn", size=50):
         events.append(event(seq, "llm:request", "llm", payload=request, **link))
         events.append(event(seq + 1, "llm:response", "llm", payload=answer, caused_by=seq, duration=0.5, **link))
     return events
+
+
+def anthropic_calls(*calls, first=0):
+    """Four events for each call, which is its messages and then the reply or a status of failure."""
+    for number, (messages, reply) in enumerate(calls):
+        seq, failed = first + 4 * number, isinstance(reply, int)
+        link = {"correlation_id": f"effect-{seq}"}
+        body = {"type": "error", "error": {"message": "Overloaded"}} if failed else reply | {"stop_reason": "end_turn"}
+        request = {"dialect": "anthropic", "method": "POST", "url": "/v1/messages", "body": {"messages": messages}}
+        yield event(seq, "llm:request", "llm", payload=request, **link)
+        yield event(seq + 1, "llm:open", "llm", payload={"status": reply if failed else 200}, caused_by=seq, **link)
+        yield event(seq + 2, "llm:chunk", "llm", payload={"text": json.dumps(body)}, caused_by=seq, **link)
+        yield event(seq + 3, "llm:response", "llm", caused_by=seq, duration=3.0, **link)
 
 
 def sealed(events, **fields):

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.browser import add, chat
-from support.sessions import event, quick
+from support.sessions import conversation, event, quick
 
 from retape.model.manifest import Manifest
 from retape.server.loopback import LoopbackServer
@@ -144,6 +144,16 @@ def test_a_session_that_is_being_recorded_grows_when_it_is_opened_again(store):
     library.session("live")
     assert library.stretch("live", 0).steps == [0, 3, 4, 7]
     writer.close("complete")
+
+
+def test_a_session_that_is_being_recorded_has_its_models_and_tokens_so_far(store):
+    writer = store.create(Manifest(id="live"))
+    for count, each in enumerate(conversation(2), 1):
+        writer.append([each])
+        manifest = store.manifest("live")
+        assert (manifest.models, manifest.input_tokens, manifest.event_count) == (("m",), 10 * (count // 2), count)
+    writer.close("complete")
+    assert store.verify("live").output_tokens == 4
 
 
 def test_forks_come_under_their_parent_and_a_cycle_loses_nobody(store):

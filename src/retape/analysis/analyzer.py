@@ -1,24 +1,23 @@
 """The analyzer: one pass over the events of some sessions, keeping counts and never the events."""
 
 import heapq
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
 import msgspec
 
 from retape.analysis import report, tables
+from retape.analysis.failures import Failures
 from retape.analysis.repeats import Loops, Sequences
 from retape.analysis.report import Failure, Findings, Loop, Operation, Tokens
-from retape.analysis.timing import FirstToken, Latencies
+from retape.analysis.timing import FirstToken, Latencies, ReplyTimes
 from retape.model import effects
 from retape.model.conversation import Usage
 from retape.model.errors import InvalidInput
 from retape.model.event import Event
-from retape.model.excerpt import one_line, spell
+from retape.model.excerpt import one_line
 from retape.store import queries
 from retape.store.queries import Sessions, Time
 from retape.store.store import Store
@@ -82,7 +81,7 @@ class Analyzer:
 
     def add(self, session: str, events: Iterable[Event]) -> None:
         """One session's events, in order."""
-        reader = Reader()
+        reader, failures, replies = Reader(), Failures(), ReplyTimes()
         before: dict[str, tuple[str, ...]] = {}
         streams: dict[int | None, FirstToken] = {}
         loops: defaultdict[str, Loops] = defaultdict(lambda: Loops(session))
@@ -92,7 +91,8 @@ class Analyzer:
             self._first, self._last = min(self._first, event.timestamp), max(self._last, event.timestamp)
             if event.type in effects.BOOKKEEPING:
                 continue
-            entry = reader.feed(event)
+            entry, estimate = reader.feed(event), replies.estimate(event)
+            errors = failures.of(entry or Entry(event))
             if effects.is_effect(event):
                 self._add_effect(event, entry, streams)
                 # How an answer arrived says nothing of what the program did.
@@ -105,7 +105,10 @@ class Analyzer:
                 self._add_entry(entry, loops)
             if event.duration is not None:
                 self._add_duration(session, event, entry, event.duration)
-            if (error := error_of(event, entry)) is not None:
+            elif estimate and entry is not None and entry.model_calls:
+                self._counts["estimated"] += 1
+                self._model_latency.add(_model_of(event, entry), estimate)
+            for error in errors:
                 self._add_error(session, event, error)
         for entry in reader.unfinished():
             self._add_entry(entry, loops)
@@ -159,8 +162,13 @@ class Analyzer:
 
     def _add_error(self, session: str, event: Event, error: str) -> None:
         self._counts["errors"] += 1
-        if len(self._errors) < _MOST_ERRORS:
-            self._errors.append(Failure(**_place(session, event), error=error[:500]))
+        self._errors.append(Failure(**_place(session, event), error=error[:500]))
+        if len(self._errors) > 2 * _MOST_ERRORS:
+            self._errors = self._earliest_errors()
+
+    def _earliest_errors(self) -> list[Failure]:
+        # A transcript may hold one subagent's events after another's, although they ran together.
+        return sorted(self._errors, key=lambda each: each.timestamp)[:_MOST_ERRORS]
 
     def result(self) -> Analysis:
         total = self._types.total()
@@ -184,10 +192,11 @@ class Analyzer:
             slow_count=self._counts["slow"],
             slowest_operations=[found for *_, found in sorted(self._slowest, reverse=True)],
             error_count=self._counts["errors"],
-            error_events=list(self._errors),
+            error_events=self._earliest_errors(),
             model_latency=self._model_latency.percentiles(),
             tool_latency=self._tool_latency.percentiles(),
             time_to_first_token=self._first_tokens.percentiles(),
+            estimated_latencies=self._counts["estimated"],
         )
         said = report.Conversation(
             user_turns=self._counts["turns"],
@@ -227,28 +236,3 @@ def _name_of(event: Event, entry: Entry | None) -> str:
     if entry is not None and entry.start is not None:
         return one_line(effects.title(entry.start.payload), 200)
     return _first_text(*map(event.payload.get, ("name", "tool", "toolName", "tool_name")))
-
-
-@lru_cache(maxsize=1024)
-def _is_error_type(type: str) -> bool:
-    """As `llm:error`, `task:failed`, `error:occurred` and `toolError` are."""
-    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", type)
-    return not {"error", "errored", "failed", "failure"}.isdisjoint(map(str.lower, words))
-
-
-def error_of(event: Event, entry: Entry | None) -> str | None:
-    """What went wrong, if this event tells of a failure."""
-    payload = event.payload
-    status = entry.head.payload.get("status") if entry and entry.head else None
-    refused = f"HTTP {status}" if isinstance(status, int) and status >= 400 else ""
-    in_reply = entry.reply.error if entry and entry.reply else None
-    error = payload.get("error") or payload.get("provider_error") or in_reply
-    if isinstance(error, dict) and isinstance(error.get("message"), str):
-        error = ": ".join(filter(None, [str(error.get("class", "")).rpartition(":")[2], error["message"]]))
-    if error or refused:
-        said = spell(error) if error and not isinstance(error, str) else error
-        return ": ".join(filter(None, [refused, said]))
-    if payload.get("is_error") or _is_error_type(event.type):
-        results = (result.content for message in (entry.messages if entry else ()) for result in message.tool_results)
-        return _first_text(*results, payload.get("text"), payload.get("message"), event.type)
-    return None

@@ -77,6 +77,8 @@ class Performance(_Part, frozen=True, kw_only=True):
     model_latency: dict[str, Latency]
     tool_latency: dict[str, Latency]
     time_to_first_token: dict[str, Latency]
+    # How many of the model latencies are of a transcript's replies, each timed from the event before it.
+    estimated_latencies: int = 0
 
 
 class Tokens(_Part, frozen=True, kw_only=True):

@@ -70,7 +70,8 @@ def _tables(analysis: Findings) -> Iterator[Table]:
     yield Table(title, ("Type", "Name", "Duration", "Session", "Seq"), slowest, performance.slow_count)
     errors = [(each.type, each.error, each.session, each.seq) for each in performance.error_events]
     yield Table("Errors", ("Type", "Error", "Session", "Seq"), errors, performance.error_count)
-    yield _latencies("Model latency", "Model", performance.model_latency)
+    estimated = ", estimated from the event before each reply" * bool(performance.estimated_latencies)
+    yield _latencies(f"Model latency{estimated}", "Model", performance.model_latency)
     yield _latencies("Time to first token", "Model", performance.time_to_first_token)
     yield _latencies("Tool latency", "Tool", performance.tool_latency)
     tokens = [

@@ -1,10 +1,11 @@
-"""Latency percentiles, and the moment at which a streamed reply began to say something."""
+"""Latency percentiles, how long a transcript's replies took, and when a streamed reply began to say something."""
 
 from array import array
 from collections import defaultdict
 from math import ceil, fsum
 
 from retape.analysis.report import Latency
+from retape.model import conversation
 from retape.model.event import Event
 from retape.model.frozen import to_bytes
 from retape.wire.transcript import dialect_of
@@ -29,6 +30,20 @@ class Latencies:
 def _latency(ordered: list[float]) -> Latency:
     ranks = {f"p{share}": ordered[ceil(len(ordered) * share / 100) - 1] for share in (50, 90, 95, 99)}
     return Latency(count=len(ordered), mean=round(fsum(ordered) / len(ordered), 6), max=ordered[-1], **ranks)
+
+
+class ReplyTimes:
+    """A transcript does not time its replies. Each is taken to have begun when its lane last did something."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, float] = {}
+
+    def estimate(self, event: Event) -> float | None:
+        """Given each event in order. None for any but such a reply, and where the file's times tell nothing."""
+        before, self._latest[event.lane] = self._latest.get(event.lane), event.timestamp
+        if event.type != conversation.REPLY or event.duration is not None or before is None:
+            return None
+        return round(event.timestamp - before, 6) if event.timestamp > before else None
 
 
 class FirstToken:

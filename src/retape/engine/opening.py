@@ -12,6 +12,7 @@ from retape.engine.runtime.lanes import unrecorded
 from retape.engine.runtime.outcome import Outcome
 from retape.model import store_passwords
 from retape.model.errors import InvalidInput, StoreError
+from retape.model.excerpt import in_full, value_of
 from retape.model.frozen import encode, printable
 from retape.model.manifest import Capture, Manifest
 from retape.model.redaction import Redactor
@@ -104,5 +105,10 @@ def log_replay(store: Store, outcome: Outcome) -> None:
     if outcome.replayed is not None:
         kept = ("code", "seq", "type", "path", "location", "detail", "excerpt")
         found = [{key: getattr(one, key) for key in kept} for one in outcome.divergences[:20]]
+        # Later divergences mostly follow from the first, and every replay adds to the log.
+        for logged, one in zip(found[:3], outcome.divergences, strict=False):
+            if one.excerpt is not None:
+                sides = map(value_of, (one.expected, one.observed), one.excerpt)
+                logged["whole"] = [printable(text) for text in in_full(*sides)]
         with suppress(StoreError):
             store.log(outcome.replayed.id, "diverged" if found else "replayed", encode(found).decode() if found else "")

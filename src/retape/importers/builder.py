@@ -158,11 +158,11 @@ class Builder:
         """A tool call that no reply in the file asks for."""
         return self.add(conversation.CALL, [call], {})
 
-    def results(self, parts: list[Part]) -> list[Part]:
+    def results(self, parts: list[Part], duration: float | None = None) -> list[Part]:
         """Add the tool results among these parts, and return the others."""
         results, rest = results_apart(parts)
         for result in results:
-            self.add(conversation.RESULT, result, {})
+            self.add(conversation.RESULT, result, {}).duration = duration
         return rest
 
     def note(self, type: str, text: str) -> None:

@@ -31,6 +31,15 @@ _REPEATED = ("agent_message", "agent_reasoning", "item_", "context_compacted", "
 _BOOKKEEPING = ("task_", "turn_started", "turn_complete", "thread_", "sub_agent_", "entered_", "exited_", "undo_")
 _EXIT_CODE = re.compile(r"^(?:Exit code: |Process exited with code )(-?\d{1,9})$", re.MULTILINE)
 _JSON_EXIT_CODE = re.compile(r'"metadata": ?\{"exit_code": ?(-?\d{1,9})')
+_SECONDS = re.compile(r"^Wall time:? (\d{1,9}(?:\.\d+)?) seconds$", re.MULTILINE)
+_JSON_SECONDS = re.compile(r'"metadata": ?\{[^{}]*"duration_seconds": ?(\d{1,9}(?:\.\d+)?)')
+# How Codex itself begins the output of a call that it could not run, or not to its end. These have no envelope.
+_NOT_RUN = re.compile(
+    r"failed in sandbox|execution error: |retry failed: |command timed out|(?:exec command|patch) rejected"
+    r"|apply_patch verification failed|failed to parse function arguments|unsupported (?:custom tool )?call: "
+    r"|(?:exec_command|write_stdin|unified exec) failed|aborted by user|aborted$|Script failed$",
+    re.MULTILINE,
+)
 
 
 def _prompt_in(event: Object) -> list[Part] | None:
@@ -165,7 +174,7 @@ class _Reader:
             self._say([tool_call(item.get("call_id") or item.get("id"), "local_shell", item.get("action"))])
         elif kind.endswith("_call_output"):
             self._replying = False
-            out.results(_result(item))
+            out.results(*_result(item))
         elif kind == "image_generation_call" and string(item.get("result")):
             self._say([Image("image/png", item["result"])])
         elif kind in _SERVER_ITEMS:
@@ -312,15 +321,17 @@ def _pictures(parts: list[Part]) -> list[Part]:
     return [part for part in parts if isinstance(part, Image)]
 
 
-def _result(item: Object) -> list[Part]:
-    """A failure has no flag, so the exit code in the output's envelope stands for one."""
+def _result(item: Object) -> tuple[list[Part], float | None]:
+    """The output's envelope says how long the call took, and its exit code stands for a failure, which has no flag."""
     output = item.get("output")
     fields = mapping(output)
     parts = parts_of(fields.get("content", output))
     text = text_of(parts[:1])
-    code = _EXIT_CODE.search(text[:300].partition("Output:")[0]) or _JSON_EXIT_CODE.search(text[-200:])
-    failed = fields.get("success") is False or bool(code and int(code[1]))
-    return tool_result(item.get("call_id"), parts, is_error=failed)
+    head, tail = text[:300].partition("Output:")[0], text[-200:]
+    code = _EXIT_CODE.search(head) or _JSON_EXIT_CODE.search(tail)
+    seconds = _SECONDS.search(head) or _JSON_SECONDS.search(tail)
+    failed = fields.get("success") is False or bool(int(code[1]) if code else _NOT_RUN.match(text))
+    return tool_result(item.get("call_id"), parts, is_error=failed), float(seconds[1]) if seconds else None
 
 
 def _is_old_header(record: Object) -> bool:

@@ -7,6 +7,7 @@ from retape.model.patterns import deferred
 
 CONTEXT = 30
 MOST_CHANGED = 120
+MOST_IN_FULL = 100_000
 
 _CONTROL = deferred("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -21,10 +22,15 @@ def one_line(text: str, most: int = 100) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def spell(value: Any) -> str:
+def spell(value: Any, indent: int | None = None) -> str:
     import json
 
-    return repr(value) if value is ABSENT else json.dumps(value, ensure_ascii=False)
+    return repr(value) if value is ABSENT else json.dumps(value, ensure_ascii=False, indent=indent)
+
+
+def value_of(value: Any, excerpt: str) -> Any:
+    """A divergence and a diff hold None for a side that is absent, and only its excerpt tells that from a null."""
+    return ABSENT if value is None and excerpt == repr(ABSENT) else value
 
 
 def common_prefix(a: str, b: str) -> int:
@@ -38,10 +44,26 @@ def common_prefix(a: str, b: str) -> int:
     return low
 
 
+def as_texts(expected: Any, observed: Any, indent: int | None = None) -> tuple[str, str]:
+    """Two texts as they are. Any other two values are spelled, so that `1` and `"1"` differ."""
+    both_text = isinstance(expected, str) and isinstance(observed, str)
+    return (expected, observed) if both_text else (spell(expected, indent), spell(observed, indent))
+
+
+def in_full(expected: Any, observed: Any) -> tuple[str, str]:
+    """Both sides whole. Past a limit, each is cut to that length around the first change."""
+    old, new = as_texts(expected, observed, indent=1)
+    if max(len(old), len(new)) <= MOST_IN_FULL:
+        return old, new
+    start = max(0, common_prefix(old, new) - MOST_IN_FULL // 10)
+    stop = start + MOST_IN_FULL
+    old, new = ("…" * bool(start) + text[start:stop] + "…" * (len(text) > stop) for text in (old, new))
+    return old, new
+
+
 def excerpts(expected: Any, observed: Any) -> tuple[str, str]:
     """One line for each side, both cut around the first change."""
-    both_text = isinstance(expected, str) and isinstance(observed, str)
-    old, new = (expected, observed) if both_text else (spell(expected), spell(observed))
+    old, new = as_texts(expected, observed)
     head = common_prefix(old, new)
     tail = common_prefix(old[head:][::-1], new[head:][::-1])
     return _around(old, head, len(old) - tail), _around(new, head, len(new) - tail)

@@ -108,17 +108,19 @@ class Totals:
             self._lanes[event.lane] = sha256()
         self._lanes[event.lane].update(event.type.encode() + content)
 
+    def so_far(self, manifest: Manifest) -> Manifest:
+        """The manifest with its models and tokens filled in."""
+        return manifest.with_(models=tuple(self._models), **self._tokens)
+
     def seal(self, manifest: Manifest) -> Manifest:
         """The manifest with its totals and hashes filled in."""
         lanes = b"".join(self._lanes[lane].digest() for lane in sorted(self._lanes))
         bodies = b"".join(sorted(body.digest() for body in self._bodies.values()))
         # A session that is only being moved keeps its fingerprint, whatever this version would count as behaviour.
         unchanged = manifest.integrity and manifest.integrity == integrity(manifest, self.chain)
-        manifest = manifest.with_(
+        manifest = self.so_far(manifest).with_(
             event_count=self.count,
             counts=dict(sorted(self._counts.items())),
-            models=tuple(self._models),
             fingerprint=manifest.fingerprint if unchanged else "sha256:" + sha256(lanes + bodies).hexdigest(),
-            **self._tokens,
         )
         return manifest.with_(integrity=integrity(manifest, self.chain))

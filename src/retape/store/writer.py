@@ -78,11 +78,14 @@ class SessionWriter:
             rows.append((self._log, *self._rows.row(event, blobs)))
         self._unhashed += events
         self.count += len(rows)
-        if len(rows) == 1 and not blobs and self.count % _PROGRESS_EVERY and not is_effect(events[0]):
+        spends = any(each.category == "llm" and ("model" in each.payload or "usage" in each.payload) for each in events)
+        if len(rows) == 1 and self.count % _PROGRESS_EVERY and not (blobs or spends or is_effect(events[0])):
             # A workflow commits event after event, and the session's row would be another page to write each time.
             self._database.write((_INSERT, rows), claimed=self._log)
         else:
             steps: list[Step] = [(_INSERT, rows), catalog.progress(self._log, self.totals())]
+            if spends:
+                steps += self._new_totals()
             if blobs:
                 # In one order, or two recorders with the same blobs could each wait for the other.
                 steps.insert(0, (_KEEP_BLOB, sorted(blobs.items())))
@@ -96,6 +99,11 @@ class SessionWriter:
     def written(self, limit: int) -> Iterator[Event]:
         """The session's first events, read back."""
         return LogReader(self._database, self._log).events(Filter(), limit=limit)
+
+    def _new_totals(self) -> list[Step]:
+        """Whoever lists the session meanwhile sees its models and tokens so far."""
+        before, self.manifest = self.manifest, self._totals.so_far(self.manifest)
+        return [catalog.describing(self.manifest, self._log)] if self.manifest != before else []
 
     def totals(self) -> Totals:
         for event in self._unhashed:

@@ -49,7 +49,7 @@ def _detached(value: Any) -> Any:
     return tuple(map(_detached, value)) if cls is tuple else deepcopy(value)
 
 
-def _fields(value: Any) -> Mapping[Any, Any] | None:
+def fields_of(value: Any) -> Mapping[Any, Any] | None:
     """The named parts of a mapping or an object, or None if it has none to look into."""
     if isinstance(value, Mapping):
         return value
@@ -62,7 +62,9 @@ def _fields(value: Any) -> Mapping[Any, Any] | None:
     # A class that says what equality means, as Decimal and Path do, is a leaf unless it is a declared record.
     if not names and (cls.__eq__ is object.__eq__ or hasattr(cls, "model_fields") or hasattr(cls, "__attrs_attrs__")):
         names = getattr(value, "__dict__", None) or [name for name in slots_of(cls) if hasattr(value, name)]
-    return {name: getattr(value, name) for name in names} if names else None
+    fields = {name: getattr(value, name) for name in names or ()}
+    # Pydantic keeps the fields that a model does not declare apart from the others.
+    return fields | (getattr(value, "__pydantic_extra__", None) or {}) or None
 
 
 def weight(value: Any, depth: int = 4) -> int:
@@ -73,7 +75,7 @@ def weight(value: Any, depth: int = 4) -> int:
     # The items of a long tuple are mostly those of the state before it.
     if isinstance(value, list | set) or (type(value) is tuple and len(value) <= _SAMPLE):
         count, sample = len(value), list(islice(value, _SAMPLE))
-    elif fields := _fields(value):
+    elif fields := fields_of(value):
         # A record's one long field can be anywhere in it.
         count, sample = len(fields), list(islice(fields.values(), 4 * _SAMPLE))
     else:
@@ -84,7 +86,7 @@ def weight(value: Any, depth: int = 4) -> int:
 def changes(before: Any, after: Any, path: str = "") -> Iterator[Change]:
     if before is after or _equal(before, after):
         return
-    old, new = _fields(before), _fields(after)
+    old, new = fields_of(before), fields_of(after)
     if old is not None and new is not None and type(before) is type(after):
         for key in {**old, **new}:
             where = step(path, key) if isinstance(key, str) else f"{path}[{key!r}]"

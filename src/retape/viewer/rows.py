@@ -6,7 +6,7 @@ so it is a resource of its own.
 
 import msgspec
 
-from retape.analysis.analyzer import error_of
+from retape.analysis.failures import Failures
 from retape.model import conversation, effects
 from retape.model.conversation import Message, Usage
 from retape.model.event import Event
@@ -48,7 +48,7 @@ def row_of(event: Event, entry: Entry | None) -> Row:
     payload = event.payload
     if entry.messages and event.type in conversation.MESSAGE_EVENTS:
         payload = {key: value for key, value in payload.items() if key != "message"}
-    error = None if quiet else error_of(event, entry)
+    error = None if quiet else next(iter(Failures().of(entry)), None)
     return Row(
         seq=event.seq,
         time=event.timestamp,

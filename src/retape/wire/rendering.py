@@ -41,7 +41,7 @@ def _plain(value: Any) -> str:
     return spell(bare(value))
 
 
-def _message_lines(message: Message, speaker: str) -> Iterator[tuple[str, str]]:
+def _message_lines(message: Message, speaker: str, answered: Iterator[ToolCall | None]) -> Iterator[tuple[str, str]]:
     for part in message.parts:
         if isinstance(part, Text):
             if part.text.strip():
@@ -53,16 +53,21 @@ def _message_lines(message: Message, speaker: str) -> Iterator[tuple[str, str]]:
         elif isinstance(part, ToolCall):
             yield message.role, f"→ {_call(part.name, part.arguments)}"
         else:
-            yield "tool", f"{part.name or part.call_id} {'failed:' if part.is_error else '←'} {part.content}".lstrip()
+            call = next(answered, None)
+            name = one_line(_call(call.name, call.arguments)) if call else part.name or part.call_id
+            yield "tool", f"{name} {'failed:' if part.is_error else '←'} {part.content}".lstrip()
 
 
 def lines_of(entry: Entry) -> Iterator[tuple[str, str]]:
     """A label and a text for each thing that an entry has to say."""
     event, payload = entry.event, entry.event.payload
     family, _, step = event.type.partition(":")
+    answered = iter(entry.answered)
     for message in entry.messages:
         injected = event.type == conversation.USER and string(payload.get("kind"))
-        yield from _message_lines(message, injected or message.role)
+        yield from _message_lines(message, injected or message.role, answered)
+    if entry.is_cut:
+        yield "stopped", "the reply is cut short here"
     if not effects.is_effect(event):
         yield from _other_lines(entry)
     elif entry.start is None:
@@ -129,7 +134,8 @@ def title_of(entry: Entry) -> str:
     event, payload = entry.event, entry.event.payload
     if entry.messages:
         last = entry.messages[-1]
-        return last.text.strip() or " ".join(text for label, text in _message_lines(last, "") if label != "thinking")
+        lines = _message_lines(last, "", iter(entry.answered[len(entry.answered) - len(last.tool_results) :]))
+        return last.text.strip() or " ".join(text for label, text in lines if label != "thinking")
     if event.type == conversation.CALL and "name" in payload:
         return _call(string(payload["name"]), payload.get("arguments", {}))
     if effects.is_start(event):

@@ -33,6 +33,10 @@ class Thread:
         # Where reading can be taken up again: how many items gave how many messages.
         self.stops: list[tuple[int, int]] = []
         self.call_names: dict[str, str] = {}
+        # The hash of the request's last message, and whether the request is waiting for its reply or has failed.
+        self.asked = b""
+        self.is_open = True
+        self.has_failed = False
 
     def add(self, messages: Iterable[Message]) -> None:
         for message in messages:
@@ -61,7 +65,20 @@ class Thread:
                 self.stops.append((number, len(self.hashes) + len(messages)))
         messages += normalise(pending, self.call_names)
         self.add(messages)
+        self.asked = self.hashes[-1] if self.hashes else b""
         return messages
+
+    def last_said(self) -> tuple[Message, ...]:
+        """What the request says after the model's last words in it, instructions aside."""
+        said: list[Message] = []
+        has_asked = False
+        for item in reversed(self.items):
+            messages = [each for each in self.dialect.messages({self.dialect.history: [item]}) if each.parts]
+            if has_asked and any(each.role == "assistant" for each in messages):
+                break
+            said += reversed(messages)
+            has_asked |= any(each.role != "assistant" for each in messages)
+        return normalise((each for each in said[::-1] or self.opening if each.role != "system"), self.call_names)
 
     def shared_items(self, other: "Thread") -> int:
         if self.dialect is not other.dialect or self.opening != other.opening:
@@ -83,7 +100,10 @@ class Threads:
         self._newest_first: list[Thread] = []
 
     def follow(self, thread: Thread) -> tuple[Message, ...]:
-        """Read a request's thread, and return the messages with which no earlier one began."""
+        """Read a request's thread, and return the messages with which no earlier one began.
+
+        A request that says nothing new asks its question again, unless it is the retry of one that failed.
+        """
         base, items = None, 0
         for other in self._newest_first:
             if _agree_at(items, thread.items, other.items) and (found := thread.shared_items(other)) > items:
@@ -97,7 +117,20 @@ class Threads:
         for other in self._newest_first:
             if _agree_at(shared, thread.hashes, other.hashes):
                 continued, shared = other, thread.shared_messages(other)
-        if continued is not None and shared == len(continued.hashes):
+        new = tuple(messages[shared - skipped :])
+        # An equal request that is still waiting will have a reply of its own.
+        is_twin = continued is not None and continued.is_open and not new
+        new = new or self._asked_again(thread)
+        if continued is not None and shared == len(continued.hashes) and not is_twin:
             self._newest_first.remove(continued)
         self._newest_first = [thread, *self._newest_first[:_MOST_THREADS]]
-        return tuple(messages[shared - skipped :])
+        return new
+
+    def _asked_again(self, thread: Thread) -> tuple[Message, ...]:
+        equal = [other for other in self._newest_first if other.asked == thread.asked]
+        if failed := next((other for other in equal if other.has_failed), None):
+            failed.has_failed = False
+            return ()
+        said = thread.last_said()
+        # A request that ends with the model's reply only asks it to go on.
+        return said if equal or (said and said[-1].role != "assistant") else ()

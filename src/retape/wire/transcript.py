@@ -14,11 +14,14 @@ from retape.model import conversation, effects
 from retape.model.conversation import Message, ModelReply, Text, ToolCall, ToolResult, Usage
 from retape.model.event import MAIN_LANE, Event
 from retape.model.frozen import to_bytes
+from retape.wire.answering import Calls
 from retape.wire.dialects import DIALECTS, Dialect
 from retape.wire.dialects.loose import as_text, mapping, string
 from retape.wire.threads import Thread, Threads
 
 _BY_NAME = {dialect.name: dialect for dialect in DIALECTS}
+# The providers' and the runtimes' words for a reply that the model did not finish.
+_CUT_SHORT = frozenset({"length", "max_tokens", "max_output_tokens", "incomplete", "aborted", "error"})
 
 
 class Entry(NamedTuple):
@@ -28,6 +31,9 @@ class Entry(NamedTuple):
     session, `turns` and `calls` hold each user turn and tool call of the main conversation once, and `usage` each
     token once. `model_calls` holds each call to a model once, answered or not. An entry that is `aside`, as a
     subagent's or an abandoned branch's is, adds only usage and model calls.
+
+    Where a reply called one tool several times, `answered` has the call for each result among the messages. `is_cut`
+    says that the message is a reply that stops before its end.
     """
 
     event: Event
@@ -41,6 +47,8 @@ class Entry(NamedTuple):
     usage: Usage = Usage()
     aside: bool = False
     model_calls: int = 0
+    answered: tuple[ToolCall | None, ...] = ()
+    is_cut: bool = False
 
 
 class _Said(msgspec.Struct):
@@ -72,6 +80,7 @@ class Reader:
         self._requests = requests
         self._open: dict[int, _Open] = {}
         self._threads = Threads()
+        self._calls = Calls()
         # The calls that a model has asked for and that no tool has been seen to run, by name.
         self._asked: Counter[str] = Counter()
         # The addresses at which a background response has been fetched whole.
@@ -80,6 +89,12 @@ class Reader:
         self._input: Message | None = None
 
     def feed(self, event: Event) -> Entry | None:
+        entry = self._entry(event)
+        if entry is not None and entry.messages and (answered := self._calls.answered(entry.messages)):
+            return entry._replace(answered=answered)
+        return entry
+
+    def _entry(self, event: Event) -> Entry | None:
         if event.type in effects.BOOKKEEPING:
             return None
         if not effects.is_effect(event):
@@ -118,16 +133,25 @@ class Reader:
             if any(call.parts) and not call.has_failed:
                 yield self._ending(call, call.head or call.start)
 
+    def so_far(self, event: Event) -> Entry | None:
+        """The reply that this event has brought a part of, if it is the last that its call will have."""
+        call = self._open.get(event.caused_by) if event.caused_by is not None else None
+        return self._ending(call, event) if call is not None and any(call.parts) else None
+
     def _ending(self, call: _Open, event: Event) -> Entry:
         body, dialect = b"".join(call.parts), dialect_of(call.start)
         reply = dialect.read_reply(body) if dialect and body else None
+        is_cut = reply is not None and bool(reply.message.parts) and _is_cut(reply, event, body)
+        if call.thread is not None:
+            is_answered = reply and reply.message.parts and not (reply.error or call.has_failed)
+            call.thread.is_open, call.thread.has_failed = False, not is_answered
         if reply is None or self._is_fetched_again(call.start, reply):
             return Entry(event, (), call.start, call.head, body, reply)
         messages, calls = (reply.message,) if reply.message.parts else (), reply.message.tool_calls
         if call.thread is not None:
             call.thread.add(messages)
         self._asked.update(each.name for each in calls)
-        return Entry(event, messages, call.start, call.head, body, reply, calls=calls, usage=reply.usage)
+        return Entry(event, messages, call.start, call.head, body, reply, calls=calls, usage=reply.usage, is_cut=is_cut)
 
     def _is_fetched_again(self, start: Event, reply: ModelReply) -> bool:
         if start.payload.get("method") != "GET" or reply.stop_reason is None:
@@ -174,6 +198,13 @@ def dialect_of(start: Event) -> Dialect | None:
     return _BY_NAME.get(string(start.payload.get("dialect")))
 
 
+def _is_cut(reply: ModelReply, last: Event, body: bytes) -> bool:
+    if reply.stop_reason is None:
+        # A whole JSON answer need not say why it stopped. A stream does, at its end.
+        return last.type != conversation.REPLY or not body.lstrip().startswith(b"{")
+    return reply.stop_reason.lower() in _CUT_SHORT
+
+
 def _imported(event: Event) -> Entry:
     try:
         said = msgspec.convert(event.payload, _Said)
@@ -193,6 +224,7 @@ def _imported(event: Event) -> Entry:
         usage=said.usage,
         aside=aside,
         model_calls=int(reply is not None),
+        is_cut=bool(message.parts) and (said.stop_reason or "").lower() in _CUT_SHORT,
     )
 
 
