@@ -97,6 +97,8 @@ class Analyzer:
                 self._add_effect(event, entry, streams)
                 # How an answer arrived says nothing of what the program did.
                 if effects.step_of(event) in effects.PARTIAL:
+                    if entry is not None:
+                        self._add_entry(entry, loops)
                     continue
             before[event.lane] = self._sequences.add(before.get(event.lane, ()), event.type)
             if entry is not None:

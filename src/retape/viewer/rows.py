@@ -45,6 +45,7 @@ def row_of(event: Event, entry: Entry | None) -> Row:
     effect, starts = effects.is_effect(event), effects.is_start(event)
     quiet = event.type in effects.BOOKKEEPING or (effect and effects.step_of(event) in effects.PARTIAL)
     entry = entry or Entry(event)
+    quiet &= not entry.messages
     payload = event.payload
     if entry.messages and event.type in conversation.MESSAGE_EVENTS:
         payload = {key: value for key, value in payload.items() if key != "message"}

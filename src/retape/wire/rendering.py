@@ -77,6 +77,9 @@ def lines_of(entry: Entry) -> Iterator[tuple[str, str]]:
             yield "llm", f"{effects.title(payload)}, with no new messages"
         elif family not in ("llm", "user"):
             yield family, "$ " * (family == "process") + effects.title(payload)
+    elif entry.relayed and step in ("send", "chunk"):
+        if entry.reply is not None and entry.reply.error:
+            yield "error", entry.reply.error
     elif step == "error":
         error = mapping(payload.get("error"))
         yield "error", f"{str(error.get('class')).rpartition(':')[2]}: {error.get('message')}"
@@ -121,6 +124,8 @@ def _answer_lines(entry: Entry, family: str) -> Iterator[tuple[str, str]]:
     elif family in ("http", "llm"):
         yield "response", f"{_status(entry)} {body}"
     elif family == "process":
+        if entry.relayed:
+            body = "\n".join(line for line in body.split("\n") if not line.startswith("{"))
         yield "output", f"{body.rstrip()}\n".lstrip("\n") + f"(exit {payload.get('returncode')})"
     elif family == "user":
         yield "stdin", payload["value"] if isinstance(payload.get("value"), str) else _plain(payload.get("value"))

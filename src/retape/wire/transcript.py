@@ -14,6 +14,7 @@ from retape.model import conversation, effects
 from retape.model.conversation import Message, ModelReply, Text, ToolCall, ToolResult, Usage
 from retape.model.event import MAIN_LANE, Event
 from retape.model.frozen import to_bytes
+from retape.wire import stream_json
 from retape.wire.answering import Calls
 from retape.wire.dialects import DIALECTS, Dialect
 from retape.wire.dialects.loose import as_text, mapping, string
@@ -34,6 +35,7 @@ class Entry(NamedTuple):
 
     Where a reply called one tool several times, `answered` has the call for each result among the messages. `is_cut`
     says that the message is a reply that stops before its end.
+    One that is `relayed` is an event of a child that is itself an agent. Its messages say more than its bytes do.
     """
 
     event: Event
@@ -49,6 +51,7 @@ class Entry(NamedTuple):
     model_calls: int = 0
     answered: tuple[ToolCall | None, ...] = ()
     is_cut: bool = False
+    relayed: bool = False
 
 
 class _Said(msgspec.Struct):
@@ -71,6 +74,7 @@ class _Open:
         self.parts: list[bytes] = []
         self.has_failed = False
         self.thread: Thread | None = None
+        self.lines = stream_json.Lines() if stream_json.is_spoken_by(start) else None
 
 
 class Reader:
@@ -101,6 +105,8 @@ class Reader:
             return self._note(event)
         if event.caused_by is None:
             call = self._open[event.seq] = _Open(event)
+            if call.lines is not None:
+                return _relayed(event, None, stream_json.prompt_of(event))
             messages = self._new_messages(call)
             turns = tuple(message for message in messages if conversation.is_prompt(message))
             if self._input is not None:
@@ -112,8 +118,9 @@ class Reader:
         step, found = effects.step_of(event), self._open.get(event.caused_by)
         if found is None:
             return None
+        said = found.lines and _relayed(event, found.start, found.lines.feed(event))
         if step in effects.OUTGOING:
-            return Entry(event, start=found.start)
+            return said or Entry(event, start=found.start)
         if event.type == "websocket:chunk":
             return Entry(event, start=found.start, body=to_bytes(event.payload))
         found.parts.append(to_bytes(event.payload))
@@ -121,7 +128,7 @@ class Reader:
         if step == "open":
             found.head = event
         if step in ("open", "chunk"):
-            return None
+            return said if said and (said.messages or said.reply or said.model_calls) else None
         # An error may be only a timeout, after which a process or a connection goes on.
         if step != "error":
             del self._open[event.caused_by]
@@ -146,7 +153,7 @@ class Reader:
             is_answered = reply and reply.message.parts and not (reply.error or call.has_failed)
             call.thread.is_open, call.thread.has_failed = False, not is_answered
         if reply is None or self._is_fetched_again(call.start, reply):
-            return Entry(event, (), call.start, call.head, body, reply)
+            return Entry(event, (), call.start, call.head, body, reply, relayed=call.lines is not None)
         messages, calls = (reply.message,) if reply.message.parts else (), reply.message.tool_calls
         if call.thread is not None:
             call.thread.add(messages)
@@ -203,6 +210,12 @@ def _is_cut(reply: ModelReply, last: Event, body: bytes) -> bool:
         # A whole JSON answer need not say why it stopped. A stream does, at its end.
         return last.type != conversation.REPLY or not body.lstrip().startswith(b"{")
     return reply.stop_reason.lower() in _CUT_SHORT
+
+
+def _relayed(event: Event, start: Event | None, said: stream_json.Said) -> Entry:
+    turns = tuple(filter(conversation.is_prompt, said.messages))
+    entry = Entry(event, said.messages, start, reply=said.reply, turns=turns, calls=said.calls, usage=said.usage)
+    return entry._replace(model_calls=said.model_calls, relayed=True)
 
 
 def _imported(event: Event) -> Entry:

@@ -43,9 +43,13 @@ def turns(events: Iterable[Event]) -> list[Turn]:
     waiting: dict[tuple[bool, str], deque[ToolUse]] = defaultdict(deque)
     for entry in entries(events):
         event = entry.event
+        early = []
         for result in _results(entry):
             if queue := waiting.get((entry.aside, result.call_id)):
                 _answer(queue, result)
+            elif entry.relayed:
+                # Its call may have come in the same chunk.
+                early.append(result)
         lane = (entry.start or event).lane
         for prompt in entry.turns:
             found.append(Turn(event.seq, prompt))
@@ -57,8 +61,12 @@ def turns(events: Iterable[Event]) -> list[Turn]:
         for call in entry.calls:
             turn.tools.append(ToolUse(event.seq, call))
             waiting[entry.aside, call.id].append(turn.tools[-1])
+        for result in early:
+            if queue := waiting.get((entry.aside, result.call_id)):
+                _answer(queue, result)
+        if (entry.reply is not None or entry.relayed) and not entry.aside:
+            turn.replies += (message for message in entry.messages if message.role == "assistant")
         if entry.reply is not None and not entry.aside:
-            turn.replies += entry.messages
             turn.errors += filter(None, [entry.reply.error])
         turn.interrupted |= event.type == conversation.INTERRUPTION and lane == MAIN_LANE
     return found

@@ -64,7 +64,7 @@ def steps(events: Iterable[Event]) -> list[Step]:
     open_in: dict[str, Step] = {}
     for event in events:
         entry = reader.feed(event)
-        if entry is None:
+        if entry is None or event.type == "process:chunk":
             if event.type == "tool:chunk" and event.caused_by in calls:
                 calls[event.caused_by].answer.setdefault("yielded", []).append(event.payload.get("value"))
         elif entry.start is not None:
