@@ -1,5 +1,6 @@
 """Signals, terminals, standard input by its descriptor, and children at the edges of a run."""
 
+import asyncio
 import multiprocessing
 import os
 import signal
@@ -110,3 +111,37 @@ def test_what_was_typed_at_a_prompt_replays_with_no_terminal(project):
     assert b"cannot" not in terminal.before
     assert project.events(type="process:spawn")[0]["payload"]["command"] == ["true", "hi", "there", "you"]
     assert "events matched" in project.replay().stderr
+
+
+def test_a_large_write_to_an_asyncio_child_waits_for_it(store):
+    async def program():
+        failures = []
+        for command in ("cat > /dev/null", "exit"):
+            child = await asyncio.create_subprocess_shell(command, stdin=subprocess.PIPE)
+            child.stdin.write(b"a line of text\n" * 20_000)
+            try:
+                await child.stdin.drain()
+            except ConnectionError:
+                failures.append(command)
+            child.stdin.close()
+            await child.wait()
+        return failures
+
+    for block in (retape.record, retape.replay):
+        with block("t", store=store):
+            assert asyncio.run(program()) == ["exit"]
+
+
+def test_what_a_tool_read_is_left_out_in_another_folder_too(store, tmp_path, monkeypatch):
+    def program():
+        lines = "pwd; pwd; pwd | od -An -tx1 | tr -d ' \\n'; echo"
+        with subprocess.Popen(f'printf "%s\\n" "$({lines})"', shell=True, stdout=subprocess.PIPE) as shell:
+            first = shell.stdout.readline()
+            retape.tool(lambda: shell.stdout.readline(), name="skip")()
+            return first, bytes.fromhex(shell.stdout.read().decode())
+
+    for block, name in ((retape.record, "a"), (retape.replay, "a-longer-name")):
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        with block("t", store=store):
+            assert program() == (f"{tmp_path / name}\n".encode(),) * 2

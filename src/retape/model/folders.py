@@ -4,6 +4,7 @@ A manifest names each folder by its role. A fork or an accepted replay has event
 machines. The other run's folders then have a number after their role, as in `cwd 2`.
 """
 
+import os
 import re
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
@@ -43,22 +44,30 @@ class Translation:
         }
         self.moved = {old: new for old, new in self.folders.items() if old != new}
         self._pattern = pattern(self.folders) if self.moved else None
+        self._now = dict(self.moved)
+        # A shell that stays open may tell its folder in hexadecimal, which keeps odd characters apart from its markers.
+        if self._pattern is not None and (old := recorded.get("cwd", "")) in self.moved:
+            spelled, now = (os.fsencode(folder).hex() for folder in (old, self.moved[old]))
+            self._now[spelled] = now
+            self._pattern = re.compile(rf"{self._pattern.pattern}|\b{spelled}(?=2f|0a|\b)")
 
     def __bool__(self) -> bool:
         return bool(self.moved)
 
     def _places(self, text: str) -> list[re.Match[str]]:
+        if self._pattern is None or not ("/" in text or "2f" in text):
+            return []
         # An archive, or a message that states its own length, would be damaged by a change of length.
-        if self._pattern is None or "/" not in text or "\0\0" in text or text.startswith("Content-Length:"):
+        if "\0\0" in text or text.startswith("Content-Length:"):
             return []
         # The last folder of `/work/app.old` is not `/work/app`.
         found = self._pattern.finditer(text)
-        return [one for one in found if one[0] in self.moved and not re.match(r"\.\w", text[one.end() : one.end() + 2])]
+        return [one for one in found if one[0] in self._now and not re.match(r"\.\w", text[one.end() : one.end() + 2])]
 
     def text(self, text: str) -> str:
         parts, at = [], 0
         for place in self._places(text):
-            parts += [text[at : place.start()], self.moved[place[0]]]
+            parts += [text[at : place.start()], self._now[place[0]]]
             at = place.end()
         return "".join(parts) + text[at:]
 
@@ -82,7 +91,7 @@ class Translation:
         if len(whole) < left or not (places := self._places(text)):
             return list(chunks)
         ends = [0, *accumulate(len(text[a:b].encode()) for a, b in pairwise([0, *(one.end() for one in places)]))]
-        growth = [0, *accumulate(len(self.moved[one[0]].encode()) - len(one[0].encode()) for one in places)]
+        growth = [0, *accumulate(len(self._now[one[0]].encode()) - len(one[0].encode()) for one in places)]
         cuts = [0]
         for chunk, border in zip(chunks, accumulate(map(len, chunks)), strict=True):
             left -= bool(chunk)

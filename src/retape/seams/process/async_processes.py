@@ -18,6 +18,7 @@ from retape.seams.process.spawning import PIPE, Child, passes_through, spawning_
 Real = Callable[..., Any]
 
 _CHANNELS = ("stdin", "stdout", "stderr")
+_FITS_IN_PIPE = 65536
 
 
 class _Collector(asyncio.SubprocessProtocol):
@@ -26,6 +27,20 @@ class _Collector(asyncio.SubprocessProtocol):
     def __init__(self) -> None:
         self._taken: dict[str, deque[bytes]] = {name: deque() for name in (*_CHANNELS, "exit")}
         self._waiting: dict[str, asyncio.Future[None]] = {}
+        self._full = self.broken = False
+
+    async def drained(self) -> Answer:
+        """Wait until the child has taken most of what was written to it, or cannot."""
+        while self._full:
+            await self.next("stdin")
+        return Answer("chunk", {"broken": True} if self.broken else {})
+
+    def pause_writing(self) -> None:
+        self._full = True
+
+    def resume_writing(self) -> None:
+        self._full = False
+        self._take("stdin", b"")
 
     async def next(self, channel: str) -> bytes:
         # Not an asyncio.Queue, whose abandoned reader complains if the loop has closed by the time it is collected.
@@ -43,6 +58,8 @@ class _Collector(asyncio.SubprocessProtocol):
         self._take(_CHANNELS[fd], data)
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 0:
+            self._full, self.broken = False, self.broken or exc is not None
         self._take(_CHANNELS[fd], b"")
 
     def process_exited(self) -> None:
@@ -61,18 +78,21 @@ class _Pipe(asyncio.Transport):
 
     def write(self, data: Any) -> None:
         if data and not self._closed:
-            data = self._process.child.write(bytes(data))
+            size, data = len(data), self._process.child.write(bytes(data))
             if real := self._real():
                 with port.unrecorded():
                     real.write(data)
+                self._process.collector.broken |= real.is_closing()
+            if size > _FITS_IN_PIPE:
+                self._process.hold_back_writer()
 
-    def close(self) -> None:
+    def close(self, error: Exception | None = None) -> None:
         if not self._closed:
             self._closed = True
             if real := self._real():
                 with port.unrecorded():
                     real.close()
-            self._process.lose_pipe(self._fd)
+            self._process.lose_pipe(self._fd, error)
 
     write_eof = abort = close
 
@@ -91,9 +111,34 @@ class _Pipe(asyncio.Transport):
     resume_reading = pause_reading
 
 
+class _Handle:
+    """What `get_extra_info("subprocess")` gives in place of a Popen."""
+
+    def __init__(self, process: "_Process") -> None:
+        self._process, self._waited = process, None
+        self.send_signal, self.terminate, self.kill = process.send_signal, process.terminate, process.kill
+
+    @property
+    def pid(self) -> int:
+        return self._process.get_pid()
+
+    def poll(self) -> int | None:
+        return self._process.child.returncode if self._waited is None else self._waited
+
+    returncode = property(poll)
+
+    def wait(self, timeout: float | None = None) -> int | None:
+        def really() -> Answer:
+            return Answer("chunk", {"returncode": self._process.real.get_extra_info("subprocess").wait(timeout)})
+
+        if self.poll() is None:
+            self._waited = self._process.child.receive(really, "wait").payload["returncode"]
+        return self.poll()
+
+
 class _Process(asyncio.SubprocessTransport):
     def __init__(self, child: Child, protocol: Any, options: dict[str, Any]) -> None:
-        super().__init__()
+        super().__init__({"subprocess": _Handle(self)})
         self.child = child
         self.real: Any = None
         self.relay: Relay | None = None
@@ -105,8 +150,7 @@ class _Process(asyncio.SubprocessTransport):
         self._pipes = {fd: _Pipe(self, fd) for fd, name in enumerate(_CHANNELS) if options.get(name, PIPE) == PIPE}
         self._open = set(self._pipes)
         self._pending: dict[str, Any] = {}
-        # How many bytes of each channel the program and its tools have read.
-        self._read: dict[str, int] = {}
+        self._with_reader: set[str] = set()
         self._waiters: list[asyncio.Future[int]] = []
 
     def start(self, pid: int) -> None:
@@ -115,16 +159,23 @@ class _Process(asyncio.SubprocessTransport):
         for channel in (*(_CHANNELS[fd] for fd in self._pipes if fd), "exit"):
             self._pull(channel)
             if isinstance(reader := getattr(self._protocol, channel, None), asyncio.StreamReader):
+                self._with_reader.add(channel)
                 vars(reader)["_maybe_resume_transport"] = partial(self._was_read, channel, vars(reader)["_buffer"])
 
     def _was_read(self, channel: str, unread: bytearray) -> None:
         """A StreamReader calls this after each read. It has nothing to resume here."""
-        before, self._read[channel] = self._read.get(channel, 0), self.child.given(channel) - len(unread)
-        if self.child.effect.live and self.child.is_bypassed:
-            self.child.taken_by_tool(channel, self._read[channel] - before, len(unread))
+        self.child.reads(channel).read_up_to(len(unread), by_tool=self.child.is_bypassed)
+
+    def hold_back_writer(self) -> None:
+        """After a large write, `drain` waits for the child to read it, and fails if the child ends first."""
+        if "stdin" not in self._pending and not self.child.is_bypassed and self.child.lane.manifest.format_version > 1:
+            self._protocol.pause_writing()
+            self._pull("stdin")
 
     def _pull(self, channel: str) -> None:
         async def fetch() -> Answer:
+            if channel == "stdin":
+                return await self.collector.drained()
             data = await self.collector.next(channel)
             if channel != "exit":
                 return Answer("chunk", data=data)
@@ -144,9 +195,19 @@ class _Process(asyncio.SubprocessTransport):
             returncode = self.child.ended(answer)
             self._pull(channel) if returncode is None else self._exited(returncode)
             return
+        if channel == "stdin":
+            if answer.payload.get("broken"):
+                self._pipes[0].close(BrokenPipeError())
+            elif 0 in self._open:
+                self._protocol.resume_writing()
+            if self.child.returncode is not None:
+                self._pipes[0].close()
+            return
         fd = _CHANNELS.index(channel)
         if fd in self._open and (data := self.child.output(channel, answer)):
             self._protocol.pipe_data_received(fd, data)
+            if channel not in self._with_reader:
+                self.child.reads(channel).read_up_to(0)
         if fd in self._open and answer.data and "eof" not in answer.payload:
             self._pull(channel)
         else:
@@ -155,19 +216,19 @@ class _Process(asyncio.SubprocessTransport):
     def _exited(self, returncode: int) -> None:
         self.child.returncode = returncode
         self._protocol.process_exited()
-        if 0 in self._pipes:
+        if 0 in self._pipes and "stdin" not in self._pending:
             self._pipes[0].close()
         self._finish_if_over()
         for waiter in self._waiters:
             if not waiter.done():
                 waiter.set_result(returncode)
 
-    def lose_pipe(self, fd: int) -> None:
+    def lose_pipe(self, fd: int, error: Exception | None) -> None:
         if pending := self._pending.get(_CHANNELS[fd]):
             pending.abandon()
         self._open.discard(fd)
         if not self._loop.is_closed():
-            self._loop.call_soon(self._protocol.pipe_connection_lost, fd, None)
+            self._loop.call_soon(self._protocol.pipe_connection_lost, fd, error)
             self._finish_if_over()
 
     def _finish_if_over(self) -> None:
@@ -219,8 +280,11 @@ class _Process(asyncio.SubprocessTransport):
             self._closed = True
             for pipe in self._pipes.values():
                 pipe.close()
-            if self.real is not None:
-                with port.unrecorded():
+            # The garbage collector may be the caller, so this is no part of the session.
+            with port.unrecorded():
+                if (handle := self.get_extra_info("subprocess")).poll() is None:
+                    handle.kill()
+                if self.real is not None:
                     self.real.close()
 
 

@@ -136,6 +136,14 @@ def _spawn_relayed(real: Real, popen: Any, options: dict[str, Any]) -> None:
     vars(popen)[_RELAY] = relay
 
 
+def _internals(cls: Any) -> tuple[Any, ...]:
+    """The private functions that really start a child."""
+    return cls._execute_child, getattr(subprocess, "_fork_exec", None)
+
+
+_OWN_INTERNALS = _internals(subprocess.Popen)
+
+
 def _init(real: Real, popen: Any, *args: Any, **kwargs: Any) -> None:
     lane = spawning_lane()
     if lane is None and port.place() is None:
@@ -152,6 +160,9 @@ def _init(real: Real, popen: Any, *args: Any, **kwargs: Any) -> None:
         lane.pass_through(partial(real, popen, **options))
         vars(popen)[_STAND_IN] = None
     else:
+        if _internals(type(popen)) != _OWN_INTERNALS:
+            remedy = "A replay starts no child, and so does not call the replacement. Replace Popen itself instead."
+            lane.hazard("process", "replaced a private part of subprocess", remedy)
         vars(popen)[_STAND_IN] = _StandIn(lane, popen, real, options)
 
 

@@ -7,8 +7,6 @@ compared. What a tool does to the child bypasses the effect, since a replay runs
 
 import errno
 import os
-from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from signal import SIGKILL
 from typing import Any
@@ -23,6 +21,7 @@ from retape.model.frozen import from_bytes
 from retape.seams.callers import is_housekeeping
 from retape.seams.process import inputs
 from retape.seams.process.output_files import OutputFiles
+from retape.seams.process.tool_reads import ToolReads
 from retape.seams.process.variables import word
 from retape.wire import mcp
 from retape.wire.dialects.loose import decode
@@ -41,11 +40,6 @@ class Children(Local):
         super().__init__(main)
         self.by_pid: dict[int, Child] = {}
         self.started_by_tools: set[int] = set()
-        # The parts of recorded output that a tool read, by child, channel and number of the chunk.
-        self.taken: dict[tuple[str, str, int], list[slice]] = defaultdict(list)
-        for event in main.recorded(effects.TAKEN):
-            for number, start, end in event.payload["parts"]:
-                self.taken[event.payload["child"], event.payload["channel"], number].append(slice(start, end))
 
 
 def child_with(pid: int) -> "Child | None":
@@ -97,8 +91,7 @@ class Child:
         self.waited_for = False
         self._mcp = McpCalls(lane)
         self._sent, self._received = mcp.Lines(), mcp.Lines()
-        # For each channel, where each chunk begins, and where the last one ends.
-        self._borders: dict[str, list[int]] = defaultdict(lambda: [0])
+        self._reads: dict[str, ToolReads] = {}
 
     def opened(self, answer: Answer) -> int:
         self.pid = int(answer.payload["pid"])
@@ -156,29 +149,17 @@ class Child:
 
     def output(self, channel: str, answer: Answer) -> bytes:
         """What the program gets of an answer. A replay leaves out what a tool read."""
-        data, borders = answer.data or b"", self._borders[channel]
+        data = answer.data or b""
         if not data or self.is_bypassed:
             return data
         if self._mcp and channel == "stdout":
             self._mcp.received(self._received.feed(data))
-        borders.append(borders[-1] + len(data))
-        taken = self.lane.local(Children).taken.get((self.name, channel, len(borders) - 2), ())
-        for part in () if self.effect.live else reversed(taken):
-            data = data[: part.start] + (b"" if part.stop is None else data[part.stop :])
-        return data
+        return self.reads(channel).arrived(data, live=self.effect.live)
 
-    def given(self, channel: str) -> int:
-        return self._borders[channel][-1]
-
-    def taken_by_tool(self, channel: str, size: int, left: int = 0) -> None:
-        """Note that a tool has read `size` bytes of the recorded output, after which so many are `left`."""
-        borders, end, parts = self._borders[channel], self.given(channel) - left, []
-        # By chunk, since redaction may change the length of each.
-        for number in range(bisect_right(borders, end - size) - 1, len(borders) - 1) if size > 0 else ():
-            if (first := borders[number]) < end:
-                parts.append([number, max(end - size - first, 0), end - first if end < borders[number + 1] else None])
-        if parts and not self.lane.status.closed:
-            self.lane.note(effects.TAKEN, "system", {"child": self.name, "channel": channel, "parts": parts})
+    def reads(self, channel: str) -> ToolReads:
+        if channel not in self._reads:
+            self._reads[channel] = ToolReads(self.lane, f"{self.name} {channel}")
+        return self._reads[channel]
 
     def exited(self, returncode: int | None) -> Answer:
         return Answer("chunk") if returncode is None else Answer(END, {"returncode": returncode} | self.files.written())

@@ -67,7 +67,8 @@ class Stream(io.RawIOBase):
     def _note_reader(self) -> None:
         if self.child.effect.live and (for_tool := self.child.is_bypassed) != self._for_tool:
             if for_tool:
-                self.child.taken_by_tool(self.channel, len(self._unread))
+                self.child.reads(self.channel).read_up_to(len(self._unread))
+                self.child.reads(self.channel).read_up_to(0, by_tool=True)
             self._for_tool, self._ahead, self._unread = for_tool, self._unread + self._ahead, bytearray()
 
     def fill(self, fetch: Callable[[], Answer]) -> None:
@@ -75,6 +76,7 @@ class Stream(io.RawIOBase):
             data, self._ahead = bytes(self._ahead), bytearray()
             return Answer("chunk", data=data) if data else fetch()
 
+        self.child.reads(self.channel).read_up_to(len(self._unread))
         answer = self.child.receive(ahead_or_fetch, self.channel)
         self._unread += self.child.output(self.channel, answer)
         if not answer.data or "eof" in answer.payload:
@@ -131,6 +133,7 @@ class Stream(io.RawIOBase):
     def close(self) -> None:
         if not self.closed:
             super().close()
+            self.child.reads(self.channel).read_up_to(0)
             if self._number is not None and descriptors.known.get(self._number) is self:
                 del descriptors.known[self._number]
             if self._real is not None:
