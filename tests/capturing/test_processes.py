@@ -145,3 +145,17 @@ def test_what_a_tool_read_is_left_out_in_another_folder_too(store, tmp_path, mon
         monkeypatch.chdir(tmp_path / name)
         with block("t", store=store):
             assert program() == (f"{tmp_path / name}\n".encode(),) * 2
+
+
+def test_a_popen_that_starts_children_in_its_own_way_runs_and_is_refused_on_replay(store):
+    started = []
+
+    class Counting(subprocess.Popen):
+        def _execute_child(self, *args):
+            started.append(super()._execute_child(*args))
+
+    with pytest.warns(retape.RetapeWarning, match="_execute_child"), retape.record("t", store=store):
+        assert Counting(["false"]).wait() == 1
+    with pytest.raises(retape.ReplayDiverged, match="_execute_child"), retape.replay("t", store=store):
+        Counting(["false"])
+    assert len(started) == 1

@@ -6,6 +6,7 @@ import pty
 import select
 import signal
 import subprocess
+import threading
 from subprocess import PIPE
 
 import pexpect
@@ -38,6 +39,10 @@ shell.stdin.close()
 print(os.waitpid(shell.pid, 0), shell.wait())
 others = [subprocess.Popen(["sh", "-c", f"exit {code}"]) for code in (4, 5)]
 print(os.wait(), os.wait4(-1, 0)[:2], [other.wait() for other in others])
+
+sleeper = subprocess.Popen(["sleep", "60"])
+threading.Timer(0.05, lambda: sleeper.poll() or sleeper.kill()).start()
+print(sleeper.wait(30))
 
 own, other = pty.openpty()
 child = subprocess.Popen(["sh", "-c", f"read x; echo $x; {RANDOM}"], stdin=other, stdout=other)

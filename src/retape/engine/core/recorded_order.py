@@ -106,7 +106,8 @@ class RecordedOrder:
             return None
         if head.type != effects.TURN:
             turns = self._answers.get((head.caused_by, channel_of(head))) if is_answer(head) else None
-            return turns[0] if turns else None
+            # Two threads may wait for one child, and each gets its own answer.
+            return next((turn for turn in turns if turn.lane_name == head.lane), turns[0]) if turns else None
         fitting = [turn for turn in self._others.get(head.lane, ()) if _fits(turn, head)]
         return min(fitting, key=lambda turn: abs(turn.value - head.payload.get("value", 0.0)), default=None)
 

@@ -28,6 +28,9 @@ Real = Callable[..., Any]
 _STAND_IN = "_retape_stand_in"
 _RELAY = "_retape_relay"
 _TEXT_OPTIONS = ("text", "encoding", "errors", "universal_newlines")
+# The private functions that really start a child. A replay cannot stand in for a program's own.
+_EXECUTE_CHILD, _FORK_EXEC = vars(subprocess.Popen)["_execute_child"], getattr(subprocess, "_fork_exec", None)
+_REMEDY = "Start the child inside a function marked @retape.tool."
 
 
 class _StandIn:
@@ -42,6 +45,8 @@ class _StandIn:
             options["args"] = list(options["args"])
         popen.args, popen.encoding, popen.errors = options["args"], options.get("encoding"), options.get("errors")
         popen.text_mode = any(options.get(name) for name in _TEXT_OPTIONS)
+        if not isinstance(bufsize := options.get("bufsize"), int | None):
+            raise TypeError("bufsize must be an integer")
         self.child = Child(lane, options["args"], options)
         binary = {name: value for name, value in options.items() if name not in _TEXT_OPTIONS} | {"bufsize": 0}
 
@@ -54,7 +59,7 @@ class _StandIn:
         popen.pid = self.child.opened(self.child.effect.receive(spawn))
         for channel in ("stdin", "stdout", "stderr"):
             if options.get(channel) == PIPE:
-                setattr(popen, channel, self._open(popen, channel, options.get("bufsize", -1)))
+                setattr(popen, channel, self._open(popen, channel, bufsize))
         terminals.adopt(self.child, options)
         if lane.manifest.format_version == 1:
             format_1.install()
@@ -64,7 +69,8 @@ class _StandIn:
         stream.by_lines = bufsize != 0 or popen.text_mode
         if bufsize != 0:
             buffered = io.BufferedWriter if channel == "stdin" else io.BufferedReader if popen.text_mode else Reader
-            stream = buffered(stream, READ_SIZE)
+            is_larger = (bufsize or 0) > READ_SIZE and self.child.lane.manifest.format_version > 1
+            stream = buffered(stream, bufsize if bufsize and is_larger else READ_SIZE)
         if popen.text_mode:
             lines = channel == "stdin" and bufsize == 1
             stream = io.TextIOWrapper(stream, popen.encoding, popen.errors, line_buffering=lines, write_through=True)
@@ -136,14 +142,6 @@ def _spawn_relayed(real: Real, popen: Any, options: dict[str, Any]) -> None:
     vars(popen)[_RELAY] = relay
 
 
-def _internals(cls: Any) -> tuple[Any, ...]:
-    """The private functions that really start a child."""
-    return cls._execute_child, getattr(subprocess, "_fork_exec", None)
-
-
-_OWN_INTERNALS = _internals(subprocess.Popen)
-
-
 def _init(real: Real, popen: Any, *args: Any, **kwargs: Any) -> None:
     lane = spawning_lane()
     if lane is None and port.place() is None:
@@ -159,10 +157,13 @@ def _init(real: Real, popen: Any, *args: Any, **kwargs: Any) -> None:
     elif passes_through(lane, options["args"]):
         lane.pass_through(partial(real, popen, **options))
         vars(popen)[_STAND_IN] = None
+    elif type(popen)._execute_child is not _EXECUTE_CHILD and lane.manifest.format_version > 1:
+        lane.refuse_on_replay("process", "started a child with its own Popen._execute_child", _REMEDY)
+        with port.unrecorded():
+            real(popen, **options)
     else:
-        if _internals(type(popen)) != _OWN_INTERNALS:
-            remedy = "A replay starts no child, and so does not call the replacement. Replace Popen itself instead."
-            lane.hazard("process", "replaced a private part of subprocess", remedy)
+        if getattr(subprocess, "_fork_exec", None) is not _FORK_EXEC:
+            lane.hazard("process", "replaced subprocess._fork_exec", f"A replay does not call that. {_REMEDY}")
         vars(popen)[_STAND_IN] = _StandIn(lane, popen, real, options)
 
 
