@@ -10,6 +10,7 @@ from support.transcripts import Result, text, write
 
 import retape
 from retape.importers.archives import zipfile
+from retape.mock import MockProvider
 from retape.model.conversation import Usage
 from retape.model.errors import InvalidInput
 
@@ -156,7 +157,7 @@ def test_another_zip_archive_is_refused(tmp_path):
         Result(tmp_path / "logs.zip")
 
 
-URL = "https://api.openai.com/v1/chat/completions"
+URL = "URL-OF-THE-TEST"
 ASK = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "user": None}
 ANSWER = {"object": "chat.completion", "choices": [{"message": {"content": "Hello"}}], "usage": {"prompt_tokens": 16}}
 JSON = {"content-type": ["application/json"]}
@@ -184,12 +185,10 @@ CASSETTES = {
         [[interactions]]
         request = {{ method = "POST", uri = "{URL}", body_type = "json", body_content = '{json.dumps(ASK)}' }}
         response = {{ status = 200, body_type = "json", body_content = '{json.dumps(ANSWER)}' }}""".encode(),
-    "LangChain": gzip.compress(
+    "LangChain": (
         yaml.safe_dump(
             {
-                "requests": [
-                    {"method": "POST", "uri": "**REDACTED**", "headers": MASKED, "body": json.dumps(ASK).encode()}
-                ],
+                "requests": [{"method": "POST", "uri": URL, "headers": MASKED, "body": json.dumps(ASK).encode()}],
                 "responses": [
                     {
                         "status": {"code": 200},
@@ -206,7 +205,14 @@ CASSETTES = {
 @pytest.mark.filterwarnings("ignore:The session holds no lanes")
 @pytest.mark.parametrize("name", CASSETTES)
 def test_a_cassette_counts_and_replays(imported, name):
-    found = imported([CASSETTES[name]])
-    assert (found.prompts, figures(found)) == (["Hi"], (1, 16, 0))
-    with retape.open_store(":memory:") as store, retape.replay(store.add(*found.sessions[0]).id, store=store):
-        assert httpx2.post(URL, json=ASK).json() == ANSWER
+    with MockProvider([]) as provider, retape.open_store(":memory:") as store:
+        url = f"{provider.url}/v1/chat/completions"
+        found = imported([gzip.compress(CASSETTES[name].replace(URL.encode(), url.encode()))])
+        with retape.replay(store.add(*found.sessions[0]).id, store=store):
+            assert httpx2.post(url, json=ASK).json() == ANSWER
+    assert (found.prompts, figures(found), provider.requests) == (["Hi"], (1, 16, 0), [])
+
+
+def test_a_masked_url_is_told_from_the_reply(imported):
+    found = imported([CASSETTES["LangChain"].replace(URL.encode(), b"'**REDACTED**'")])
+    assert figures(found) == (1, 16, 0) and "its URL is masked" in found.tally.warnings[0]

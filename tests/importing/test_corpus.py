@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 from support.project import ROOT
+from support.transcripts import Result, counts, through_a_trace
 
 import retape
 from retape.importers.source import Source
@@ -62,3 +63,14 @@ def test_counts_of_the_other_formats(name):
         key: expected[key] for key in expected if key not in ("notes", "ambiguous")
     }
     assert (tallies[0].unknown, tallies[0].warnings) == (0, [])
+
+
+@pytest.mark.parametrize(
+    "path",
+    [*(CORPUS / name for name in EXPECTED), *(MORE / name for name in MORE_EXPECTED)],
+    ids=lambda path: path.name,
+)
+def test_its_trace_imports_with_the_same_counts(path, tmp_path):
+    for session in Result(path).sessions[:2]:
+        if (before := counts(session))["model_calls"]:
+            assert counts(through_a_trace(session, tmp_path)) == before

@@ -116,3 +116,25 @@ def test_its_own_transcripts_import_with_every_call_counted_once(name, folder, t
     assert found["user_turns"] == found["tool_calls"] == 3
     # Pi writes one entry for a compaction, although it may take two calls.
     assert found["model_calls"] == calls or (name == "pi" and calls - 3 <= found["model_calls"] < calls)
+
+
+def test_phoenix_takes_an_exported_session_and_its_own_export_imports_again(tmp_path):
+    packages, here = ROOT / ".venv" / "agents" / "phoenix", Machine(tmp_path, "pi", ROOT / ".venv")
+    uv = [BIN / "uv", "--quiet", "--no-config"]
+    online = {variable: value for variable, value in os.environ.items() if variable != "UV_OFFLINE"}
+    subprocess.run([*uv, "venv", "--allow-existing", "--python", sys.executable, packages], check=True)
+    subprocess.run([*uv, "pip", "install", "-p", packages, "arize-phoenix==20.26.1"], env=online, check=True)
+    ran = here.run(sys.executable, HERE / "trace_server.py", packages / "bin" / "phoenix")
+    assert ran.returncode == 0, ran.stderr
+    spans = json.loads((here.folder / "phoenix.json").read_text())["data"]
+    [root] = (span["context"]["span_id"] for span in spans if not span["parent_id"])
+    assert sorted((span["name"], span["span_kind"]) for span in spans if span["parent_id"] == root) == [
+        *[("chat small", "LLM")] * 2,
+        ("execute_tool count", "TOOL"),
+    ]
+    assert sum(span["attributes"].get("llm.token_count.prompt", 0) for span in spans) == 250
+    here.retape("import", "phoenix.json")
+    before, after = (
+        json.loads(here.retape("analyze", name, "--json").stdout)["conversation"] for name in ("stock", "phoenix")
+    )
+    assert after | {"http_calls": 2} == before

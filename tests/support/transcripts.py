@@ -3,9 +3,11 @@
 import json
 from itertools import count
 
+from retape.analysis.analyzer import analyze
 from retape.importers.source import Source
 from retape.importers.storing import import_file
 from retape.model.manifest import Redaction
+from retape.otlp.spans import envelope, spans_of
 from retape.store.store import Store
 from retape.wire.transcript import entries
 from retape.wire.turns import turns
@@ -39,6 +41,18 @@ class Result:
 
     def texts(self, lane):
         return [message.text for entry in self.entries if entry.event.lane == lane for message in entry.messages]
+
+
+def counts(session):
+    with Store(":memory:") as store:
+        store.add(*session)
+        found = json.loads(analyze(store).to_json())["conversation"]
+    return {key: found[key] for key in ("user_turns", "model_calls", "tool_calls", "tool_names", "tokens_by_model")}
+
+
+def through_a_trace(session, folder):
+    [again] = Result(write(folder / "run.otlp.json", [envelope(spans_of(*session), {})])).sessions
+    return again
 
 
 def text(words):

@@ -9,6 +9,7 @@ import pytest
 from support.transcripts import Result
 
 import retape
+from retape.mock import MockProvider
 from retape.model.conversation import ToolCall, Usage
 from retape.model.event import Event
 from retape.wire import mcp
@@ -183,10 +184,16 @@ def test_a_path_that_other_services_use_needs_the_body_too(path):
     assert recognise("POST", path, {"messages": ASK, "text": "Hi"}) is None
 
 
+@pytest.fixture
+def provider():
+    with MockProvider([]) as running:
+        yield running
+
+
 @pytest.mark.filterwarnings("ignore:The session holds no lanes")
 @pytest.mark.parametrize("version", [1, 2])
-def test_embeddings_cost_tokens_and_a_format_1_session_that_holds_them_replays(tmp_path, version):
-    url = "http://127.0.0.1:9/v1/embeddings"
+def test_embeddings_cost_tokens_and_a_format_1_session_that_holds_them_replays(tmp_path, provider, version):
+    url = f"{provider.url}/v1/embeddings"
     answer = {"status": {"code": 200}, "body": {"string": '{"usage": {"prompt_tokens": 9}}'}}
     request = {"method": "POST", "uri": url, "body": json.dumps(INPUT), "headers": {"content-type": "application/json"}}
     (tmp_path / "c.json").write_text(json.dumps({"interactions": [{"request": request, "response": answer}]}))

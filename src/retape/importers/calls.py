@@ -62,7 +62,7 @@ def add_calls(out: Builder, source: Source, models: list[ModelCall], runs: list[
     models = sorted(models, key=lambda call: call.start)
     _recover_outputs(models)
     asked = _pair(sorted([*models, *runs], key=lambda call: call.start))
-    writer = _Writer(out, source, models, asked.values())
+    writer = _Writer(out, source, models, runs, asked.values())
     steps: list[tuple[float, int, ModelCall | ToolRun]] = [(call.start, 0, call) for call in models]
     steps += ((run.start, 1, run) for run in runs if run not in asked)
     steps += ((max(run.start, run.end), 2, run) for run in runs)
@@ -129,10 +129,13 @@ def _open(waiting: deque[_Asked]) -> list[_Asked]:
 
 
 class _Writer:
-    def __init__(self, out: Builder, source: Source, models: list[ModelCall], run: Iterable[_Asked]) -> None:
+    def __init__(
+        self, out: Builder, source: Source, models: list[ModelCall], runs: list[ToolRun], asked: Iterable[_Asked]
+    ) -> None:
         self._out = out
         self._source = source
-        self._run = {id(asked.call) for asked in run}
+        self._run = {id(each.call) for each in asked}
+        self._run_ids = {run.call.id for run in runs if run.call.id}
         self._sent_back = {
             result.call_id: result.content for call in models for each in call.inputs for result in each.tool_results
         }
@@ -183,7 +186,12 @@ class _Writer:
     def _new_inputs(self, call: ModelCall) -> Iterable[tuple[int, Message]]:
         """Frameworks reshape a reply when they send it back, so only the other messages are compared."""
         if call.turns is not None:
-            return enumerate(call.inputs)
+            # A result that a run has given is not given again.
+            return (
+                (place, message)
+                for place, message in enumerate(call.inputs)
+                if not any(result.call_id in self._run_ids for result in message.tool_results)
+            )
         is_first, new, counts = not self._seen.get(call.lane), [], Counter[Message]()
         seen, awaited = self._seen.setdefault(call.lane, {}), self._awaited[call.lane]
         last_reply = max((place for place, each in enumerate(call.inputs) if each.role == "assistant"), default=-1)

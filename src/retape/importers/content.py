@@ -140,9 +140,10 @@ def usage_by_total(
     """
     read, said, cached, reasoning, written = map(_count, counts)
     cache, rest = cached + written, _count(total) - read - said
-    if rest in (0, cache, reasoning, cache + reasoning):
+    if _count(total) and rest in (0, cache, reasoning, cache + reasoning):
         cache_apart = rest in (cache, cache + reasoning)
         reasoning_apart = rest == reasoning + cache * cache_apart
-    read += cache * (cache_apart or cache > read)
-    said += reasoning * (reasoning_apart or reasoning > said)
+    else:
+        cache_apart, reasoning_apart = cache_apart or cache > read, reasoning_apart or reasoning > said
+    read, said = read + cache * cache_apart, said + reasoning * reasoning_apart
     return Usage(read, said, cached, reasoning, written)

@@ -8,7 +8,7 @@ from retape.importers.builder import said
 from retape.importers.content import call_of, parts_of, usage_by_total
 from retape.importers.otel.spans import Span, first, flattened
 from retape.model.conversation import Image, Message, Part, Reasoning, ToolCall, Usage
-from retape.wire.dialects.loose import Object, as_text, decode, mapping, objects, string
+from retape.wire.dialects.loose import Object, as_text, decode, integer, mapping, objects, string
 from retape.wire.dialects.messages import image_at, normalise, split_results, tool_call, tool_result
 
 Kind = Literal["model", "tool", "agent", "other"]
@@ -100,7 +100,10 @@ def kind_of(span: Span) -> Kind:
 
 
 def usage_in(attributes: Object) -> Usage | None:
-    usage = usage_by_total(*(first(attributes, *names) for names in _COUNTS), total=first(attributes, *_TOTAL))
+    counts = [first(attributes, *names) for names in _COUNTS]
+    # retape's own counts need no correcting.
+    total = integer(counts[0]) + integer(counts[1]) if "retape.seq" in attributes else first(attributes, *_TOTAL)
+    usage = usage_by_total(*counts, total=total)
     return usage if usage.total_tokens else None
 
 

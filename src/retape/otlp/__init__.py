@@ -1,0 +1,1 @@
+"""Sessions as OpenTelemetry traces: `spans` makes them, and `sending` posts them."""
