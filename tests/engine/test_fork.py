@@ -10,6 +10,11 @@ import pytest
 from support import random_programs
 from support.web import Web
 
+from retape.engine.core.session_index import RecordedEffect
+from retape.engine.replay.replacing import replaced
+from retape.model import values
+from retape.model.errors import InvalidInput
+from retape.model.event import Event
 from retape.server.mock import MockProvider, Reply
 
 AGENT = """
@@ -221,3 +226,51 @@ def test_accept_does_not_take_a_new_call(project, parent):
     project.edit("agent.py", "began = ", "ask('first'); began = ")
     project.diverges("--accept")
     assert len(project.sessions()) == 1
+
+
+STREAMS = """
+    import os, subprocess, urllib.request, retape
+
+    @retape.tool
+    def rows():
+        yield from "abc"
+
+    def words():
+        body = b'{"model": "m", "messages": [], "stream": true}'
+        yield from urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body)
+
+    def lines():
+        with subprocess.Popen("echo a; sleep .2; echo b", shell=True, stdout=subprocess.PIPE) as child:
+            yield from child.stdout
+
+    for stream in (rows, words, lines):
+        seen = []
+        try:
+            for item in stream():
+                seen.append(item)
+        except TimeoutError as error:
+            print(stream.__name__, seen, error)
+            break
+"""
+
+
+def test_an_exception_at_a_chunk_comes_after_the_chunks_before_it(project):
+    project.write("agent.py", STREAMS)
+    with MockProvider(lambda _: Reply("one two three", chunk_delay=0.02)) as provider:
+        project.record("--name", "whole", env=provider.environ)
+    events = project.events()
+    for family, first in (("tool", "rows ['a']"), ("llm", "words [b'data: {"), ("process", "lines [b'a\\n']")):
+        at = [event["seq"] for event in events if event["type"] == f"{family}:chunk"][1]
+        forked = project.retape("fork", "whole", "--at", at, "--result", '{"$raise": "TimeoutError", "message": "cut"}')
+        assert forked.stdout.startswith(first) and forked.stdout.endswith("] cut\n")
+    project.same_again(forked)
+
+
+@pytest.mark.parametrize(
+    "result", [{"$rasie": "OSError"}, {"$status": 500}, {"$raise": "OSError", "mesage": ""}, {"$value": 1, "a": 2}]
+)
+def test_a_result_with_an_unknown_word_is_refused(result):
+    start = Event(seq=0, timestamp=0, type="tool:call", category="tool", lane="main", payload={})
+    with pytest.raises(InvalidInput, match=r"\$"):
+        replaced(RecordedEffect(start), result)
+    assert replaced(RecordedEffect(start), {"$value": result}).events[0].payload == {"value": values.dump(result)[0]}

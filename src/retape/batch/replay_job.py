@@ -85,6 +85,9 @@ class ReplayJob(msgspec.Struct, kw_only=True):
             result.failures = self._failures(outcome.divergences, causes.crash_in(output))
         return result
 
+    def _last_words(self, output: bytes) -> str:
+        return self._redacted(output.decode(errors="replace"))[-_OUTPUT_KEPT:]
+
     def _redacted(self, text: str) -> str:
         store_passwords.remember(self.job.store)
         redactor = Redactor(self.job.settings.redaction)

@@ -1,7 +1,7 @@
 """A tally as text for a terminal, as JSON and as JUnit XML. None of them is ever whole in memory."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, get_args
 
 import msgspec
@@ -32,9 +32,9 @@ def _label(session: Picked) -> str:
     return f"{session.name} ({session.id})" if session.name else session.id
 
 
-def _names(sessions: Iterable[Picked], count: int) -> str:
-    names = [one_line(_label(session), 80) for session, _ in zip(sessions, range(_MOST_NAMES), strict=False)]
-    return ", ".join(names) + (f" and {count - len(names):,} more" if count > len(names) else "")
+def names(sessions: Iterable[Picked], count: int) -> str:
+    shown = [one_line(_label(session), 80) for session, _ in zip(sessions, range(_MOST_NAMES), strict=False)]
+    return ", ".join(shown) + (f" and {count - len(shown):,} more" if count > len(shown) else "")
 
 
 def _described(divergences: list[Divergence]) -> str:
@@ -58,7 +58,7 @@ def findings(tally: Tally, again: Again) -> Iterator[str]:
     for finding in tally.findings[:_MOST_FINDINGS]:
         failure, example = tally.example(finding), tally.picked[finding.example]
         count = len(finding.sessions)
-        lines = [f"Sessions: {_names((tally.picked[index] for index in finding.sessions), count)}"]
+        lines = [f"Sessions: {names((tally.picked[index] for index in finding.sessions), count)}"]
         lines += [f"They differ in {finding.variants:,} ways that look like one edit."] * (finding.variants > 1)
         lines += ["", *_described([failure.divergence]).split("\n"), ""]
         lines += (one_line(line, 400) for hint in tally.result(finding.example).notices for line in hint.split("\n"))
@@ -79,7 +79,7 @@ def reasons(tally: Tally, status: Status) -> Iterator[str]:
             first[result.reason] = [*first[result.reason], session][:_MOST_NAMES]
     opening = "Skipped" if status == "skipped" else "Could not replay"
     for reason, count in counts.most_common():
-        yield f"{opening} {counted(count, 'session')}: {one_line(reason, 600)}\n  {_names(first[reason], count)}"
+        yield f"{opening} {counted(count, 'session')}: {one_line(reason, 600)}\n  {names(first[reason], count)}"
     if hidden := tally.counts[status] - counts.total():
         yield f"{opening} {hidden:,} more, for other reasons. --report FILE lists them all."
 
@@ -98,7 +98,6 @@ def remarks(tally: Tally) -> Iterator[str]:
 
 
 def as_json(tally: Tally, again: Again) -> Iterator[bytes]:
-    """An item of a list is one line."""
     counts = {status: tally.counts[status] for status in get_args(Status)}
     head = {"ok": not tally.exit_code, "stopped": tally.stopped, "counts": {"sessions": len(tally.picked), **counts}}
     lists: dict[str, Iterable[object]] = {
@@ -110,6 +109,11 @@ def as_json(tally: Tally, again: Again) -> Iterator[bytes]:
             for failure in result.failures
         ),
     }
+    return json_in_lines(head, lists)
+
+
+def json_in_lines(head: Mapping[str, object], lists: Mapping[str, Iterable[object]]) -> Iterator[bytes]:
+    """One object with the keys of both. An item of a list is one line."""
     yield msgspec.json.encode(head).removesuffix(b"}")
     for key, items in lists.items():
         yield f',\n"{key}":['.encode()
@@ -137,7 +141,7 @@ def _finding(tally: Tally, finding: Finding, again: Again) -> dict[str, Any]:
 
 
 def _session(tally: Tally, session: Picked, result: Result) -> dict[str, Any]:
-    fields = {key: value for key, value in msgspec.structs.asdict(result).items() if key != "failures"}
+    fields = {key: value for key, value in msgspec.structs.asdict(result).items() if key not in ("failures", "extra")}
     numbers = sorted(set(map(tally.finding_of, result.failures)))
     return {"id": session.id, "name": session.name, "ok": result.status == "passed", **fields, "findings": numbers}
 

@@ -7,7 +7,7 @@ import tempfile
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -47,6 +47,8 @@ class Result(msgspec.Struct):
     accepted: str | None = None
     # Why it ran without the seal, if it did.
     unsealed: str | None = None
+    # JSON data, from a job that does more than replay.
+    extra: Any = None
 
     def __post_init__(self) -> None:
         self.reason = self.reason and printable(self.reason)

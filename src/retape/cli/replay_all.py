@@ -42,6 +42,9 @@ from retape.store.store import Store
 _POLL_SECONDS = 0.2
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh")
 
+# A session that is to run: its index, its manifest and its command.
+Chosen = tuple[int, Manifest, tuple[str, ...]]
+
 _hash_file = lru_cache(1000)(machine.hash_file)
 
 
@@ -58,6 +61,7 @@ class Batch:
     jobs: int | None
     cluster: str | None
     worker_dir: str | None
+    doing = "Replaying"
 
     def run(self, session: str | None, filters: Filters | None, json: str | None, junit: str | None) -> int:
         """Without filters, the batch is that one session. Returns the exit code."""
@@ -65,15 +69,10 @@ class Batch:
         if len({os.path.abspath(path) for path, _ in files}) < len(files):
             raise InvalidInput("--report and --junit name the same file")
         for path, _ in files:
-            _check_writable(path)
+            check_writable(path)
         if self.isolate and self.cluster is None:
             isolation()
-        if filters is None:
-            one = self.store.manifest(session)
-            selection = Selection([Picked(one.id, one.name, one.event_count)], {})
-        else:
-            with indexing() as show:
-                selection = pick(self.store, filters, show)
+        selection = self._select(session, filters)
         with closing(Tally(selection.picked)) as tally:
             signals = self._replay(tally, self._jobs(selection, tally))
             tally.conclude()
@@ -85,8 +84,15 @@ class Batch:
                 self._tell(tally)
             return 128 + signals[0] if signals and tally.stopped else tally.exit_code
 
-    def _jobs(self, selection: Selection, tally: Tally) -> Iterator[tuple[int, ReplayJob]]:
-        """A session that gets no job gets its result at once."""
+    def _select(self, session: str | None, filters: Filters | None) -> Selection:
+        if filters is None:
+            one = self.store.manifest(session)
+            return Selection([Picked(one.id, one.name, one.event_count)], {})
+        with indexing() as show:
+            return pick(self.store, filters, show)
+
+    def _jobs(self, selection: Selection, tally: Tally) -> Iterator[Chosen]:
+        """Each session to run, with its command. One that gets no job gets its result at once."""
         for index, session in enumerate(selection.picked):
             try:
                 manifest = self.store.manifest(session.id)
@@ -103,15 +109,21 @@ class Batch:
             except InvalidInput as refusal:
                 tally.add(index, Result("skipped", str(refusal)))
                 continue
-            job = ReplayJob(
-                job=msgspec.structs.replace(self.job, session=manifest.id),
-                manifest=manifest,
-                program=program,
-                isolate=self.isolate,
-                timeout=self.timeout,
-                files=_code_in(program) if self.cluster else {},
-            )
-            yield index, job
+            yield index, manifest, program
+
+    def _job(self, manifest: Manifest, program: tuple[str, ...]) -> ReplayJob:
+        return ReplayJob(
+            job=msgspec.structs.replace(self.job, session=manifest.id),
+            manifest=manifest,
+            program=program,
+            isolate=self.isolate,
+            timeout=self.timeout,
+            files=_code_in(program) if self.cluster else {},
+        )
+
+    def _limited(self, job: ReplayJob, room: int) -> ReplayJob:
+        """The job as it is submitted, when the workers have room for so many more."""
+        return job
 
     def _why_not(self, manifest: Manifest, *, accepted: bool) -> str | None:
         if manifest.state == "recording":
@@ -122,7 +134,7 @@ class Batch:
             return "recorded by proxy, which replays without --accept and --isolate"
         return None
 
-    def _replay(self, tally: Tally, jobs: Iterator[tuple[int, ReplayJob]]) -> list[int]:
+    def _replay(self, tally: Tally, jobs: Iterator[Chosen]) -> list[int]:
         """Returns the signals that came."""
         if (first := next(jobs, None)) is None:
             return []
@@ -134,11 +146,11 @@ class Batch:
                 from retape.batch.cluster import Cluster
 
                 workers = cluster = stack.enter_context(closing(Cluster(self.cluster, self.worker_dir, self.jobs)))
-                cluster.check(first[1].check)
+                cluster.check(self._job(*first[1:]).check)
             # Signals end the batch between two results. Under nohup a hang-up is to be ignored.
             signals: list[int] = []
             heeded = [each for each in STOPPING if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN]
-            with handling(heeded, signals.append), progress("Replaying", "Finished {} sessions.") as show:
+            with handling(heeded, signals.append), progress(self.doing, "Finished {} sessions.") as show:
                 try:
                     self._drive(workers, chain([first], jobs), tally, show, signals)
                 except RetapeError as error:
@@ -149,16 +161,14 @@ class Batch:
                 stack.close()
         return signals
 
-    def _drive(
-        self, workers: Workers, jobs: Iterator[tuple[int, ReplayJob]], tally: Tally, show: Show, signals: list[int]
-    ) -> None:
+    def _drive(self, workers: Workers, jobs: Iterator[Chosen], tally: Tally, show: Show, signals: list[int]) -> None:
         running: dict[Future[Result], tuple[int, Manifest]] = {}
         ended: SimpleQueue[Future[Result]] = SimpleQueue()
         counts, total = tally.counts, len(tally.picked)
         while not signals:
-            for index, job in islice(jobs, max(workers.room - len(running), 0)):
-                future = workers.submit(job)
-                running[future] = index, job.manifest
+            for index, manifest, program in islice(jobs, max(workers.room - len(running), 0)):
+                future = workers.submit(self._limited(self._job(manifest, program), workers.room - len(running)))
+                running[future] = index, manifest
                 future.add_done_callback(ended.put)
             failed = counts["diverged"] + counts["timeout"] + counts["error"]
             show(total - counts["unfinished"], total, f"{failed:,} failed." * bool(failed))
@@ -175,10 +185,12 @@ class Batch:
             raise
         except RetapeError as error:
             result = Result("error", str(error))
+        tally.add(index, self._unless_deleted(manifest.id, result) if result.status == "error" else result)
+        self._ended(manifest, result)
+
+    def _ended(self, manifest: Manifest, result: Result) -> None:
         if result.status == "error":
-            tally.add(index, self._unless_deleted(manifest.id, result))
             return
-        tally.add(index, result)
         found = [failure.divergence for failure in result.failures]
         with suppress(RetapeError):
             opening.log_replay(self.store, Outcome(replayed=manifest, divergences=found))
@@ -222,7 +234,7 @@ def _code_in(program: Sequence[str]) -> dict[str, str]:
     return {name: found for name in inside if (found := _hash_file(name))}
 
 
-def _check_writable(path: str) -> None:
+def check_writable(path: str) -> None:
     """A report is written last, which is late to learn that it cannot be."""
     folder = os.path.dirname(os.path.abspath(path))
     while not os.path.exists(folder):

@@ -31,6 +31,7 @@ from retape.model.frozen import Payload, freeze
 from retape.model.manifest import Manifest, State
 from retape.model.redaction import Redactor, redactor_for
 from retape.store.writer import Writer
+from retape.wire.changes import Change
 
 Warn = Callable[[str], None]
 
@@ -38,6 +39,10 @@ Warn = Callable[[str], None]
 class Run(Status):
     # Whether it takes changed requests for the recorded ones, and so has a session to save at its end.
     accepts = False
+    # Whether it stays sealed after it has gone live.
+    sealed = False
+    # What it does to each model request.
+    changes: Sequence[Change] = ()
 
     def __init__(
         self, manifest: Manifest, settings: Settings, warn: Warn, order: Order, *, bundle: bool = False
@@ -119,6 +124,9 @@ class Run(Status):
 
     def refuse(self, lane: Lane, code: Code, detail: str) -> None:
         """The program does something that a replay cannot answer."""
+
+    def altered(self, lane: Lane, change: Change) -> None:
+        """One of its `changes` has altered the request that the lane is about to make."""
 
     def take_reading(self, lane: Lane, name: str, arguments: Payload) -> Any:
         """The next reading of this name that was recorded with these arguments, or MISSING."""

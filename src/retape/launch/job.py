@@ -33,6 +33,11 @@ class Job(msgspec.Struct, kw_only=True):
     at: int | None = None
     result: str | None = None
     keep_tools: bool = False
+    on_miss: Literal["stop", "live", "nearest"] = "stop"
+    changes: tuple[str, ...] = ()
+    sealed: bool = False
+    # In dollars, with the file that counts what has been spent.
+    budget: tuple[float, str] | None = None
     break_at: int | None = None
     break_on_divergence: bool = False
     lists_imports: bool = False

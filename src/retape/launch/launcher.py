@@ -2,18 +2,21 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
-from retape.engine.runtime.outcome import Outcome
+from retape.engine.runtime.outcome import Outcome, child_hazard
 from retape.launch import job as jobs
 from retape.launch import process
 from retape.launch.folder import Folder
 from retape.launch.job import Imports, Job
 from retape.launch.process import exit_code
-from retape.model.errors import InvalidInput, RetapeError
+from retape.model.errors import InvalidInput, RetapeError, StoreError
+from retape.model.manifest import Manifest
+from retape.store.reading import Absent
+from retape.store.store import Store
 
 if TYPE_CHECKING:
     from retape.launch.seal.keeper import Seal
@@ -78,3 +81,13 @@ def read_ending(folder: Folder, command: Sequence[str], status: int, seal: "Seal
 
         notes = read_notes(folder.notes)
     return Ended(status, result.outcome if result else None, notes, result.imports if result else None)
+
+
+def amend_ending(store: Store, manifest: Manifest, ended: Ended) -> Manifest:
+    """Add to a new session what only the parent of its process knows."""
+    # The program has been told already if the store has failed. And a finished session is anybody's to prune.
+    with suppress(StoreError, Absent):
+        store.recorder_has_gone(manifest.id)
+        hazards = (*store.manifest(manifest.id).hazards, *map(child_hazard, ended.notes))
+        return store.amend(manifest.id, exit_code=exit_code(ended.status), hazards=hazards)
+    return manifest

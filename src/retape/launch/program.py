@@ -142,7 +142,8 @@ class _Program:
         lanes.current.set(main)
         run.on_stop.append(lambda: start_new_thread(self._exit_soon, ()))
         if self._inbox is not None:
-            run.on_live.append(lambda _: _lift_seal())
+            if not run.sealed:
+                run.on_live.append(lambda _: _lift_seal())
             with lanes.unrecorded():
                 self._inbox.report_to(run)
                 self._inbox.watch(run)
@@ -168,11 +169,14 @@ class _Program:
             session = self._store.load(job.session)
         if job.action != "fork":
             return _replay(job, session, job.action)
+        from retape.engine.replay.budget import Budget
         from retape.engine.replay.fork import Fork
         from retape.engine.replay.plan import Plan
 
         assert self._store is not None and manifest is not None
-        plan = Plan(job.at, ... if job.result is None else msgspec.json.decode(job.result), job.keep_tools)
+        result = ... if job.result is None else msgspec.json.decode(job.result)
+        budget = job.budget and Budget(*job.budget)
+        plan = Plan(job.at, result, job.keep_tools, job.on_miss, job.changes, job.sealed, budget)
         return Fork(session, job.settings, _warn, plan, self._store, manifest, bundle=job.bundle is not None)
 
     def _report(self, real: Callable[..., None], kind: type, error: BaseException, traceback: Any) -> None:

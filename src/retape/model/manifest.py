@@ -77,6 +77,8 @@ class Capture(_Part, frozen=True, kw_only=True):
     by_content: bool = False
     # It is a fork of a bundle or of an imported session, and so is trusted no more than that is.
     foreign: bool = False
+    # Each is a `PATH=VALUE` of `fork --set`, by which its model requests were changed.
+    changes: tuple[str, ...] = ()
 
 
 class Hazard(_Part, frozen=True, kw_only=True):

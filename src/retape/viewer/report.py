@@ -51,6 +51,11 @@ class _Report:
             for seq in library.states(id):
                 self.add(library.state(id, seq), "state", id, seq)
 
+    def add_comparison(self, library: Library, a: str, b: str) -> None:
+        self.add(library.comparison(a, b), "comparison", a, b)
+        for number in range(library.comparing(a, b).page_count):
+            self.add(library.lines(a, b, number), "lines", a, b, number)
+
     def write(self, path: StrPath, home: str) -> None:
         with replacing(path) as file:
             file.write(page.render({"home": home, "resources": self._resources, "pieces": self._pieces}, served=False))
@@ -62,10 +67,21 @@ def write_report(path: StrPath, library: Library, ids: Sequence[str]) -> None:
     for id in ids:
         report.add_session(library, id)
     if len(ids) == 2:
-        report.add(library.comparison(*ids), "comparison", *ids)
-        for number in range(library.comparing(*ids).page_count):
-            report.add(library.lines(ids[0], ids[1], number), "lines", *ids, number)
+        report.add_comparison(library, *ids)
     report.write(path, route(ids))
+
+
+def write_what_if_report(
+    path: StrPath, summary: Mapping[str, Any], library: Library, pairs: Sequence[tuple[str, str]]
+) -> None:
+    """`summary` is the report of `fork --all`. Each pair is a session and a fork whose comparison can be opened."""
+    report, held = _Report(), list(dict.fromkeys(id for pair in pairs for id in pair))
+    for id in held:
+        report.add_session(library, id)
+    for pair in pairs:
+        report.add_comparison(library, *pair)
+    report.add({**summary, "held": held}, "what-if")
+    report.write(path, "#/what-if")
 
 
 def write_drift_report(path: StrPath, summary: Mapping[str, Any], store: Store | None = None) -> None:

@@ -71,7 +71,7 @@ class Canonicaliser:
         if significant := {name: shown[name] for name in sorted(self._significant) if name in shown}:
             payload["significant_headers"] = FrozenDict(significant)
         if body:
-            body, learned = _inflated(body, shown.get("content-encoding")), self._redactor.learned
+            body, learned = inflated(body, shown.get("content-encoding")), self._redactor.learned
             recent, cache, cached = self._recent, self._cache, len(self._cache)
             payload["body"] = self._body(body, header(headers, "content-type"))
             if learned != self._redactor.learned:
@@ -194,7 +194,7 @@ def _joined(name: str, values: str | list[str]) -> str:
     return values if isinstance(values, str) else ("; " if name == "cookie" else ", ").join(values)
 
 
-def _inflated(body: bytes, encoding: str | None) -> bytes:
+def inflated(body: bytes, encoding: str | None) -> bytes:
     """gzip stamps its output with the time."""
     if encoding not in ("gzip", "deflate"):
         return body

@@ -18,14 +18,13 @@ from retape.cli.options import (
     upstream_option,
 )
 from retape.engine import opening
-from retape.engine.runtime.outcome import child_hazard, describe_hazards
+from retape.engine.runtime.outcome import describe_hazards
 from retape.launch.job import Job
-from retape.launch.launcher import Ended, launch
+from retape.launch.launcher import Ended, amend_ending, launch
 from retape.launch.process import exit_code, recording_seed
 from retape.model.errors import InvalidInput, StoreError
 from retape.model.manifest import Manifest
 from retape.store.location import MEMORY, absolute
-from retape.store.reading import Absent
 
 EXAMPLES = (
     "retape record -- python agent.py",
@@ -162,13 +161,8 @@ def agent_name(program: Sequence[str]) -> str:
 def conclude(path: str, settings: Settings, manifest: Manifest, ended: Ended) -> None:
     """Add what only the parent knows to a new session, and tell the user about it."""
     manifest = (ended.outcome.recorded if ended.outcome else None) or manifest
-    # The program has been told already if the store has failed. And a finished session is anybody's to prune.
-    with suppress(StoreError, Absent), store_for(path, settings) as store:
-        store.recorder_has_gone(manifest.id)
-        hazards = store.manifest(manifest.id).hazards
-        if ended.notes:
-            hazards += tuple(map(child_hazard, ended.notes))
-        manifest = store.amend(manifest.id, exit_code=exit_code(ended.status), hazards=hazards)
+    with suppress(StoreError), store_for(path, settings) as store:
+        manifest = amend_ending(store, manifest, ended)
     announce(manifest)
 
 

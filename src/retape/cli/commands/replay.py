@@ -3,15 +3,15 @@
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import click
 import msgspec
 
 from retape.base.settings import Settings, read_settings
 from retape.base.terminal import counted, say
-from retape.cli.cluster_options import check_cluster_options, cluster_option, worker_dir_option
-from retape.cli.filtering import filter_options, filters_from
+from retape.cli.batch_options import TIMEOUT, any_given, batch_options, check_batch_options
+from retape.cli.filtering import filters_from
 from retape.cli.options import (
     Source,
     WithCommand,
@@ -30,7 +30,6 @@ from retape.launch.entries import NoCommand, program_of
 from retape.launch.job import Job
 from retape.launch.rerun import isolation, rerun
 from retape.model.errors import InvalidInput
-from retape.model.manifest import State
 from retape.store.location import absolute
 
 EXAMPLES = (
@@ -39,8 +38,6 @@ EXAMPLES = (
     "retape replay run.jsonl -- python agent.py",
     "retape replay --all --jobs 4 --name 'triage-*' --junit replays.xml",
 )
-
-_TIMEOUT = 600.0
 
 
 @click.command(cls=WithCommand, epilog=examples(EXAMPLES))
@@ -59,27 +56,7 @@ _TIMEOUT = 600.0
 @trust_option
 @no_seal_option
 @click.option("--name", "names", multiple=True, metavar="PATTERN", help="Filter by name or id. Repeatable.")
-@click.option("--agent", "agents", multiple=True, metavar="PATTERN", help="Filter by agent. Repeatable.")
-@click.option("--model", "models", multiple=True, metavar="PATTERN", help="Filter by a model used. Repeatable.")
-@click.option(
-    "--state",
-    "states",
-    multiple=True,
-    type=click.Choice(get_args(State)),
-    metavar="STATE",
-    help="Filter by state, such as complete. Repeatable.",
-)
-@filter_options
-@click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Filter: only the newest N.")
-@click.option(
-    "--jobs",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="How many replays run at once. Default: 1, or all that a cluster can take.",
-)
-@cluster_option
-@worker_dir_option
-@click.option("--timeout", type=float, metavar="SECONDS", help=f"For each of many replays. Default: {_TIMEOUT:g}.")
+@batch_options
 @click.option("--junit", metavar="FILE", help="Write a case for each session as JUnit XML.")
 @store_option
 def command(
@@ -112,11 +89,11 @@ def command(
     if lenient and accept:
         raise InvalidInput("choose --lenient or --accept, not both")
     mode: Mode = "accept" if accept else "lenient" if lenient else "strict"
-    everything = everything or any(value not in (None, (), False) for value in filters.values())
+    everything = everything or any_given(filters)
     if everything or any(value is not None for value in (jobs, cluster, worker_dir, timeout, junit)):
         from retape.cli import replay_all
 
-        check_cluster_options(cluster, worker_dir)
+        check_batch_options(cluster, worker_dir, timeout)
         if everything and session is not None:
             raise InvalidInput("name a session, or give --all or filters, not both")
         if opening.is_bundle_path(session):
@@ -125,8 +102,6 @@ def command(
             raise InvalidInput("a breakpoint needs the terminal, so it goes with one session and no batch options")
         if accept and cluster is not None:
             raise InvalidInput("--accept does not go with --cluster, where a job may run twice")
-        if timeout is not None and not timeout > 0:
-            raise InvalidInput("--timeout must be more than 0")
         wanted = filters_from(**filters) if everything else None
         with store_for(store, settings) as opened:
             job = Job(action=mode, settings=settings, store=opened.location)
@@ -146,7 +121,7 @@ def command(
                 typed=typed,
                 flags=replay_all.flags_for(job, typed, given),
                 isolate=isolate,
-                timeout=timeout or _TIMEOUT,
+                timeout=timeout or TIMEOUT,
                 jobs=jobs,
                 cluster=cluster,
                 worker_dir=worker_dir,

@@ -169,7 +169,7 @@ class Effect:
         if answer is not None and error is None:
             step, payload = self.family.end if answer.step == END else answer.step, answer.payload
             if answer.step == END:
-                payload = {**self.summary(), **payload}
+                payload = {**self._summed_up(), **payload}
         elif type(error).__name__ == "CancelledError":
             step, payload = "cancelled", {}
         else:
@@ -181,6 +181,10 @@ class Effect:
         if step not in effects.PARTIAL:
             entry.duration = round(machine.monotonic() - self._began, 6)
         self._run.commits.add(entry)
+
+    def _summed_up(self) -> Payload:
+        self.source.summed_up(summary := self.summary())
+        return summary
 
     def _dump(self, error: BaseException | None) -> Any:
         with lanes.unrecorded():
@@ -260,7 +264,7 @@ class Effect:
             if all(receipt.turn.over for receipt in pending):
                 self.source.dropped(how)
             if not run.replaying:
-                entry = self._entry(self.acting_lane(), "closed", self.summary() | waiting)
+                entry = self._entry(self.acting_lane(), "closed", self._summed_up() | waiting)
                 entry.stream, entry.duration = (self.source.seq, ""), round(machine.monotonic() - self._began, 6)
                 run.commits.add(entry)
                 run.commits.commit()

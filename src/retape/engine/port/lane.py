@@ -18,6 +18,7 @@ from retape.model.effects import Family
 from retape.model.errors import RetapeError
 from retape.model.event import MAIN_LANE, Category, Event
 from retape.model.frozen import Payload, printable
+from retape.wire.changes import Change
 
 T = TypeVar("T")
 Kept = TypeVar("Kept", bound="Local")
@@ -78,6 +79,14 @@ class Port(Lane):
         """
         restored: T = self._run.with_secrets(self, value, required=required)
         return restored
+
+    @property
+    def changes(self) -> Sequence[Change]:
+        """What to do to each model request. Call `altered` with each that makes a difference."""
+        return self._run.changes
+
+    def altered(self, change: Change) -> None:
+        self._run.altered(self, change)
 
     def in_todays_folders(self, value: T) -> T:
         """Recorded JSON data, with the recording's folders translated. An effect's answers have been already."""
@@ -220,7 +229,7 @@ class Port(Lane):
         counts = not (self.background and telemetry.is_exporting())
         if counts and self.background and self.manifest.format_version == 1:
             self.notice(f"A library's thread {what}, which was refused.")
-        elif counts and run.replaying:
+        elif counts and (run.replaying or (run.sealed and is_hazard)):
             detail = f"the program {self.redactor.text(printable(what))}, and a replay is offline\n{remedy}"
             run.refuse(self, "event_unexpected", detail)
         if run.offline:

@@ -80,7 +80,7 @@ class Exchange:
         request = changed or self.request
         if self.socket is not None:
             request = request._replace(headers=[*request.headers, ("Sec-WebSocket-Key", self.socket.key)])
-        return request_bytes(request, self.lane.with_secrets(self.target))[self._passed_on :]
+        return request_bytes(request, self.call.target(self.target))[self._passed_on :]
 
     # From the server
 

@@ -10,12 +10,12 @@ from retape.base.addresses import Address
 from retape.engine.port import END, Answer, BurstReader, Effect, Local, Port
 from retape.engine.protocols.mcp import McpCalls
 from retape.model import effects
-from retape.model.frozen import FrozenList, Payload, printable
+from retape.model.frozen import FrozenList, Payload, encode, printable
 from retape.model.redaction import PLACEHOLDER
 from retape.model.redaction.texts import as_text, names_in
-from retape.wire import dialects, encodings, sse
+from retape.wire import changes, dialects, encodings, sse
 from retape.wire.dialects.loose import decode
-from retape.wire.request import Canonicaliser, Headers, header
+from retape.wire.request import Canonicaliser, Headers, header, inflated
 from retape.wire.summary import reply_summary
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ class HttpCall:
         shared = lane.local(_Shared)
         self._lane = lane
         self._canonical = shared.canonical
-        self._request = request
+        self._request = self._given = request
         if not lane.replaying:
             shared.origins.add(_origin(request.url))
         payload = self._canonical.request(*request)
@@ -102,7 +102,10 @@ class HttpCall:
         body, version = payload.get("body"), lane.manifest.format_version
         self._dialect = None if family else dialects.recognise(request.method, request.url, body, version)
         if self._dialect is not None:
-            self._model = self._dialect.model(request.url, body)
+            if lane.changes and changes.is_changeable(self._dialect.name):
+                self._request = request = _with_changes(lane, self._dialect, request)
+                payload = payload if request is self._given else self._canonical.request(*request)
+            self._model = self._dialect.model(request.url, payload.get("body"))
             payload = {"dialect": self._dialect.name, "model": self._model, **payload}
         elif lane.background and frames.user_frame() is None:
             if telemetry.is_export(request.url, request.headers):
@@ -127,18 +130,25 @@ class HttpCall:
             self._mcp.sent([payload.get("body")])
 
     def outgoing(self) -> Request | None:
-        """The request to send instead, if a fork has to put secrets back into it."""
+        """The request to send instead, if a fork has changed it or has to put secrets back into it."""
         restore, (method, url, headers, body) = self._lane.with_secrets, self._request
         sent = [(k, self._cookies(v) if k.lower() == "cookie" else restore(v)) for k, v in headers]
         kept = [pair for pair, (_, given) in zip(sent, headers, strict=True) if pair[1] or not given]
         # A model can do without a secret that an earlier answer held.
         restored = Request(method, restore(url), kept, restore(body, required=self._dialect is None))
-        if restored == (method, url, list(headers), body):
+        if restored == (method, url, list(headers), body) and self._request is self._given:
             return None
         length = str(len(restored.body))
         return restored._replace(
             headers=[(k, length if k.lower() == "content-length" else v) for k, v in restored.headers]
         )
+
+    def target(self, given: str) -> str:
+        """What to send in place of this target of the request's first line."""
+        if self._dialect is not None and self._request.url != self._given.url:
+            old, new = (self._dialect.model(one.url, {}) or "" for one in (self._given, self._request))
+            given = changes.with_model(given, old, new)
+        return self._lane.with_secrets(given)
 
     def _cookies(self, value: str) -> str:
         """A server sets a cookie again if it gets none, so a fork leaves out those that are placeholders."""
@@ -274,6 +284,22 @@ def _with_imported_form(lane: Port, payload: Payload) -> Payload:
         if is_alike and {name: as_sent(value) for name, value in fields.items()} == payload.get("body"):
             return {**payload, "body": fields}
     return payload
+
+
+def _with_changes(lane: Port, dialect: dialects.Dialect, request: Request) -> Request:
+    """The request as `fork --set` would have it. If that alters nothing, it is the same object."""
+    url, given = request.url, decode(inflated(request.body, header(request.headers, "content-encoding")))
+    if not isinstance(body := given, dict):
+        return request
+    for change in lane.changes:
+        new_url, new_body = changes.apply(change, dialect, url, body)
+        if new_url != url or new_body is not body:
+            lane.altered(change)
+        url, body = new_url, new_body
+    if url == request.url and body is given:
+        return request
+    headers = [pair for pair in request.headers if pair[0].lower() != "content-encoding"]
+    return Request(request.method, url, headers, encode(body))
 
 
 def is_empty(method: str, status: int) -> bool:

@@ -8,33 +8,57 @@ before that point runs again, unless the recording has no answer for it at all.
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from difflib import SequenceMatcher
 from typing import Any
+from urllib.parse import urlsplit
 from weakref import WeakSet
 
 from msgspec.structs import replace
 
+from retape.base import machine, permits
+from retape.base.addresses import Address
 from retape.base.settings import Settings
 from retape.engine import timing
 from retape.engine.core.matching import Call
 from retape.engine.core.order import ArrivalOrder
+from retape.engine.core.session_index import RecordedEffect
 from retape.engine.record.journal import Entry
-from retape.engine.replay import verdict
-from retape.engine.replay.plan import UNCHANGED, Plan, fork_point
+from retape.engine.replay import budget, verdict
+from retape.engine.replay.plan import SECRET, UNCHANGED, Plan, check_inherited, fork_point
 from retape.engine.replay.replacing import replaced
-from retape.engine.replay.replayer import Binding, where
+from retape.engine.replay.replayer import Binding, named, where
 from retape.engine.replay.run import Replay
 from retape.engine.replay.source import RecordedSource
 from retape.engine.run import Warn
 from retape.engine.runtime.answers import Answer, Receipt, Source
 from retape.engine.runtime.lanes import Lane, Unwind, unrecorded
-from retape.engine.runtime.outcome import Divergence, Outcome, divergence
+from retape.engine.runtime.outcome import Code, Divergence, Outcome, divergence
 from retape.model import effects, folders
 from retape.model.errors import RetapeError
 from retape.model.event import MAIN_LANE, Event
-from retape.model.frozen import Payload, to_bytes
+from retape.model.frozen import Payload, sorted_json, to_bytes
 from retape.model.manifest import Manifest, Session
 from retape.model.redaction import PLACEHOLDER, placeholder
 from retape.store.store import Store
+from retape.wire import changes
+from retape.wire.prices import Prices, charge_of
+
+_PROXIES = ("http_proxy", "https_proxy", "all_proxy")
+# Of two requests that are compared to find the nearest.
+_COMPARED_BYTES = 2000
+
+
+class _PaidSource(Source):
+    """A live model call that counts against a budget."""
+
+    def __init__(self, ledger: budget.Ledger, request: Payload) -> None:
+        super().__init__()
+        self._ledger, self._request = ledger, request
+
+    def summed_up(self, summary: Payload) -> None:
+        with unrecorded():
+            self._ledger.add(charge_of(self._request, summary, machine.wall()))
 
 
 class _ForkSource(RecordedSource):
@@ -93,7 +117,11 @@ class Fork(Replay):
         """`manifest` is the new session's. It is captured and redacted as its parent was."""
         super().__init__(session, settings, warn, bundle=bundle)
         parent = session.manifest
-        capture = replace(parent.capture, foreign=self.trust.foreign)
+        check_inherited(parent, self.trust)
+        self._own_changes = [*map(changes.parse, plan.changes)]
+        self.changes, self.sealed = [*self.changes, *self._own_changes], plan.sealed
+        every = (*parent.capture.changes, *map(self._redacted, self._own_changes))
+        capture = replace(parent.capture, foreign=self.trust.foreign, changes=every)
         paths = folders.joined(manifest.environment.paths, parent.environment.paths)
         self._new = manifest.with_(
             format_version=parent.format_version,
@@ -108,7 +136,16 @@ class Fork(Replay):
         self._store = store
         self._point = point = fork_point(session, plan)
         changed = point is not None and plan.result is not UNCHANGED
-        self._replacement = replaced(self.index.by_start[point.seq], plan.result) if point and changed else None
+        self._replacement = (
+            replaced(self.index.by_start[point.seq], plan.result, plan.at) if point and changed else None
+        )
+        self._missed: list[str] = []
+        self._prices = Prices(settings.prices)
+        self._ledger = plan.budget and budget.Ledger(plan.budget, self._prices)
+        if self._ledger is not None:
+            # Later, the import could wait for one of the program's own.
+            import genai_prices  # noqa: F401
+        self._reachable: set[str] = set()
         # Each gives a seq beyond which the parent's events must not be shared.
         self.limits: list[Callable[[], int]] = []
         self._sources: WeakSet[_ForkSource] = WeakSet()
@@ -126,6 +163,11 @@ class Fork(Replay):
                 self.replayer.order.finish(recorded.events)
                 recorded.events = []
 
+    def _redacted(self, change: changes.Change) -> str:
+        value = self.redactor.data(change.value, str(change.steps[-1]))
+        text = change.text if value == change.value else sorted_json(value).decode()
+        return f"{'+' * change.adds}{change.path}={text}"
+
     def renumber(self, seq: int) -> int:
         """An event's seq in the new session, given its seq in the parent."""
         return self._numbers.get(seq, seq)
@@ -135,14 +177,53 @@ class Fork(Replay):
         binding = self._bind(lane, call) if self.replaying else None
         if binding is None and self._plan.keep_tools and family is not effects.LLM and not self.stopped:
             binding = self._keep(lane, family, call)
+        if self.sealed and family is effects.LLM:
+            self._allow_host_of(request["url"])
         if binding is None:
-            return Source()
+            return self._paid(lane, request) if family is effects.LLM else Source()
         source = _ForkSource(self.replayer, family, binding, blank)
         source.may_go_live = not self._plan.keep_tools or family in (effects.LLM, effects.INPUT)
         if self.replaying:
             self._sources.add(source)
             self._lanes.add(lane)
         return source
+
+    def _allow_host_of(self, url: str) -> None:
+        if url not in self._reachable:
+            self._reachable.add(url)
+            with unrecorded():
+                for one in (url, *(value for name, value in os.environ.items() if name.lower() in _PROXIES and value)):
+                    with suppress(ValueError):
+                        parts = urlsplit(one if "://" in one else f"http://{one}")
+                        host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+                        permits.allow_host(str(Address(host, port)))
+
+    def _paid(self, lane: Lane, request: Payload) -> Source:
+        if self._ledger is None or self.stopped:
+            return Source()
+        with unrecorded():
+            model, why = request.get("model"), self._ledger.refusal()
+            if why is None and model and not self._prices.knows(model, request["url"]):
+                why = budget.unpriced(model)
+        if why is not None:
+            self._halt(divergence("event_unexpected", where(lane), type=budget.SPENT, detail=why))
+        return _PaidSource(self._ledger, request)
+
+    def altered(self, lane: Lane, change: changes.Change) -> None:
+        """The fork goes live here, even if the path is one that a replay ignores."""
+        with self.gate.lock:
+            if self.replaying and any(change is own for own in self._own_changes):
+                expected = self.replayer.matcher.expected(lane.name)
+                place: Payload = {"seq": expected and expected.start.seq, "type": "llm:request", "path": change.path}
+                self.replayer.diverge(divergence("event_payload_mismatch", where(lane), detail="--set", **place))
+
+    def refuse(self, lane: Lane, code: Code, detail: str) -> None:
+        with self.gate.lock:
+            if not self.sealed or code != "event_unexpected":
+                super().refuse(lane, code, detail)
+            elif not self.stopped:
+                detail = detail.replace("a replay is offline", "these forks reach only the model's host")
+                self._halt(divergence(code, where(lane), detail=detail))
 
     def _bind(self, lane: Lane, call: Call) -> Binding | None:
         """As a replay does, but go live at the point that the plan names."""
@@ -167,13 +248,36 @@ class Fork(Replay):
             return Binding(recorded)
         if call.payload.get("background"):
             return Binding(None)
-        if family is not effects.INPUT:
-            name = f"{call.type} {effects.title(call.payload)}"
-            detail = f"the recording does not hold {name} with these arguments, and --keep-tools runs nothing live"
-            self._halt(
-                divergence("event_unexpected", where(lane), type=call.type, observed=call.compared, detail=detail)
-            )
+        if family is effects.INPUT:
+            return None
+        name, on_miss = named(call.type, call.payload), self._plan.on_miss
+        if on_miss == "live":
+            self._missed.append(name)
+            # Nothing says where a tool needs to connect to.
+            with unrecorded():
+                permits.allow_everything()
+            return None
+        if on_miss == "nearest" and (recorded := self._nearest(call)) is not None:
+            self._missed.append(name)
+            recorded.taken_by = lane.name
+            return Binding(recorded)
+        lack = " at all" if on_miss == "nearest" else " with these arguments"
+        detail = f"the recording does not hold {name}{lack}, and nothing but the model is live without --on-miss live"
+        self._halt(divergence("event_unexpected", where(lane), type=call.type, observed=call.compared, detail=detail))
         return None
+
+    def _nearest(self, call: Call) -> RecordedEffect | None:
+        """Of the calls to the same tool, program or address, the one most like it. An unused one wins a tie."""
+        matcher = self.replayer.matcher
+
+        def likeness(recorded: RecordedEffect) -> tuple[float, bool]:
+            sides = (effects.compared(payload) for payload in (recorded.start.payload, call.payload))
+            old, new = (sorted_json(side.get("arguments", side))[:_COMPARED_BYTES] for side in sides)
+            return SequenceMatcher(None, old, new).ratio(), recorded.taken_by is None
+
+        return max(
+            (one for one in self.index.by_start.values() if matcher.alike(one, call)), key=likeness, default=None
+        )
 
     def _reach_end(self) -> None:
         if self.replaying:
@@ -185,7 +289,7 @@ class Fork(Replay):
         if self.replaying and not self.stopped:
             self._go_live(at_exit=True)
         outcome = verdict.outcome_of(self.replayer)
-        outcome.parted = self._cause
+        outcome.parted, outcome.missed = self._cause, self._missed
         return outcome
 
     def with_secrets(self, lane: Lane, value: Any, *, required: bool = True) -> Any:
@@ -230,7 +334,7 @@ class Fork(Replay):
             if not value or PLACEHOLDER.search(value):
                 detail = f"the fork would send the placeholder for the secret {name}. Set {name.upper()} to its value."
                 with self.gate.lock:
-                    self._halt(divergence("event_unexpected", where(lane), lane=lane.name, detail=detail))
+                    self._halt(divergence("event_unexpected", where(lane), type=SECRET, lane=lane.name, detail=detail))
                 raise Unwind
             self.redactor.learn(name, value)
             text = text.replace(placeholder(name), value)

@@ -1,21 +1,35 @@
 """Where a fork is to go live, and what it is to change."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from retape.base.trust import Trust
 from retape.engine.core.session_index import SessionIndex
+from retape.engine.replay.budget import Budget
 from retape.engine.replay.replacing import replaced
 from retape.model import effects
 from retape.model.errors import InvalidInput
 from retape.model.event import Event
-from retape.model.manifest import Session
+from retape.model.manifest import Manifest, Session
+from retape.wire import changes
 
 UNCHANGED: Any = ...
+# The type of the divergence that ends a fork which lacks a secret.
+SECRET = "secret"
+
+OnMiss = Literal["stop", "live", "nearest"]
 
 
 class Plan(NamedTuple):
     at: int | None = None
     result: Any = UNCHANGED
     keep_tools: bool = False
+    # With `keep_tools`, what becomes of a call that the session does not hold.
+    on_miss: OnMiss = "stop"
+    # Each is a `PATH=VALUE`.
+    changes: tuple[str, ...] = ()
+    # Whether the live part too is sealed, bar the model's host.
+    sealed: bool = False
+    budget: Budget | None = None
 
 
 def fork_point(session: Session, plan: Plan) -> Event | None:
@@ -41,7 +55,19 @@ def check_plan(session: Session, plan: Plan) -> None:
     """Raise InvalidInput if the fork could not follow this plan."""
     point = fork_point(session, plan)
     if point is not None and plan.result is not UNCHANGED:
-        replaced(SessionIndex(session.events).by_start[point.seq], plan.result)
+        replaced(SessionIndex(session.events).by_start[point.seq], plan.result, plan.at)
+    changes.check(map(changes.parse, plan.changes), (event.payload for event in session.events if is_request(event)))
+
+
+def is_request(event: Event) -> bool:
+    return event.type == "llm:request" and effects.is_start(event)
+
+
+def check_inherited(parent: Manifest, trust: Trust) -> None:
+    """A file may not change what is sent with the user's key."""
+    if not trust.trusted and (others := parent.capture.changes):
+        remedy = "If you trust it, add --trust, or trust=True in Python."
+        raise InvalidInput(f"the session came from a file, and would change requests by {others[0][:200]!r}. {remedy}")
 
 
 def _choices(starts: list[Event]) -> str:

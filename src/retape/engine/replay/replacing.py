@@ -8,17 +8,25 @@ import msgspec
 from retape.engine.core.session_index import RecordedEffect, channel_of
 from retape.model import effects, values
 from retape.model.errors import InvalidInput
-from retape.model.frozen import Payload, encode
+from retape.model.event import Event
+from retape.model.frozen import Payload, encode, from_bytes
 
 Steps = list[tuple[str, Payload]]
 
 
-def replaced(recorded: RecordedEffect, result: Any) -> RecordedEffect:
+_WORDS = {"$raise": ("message",), "$status": ("body",), "$value": ()}
+
+
+def replaced(recorded: RecordedEffect, result: Any, at: int | None = None) -> RecordedEffect:
+    """`at` is the event that the user named. If that is a chunk, an exception comes after the chunks before it."""
     family = recorded.start.type.partition(":")[0]
-    if isinstance(result, dict) and "$raise" in result:
-        steps: Steps = [("error", {"error": _error(result)})]
+    word = _word_in(result, family)
+    if word == "$value":
+        result = result[word]
+    if word == "$raise":
+        steps = _raising(recorded, _error(result), at)
     elif family in ("llm", "http"):
-        steps = _http(result)
+        steps = _http(result.get("body", {}), result[word]) if word == "$status" else _http(result, 200)
     elif family == "process":
         steps = _process(recorded, result)
     else:
@@ -33,6 +41,39 @@ def replaced(recorded: RecordedEffect, result: Any) -> RecordedEffect:
     return new
 
 
+def _word_in(result: Any, family: str) -> str | None:
+    word = next((key for key in result if str(key).startswith("$")), None) if isinstance(result, dict) else None
+    if word is None:
+        return None
+    if word not in _WORDS:
+        remedy = 'To give it as data, write {"$value": …}.'
+        raise InvalidInput(f"a result knows $raise, $status and $value, and not {word[:80]!r}. {remedy}")
+    if word == "$status" and family not in ("llm", "http"):
+        raise InvalidInput(f"$status is for an HTTP call, and this is a {family} call")
+    if others := [key for key in result if key not in (word, *_WORDS[word])]:
+        raise InvalidInput(f"{word} goes with {''.join(_WORDS[word]) or 'nothing'}, and not with {others[0]!r}")
+    return str(word)
+
+
+def _raising(recorded: RecordedEffect, error: Any, at: int | None) -> Steps:
+    chunk = next((event for event in recorded.events if event.seq == at and effects.step_of(event) == "chunk"), None)
+    if chunk is None:
+        return [("error", {"error": error})]
+    steps = [_step(recorded, event) for event in recorded.events if event.seq < chunk.seq]
+    if not (channel := channel_of(chunk)):
+        return [*steps, ("error", {"error": error})]
+    # A process goes on after one of its pipes has failed.
+    rest = [_step(recorded, event) for event in recorded.events if event.seq >= chunk.seq]
+    return [*steps, ("error", {"error": error, "channel": channel}), *rest]
+
+
+def _step(recorded: RecordedEffect, event: Event) -> tuple[str, Payload]:
+    step = effects.step_of(event)
+    if step in effects.OUTGOING or not event.payload.keys() & {"text", "base64"}:
+        return step, event.payload
+    return step, recorded.payload(event) | (from_bytes(recorded.data(event)) if step == "chunk" else {})
+
+
 def _error(result: dict[str, Any]) -> Any:
     name, message = str(result["$raise"]), str(result.get("message", ""))
     if ":" in name:
@@ -43,12 +84,9 @@ def _error(result: dict[str, Any]) -> Any:
     return {"$": "error", "class": f"builtins:{name}", "bases": [], "args": [message], "message": message}
 
 
-def _http(result: Any) -> Steps:
-    status = 200
-    if isinstance(result, dict) and "$status" in result:
-        status, result = result["$status"], result.get("body", {})
-        if type(status) is not int or not 100 <= status <= 599:
-            raise InvalidInput(f"$status takes a number from 100 to 599, not {status!r}")
+def _http(result: Any, status: Any) -> Steps:
+    if type(status) is not int or not 100 <= status <= 599:
+        raise InvalidInput(f"$status takes a number from 100 to 599, not {status!r}")
     text = result if isinstance(result, str) else encode(result).decode()
     kind = "application/json"
     if isinstance(result, str):

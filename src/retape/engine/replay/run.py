@@ -26,6 +26,7 @@ from retape.model.compare import Difference
 from retape.model.event import Event
 from retape.model.frozen import Payload, to_bytes
 from retape.model.manifest import Session
+from retape.wire import changes
 
 
 class Replay(Run):
@@ -45,6 +46,7 @@ class Replay(Run):
         self._stuck = StuckCheck(self.replayer)
         self._renamed = RenamedLanes(session.events)
         self._at_end = False
+        self.changes = [*map(changes.parse, session.manifest.capture.changes)]
         self.accepts = mode == "accept"
         if self.accepts:
             self.readings.remember_served()
@@ -79,6 +81,9 @@ class Replay(Run):
         with self.gate.lock:
             if self.replaying:
                 self.replayer.refuse(lane, code, detail)
+
+    def altered(self, lane: Lane, change: changes.Change) -> None:
+        self.notices[f"The session was forked with --set {change.path}, and this run's requests got that too."] = None
 
     def take_reading(self, lane: Lane, name: str, arguments: Payload) -> Any:
         place, key, comparer = (lane.name, -1), f"value {name}", self.replayer.comparer

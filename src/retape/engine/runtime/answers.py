@@ -64,6 +64,9 @@ class Source:
     def compare(self, lane: Lane, type: str, payload: Payload) -> None:
         """The program is sending something, or cancelling."""
 
+    def summed_up(self, summary: Payload) -> None:
+        """The effect is being recorded as ended, with this."""
+
     def sent(self) -> None:
         """It has done so."""
 

@@ -64,6 +64,8 @@ class Outcome(msgspec.Struct, kw_only=True):
     matched: int = 0
     # What made a fork go live, unless it was told where to.
     parted: Divergence | None = None
+    # The calls of a fork that its session does not hold, and that were made live or given the nearest answer.
+    missed: list[str] = []
     # The replay reached the end of a session that was cut short, and stopped the program there.
     stopped_at_end: bool = False
     # Why the command ran without the seal, if it did.

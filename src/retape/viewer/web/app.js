@@ -8,6 +8,7 @@ import { Drift } from "viewer/drift.js";
 import { Session } from "viewer/session.js";
 import { Sessions } from "viewer/sessions.js";
 import { html, useKeys, useWindowEvent } from "viewer/ui.js";
+import { WhatIf } from "viewer/whatif.js";
 import { Facts, Pending } from "viewer/widgets.js";
 
 const KEYS = {
@@ -44,6 +45,7 @@ function Screen({ route }) {
   const { screen, names } = route;
   if (error) return html`<${Pending} slot=${{ error: `This could not be drawn: ${error.message}.` }} />`;
   if (!screen) return html`<${Sessions} />`;
+  if (screen === "what-if") return html`<${WhatIf} />`;
   if (screen === "drift") return html`<${Drift} route=${route} />`;
   if (screen === "compare" && names.length === 2) return html`<${Compare} route=${route} />`;
   if ((screen === "session" || screen === "analysis") && names.length) return html`<${Session} route=${route} />`;

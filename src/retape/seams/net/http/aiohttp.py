@@ -126,9 +126,7 @@ class _Transport(asyncio.Transport):
             lane.waiting_at = []
 
         async def fetch() -> Head:
-            return await self._live.open(
-                call.outgoing() or sent, lane.with_secrets(first.target.decode()), self._options
-            )
+            return await self._live.open(call.outgoing() or sent, call.target(first.target.decode()), self._options)
 
         self._await(call.pull_head(fetch))
 

@@ -65,7 +65,7 @@ def _make_request(
         changes: dict[str, Any] = {"body": None if options.get("body") is None else body}
         if changed := call.outgoing():
             changes = {"body": changed.body or None, "headers": dict(changed.headers)}
-        path = lane.with_secrets(target)
+        path = call.target(target)
         answer = live.response = send(path, **changes, preload_content=False, response_conn=None)
         head = Head(answer.status, answer.reason or "", f"HTTP/{answer.version / 10}", list(answer.headers.items()))
         encodings = {name.strip().lower() for name in answer.headers.get("content-encoding", "").split(",")}
