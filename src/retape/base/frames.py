@@ -14,7 +14,7 @@ _DEBUGGERS = ("bdb", "pdb", "pudb", "ipdb", "debugpy", "pydevd", "_pydevd_bundle
 # Installed packages that are the program itself, as when it is started by its console script.
 own_packages: set[str] = set()
 # A lock for each module that is being imported. With none, there is no need to search the stack.
-_imports_under_way = sys.modules["_frozen_importlib"]._module_locks
+imports_under_way = sys.modules["_frozen_importlib"]._module_locks
 _by_file: dict[str | None, bool] = {}
 
 
@@ -90,7 +90,7 @@ def short_path(path: str) -> str:
 
 def importing(frame: FrameType | None) -> str | None:
     """The library whose import is running this frame, unless the user's code is nearer."""
-    while _imports_under_way and frame is not None and not is_user_module(frame.f_globals):
+    while imports_under_way and frame is not None and not is_user_module(frame.f_globals):
         if frame.f_code.co_name == "<module>" and (module := module_of(frame)) != "__main__":
             return module
         frame = frame.f_back

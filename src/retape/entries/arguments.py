@@ -16,7 +16,7 @@ from typing import Any
 from retape.base import frames
 from retape.model import values
 from retape.model.frozen import Payload, encode, step
-from retape.model.values.classes import is_data, name_of, new_stand_in
+from retape.model.values.classes import is_data, name_of, new_stand_in, state_of
 from retape.model.values.dump import Dumper
 
 # A larger attribute of `self` is left for its constructor to make again.
@@ -64,7 +64,7 @@ def hold_self(own: Any) -> Payload:
     if (known := _first_seen.get(id(own))) is not None:
         return known
     name, state, missing = _global_name(own), {}, []
-    for key, value in Holder()._state(own).items() if frames.is_user_code(type(own)) else ():
+    for key, value in state_of(own).items() if frames.is_user_code(type(own)) else ():
         holder = Holder()
         # Importing makes a global again, so its settings are enough for when that does not.
         wanted = name is None or isinstance(value, str | int | float | None)
@@ -109,9 +109,9 @@ def load_self(data: Payload, owner: Any, notice: Callable[[str], None]) -> Any:
         try:
             if not (isinstance(owner, type) and isinstance(made, owner)):
                 raise TypeError("its class is not the entry's")
-            taken, state = inspect.signature(type(made)).parameters, Holder()._state(made)
+            taken, state = inspect.signature(type(made)).parameters, state_of(made)
             given = {name: state[key] for name in taken for key in (f"_{name}", name) if key in state}
-            for key, value in Holder()._state(type(made)(**given)).items():
+            for key, value in state_of(type(made)(**given)).items():
                 if key in data["missing"]:
                     object.__setattr__(made, key, value)
         except Exception as error:

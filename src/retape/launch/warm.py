@@ -148,7 +148,13 @@ def may_replay(job: Job, manifest: Manifest) -> bool:
 
 def replay(job: Job, manifest: Manifest, program: Sequence[str], judge: Judge) -> Outcome:
     trusted = Trust.of(manifest, job.settings, bundle=job.bundle is not None).trusted
-    key = (tuple(program), manifest.environment.hash_seed, manifest.environment.timezone, trusted, os.getcwd())
+    key: Hashable = (
+        tuple(program),
+        manifest.environment.hash_seed,
+        manifest.environment.timezone,
+        trusted,
+        os.getcwd(),
+    )
     command = _commands[key] = _commands.pop(key, None) or _Command(program)
     if len(_commands) > _MOST_COMMANDS:
         _commands.pop(next(iter(_commands))).close()

@@ -21,6 +21,8 @@ Payload = dict[str, Any]
 MAX_DEPTH = 200
 _MOST_BITS = 14_000
 
+NUMBERS = frozenset({int, float})
+
 _known_digest = attrgetter("digest")
 encode = msgspec.json.Encoder().encode
 sorted_json = msgspec.json.Encoder(order="sorted").encode
@@ -88,7 +90,10 @@ def _freeze(value: Any, room: int) -> Any:
         if not math.isfinite(value):
             raise _NotJson(f"is {value}, which JSON cannot carry")
         return value
-    if isinstance(value, Enum):
+    if kind is list and len(value) > 4 and room and type(value[0]) in NUMBERS:
+        if NUMBERS.issuperset(map(type, value)) and are_small(value):
+            return FrozenList(value)
+    elif kind is not dict and isinstance(value, Enum):
         return _freeze(value.value, room)
     if not room:
         raise _NotJson(f"is nested more than {MAX_DEPTH} deep")
@@ -111,6 +116,14 @@ def _freeze(value: Any, room: int) -> Any:
         error.steps.append(key)
         raise
     raise _NotJson(f"is a {kind.__name__}, which is not JSON data")
+
+
+def are_small(numbers: list[Any]) -> bool:
+    """Whether each is finite and fits in 64 bits. An embedding has thousands, so this takes them all at once."""
+    try:
+        return math.hypot(*numbers) < 2.0**62
+    except OverflowError:
+        return False
 
 
 def is_unicode(text: str) -> bool:

@@ -1,6 +1,7 @@
 """Finds out which code is calling a seam, and so whether to record its reading."""
 
 import sys
+from _thread import get_ident
 from collections.abc import Callable
 from functools import cache, partial
 from types import FrameType
@@ -20,6 +21,7 @@ _LEFT_ALONE = frozenset(
     | {"bdb", "pdb", "ipdb", "pudb", "debugpy", "pydevd", "_pydevd_bundle", "_pytest", "coverage", "retape"}
     | {"asyncio.base_events", "eventlet.hubs.hub", "concurrent.futures.process"}
 )
+_current = port.current.get
 
 
 class Site(NamedTuple):
@@ -28,6 +30,12 @@ class Site(NamedTuple):
     lane: Port
     caller: str
     on_import: bool = False
+    # The module and the function as Python names them.
+    code: tuple[str, str] | None = None
+
+    def allow_shortcut(self, source: str) -> None:
+        if self.code is not None:
+            self.lane.allow_shortcut(f"{source} {self.caller}", (source, *self.code))
 
     def read(self, source: str, real: Callable[[], Any], make_up: Callable[[], Any] | None = None) -> Any:
         return self.lane.read(f"{source} {self.caller}", real, make_up, on_import=self.on_import)
@@ -46,12 +54,31 @@ def site() -> Site | None:
         return Site(lane, "")
     if module in _LEFT_ALONE or module.partition(".")[0] in _LEFT_ALONE:
         return None
-    caller = f"{module}:{_plain(frame.f_code.co_qualname)}"
+    function = frame.f_code.co_qualname
+    caller = f"{module}:{_plain(function)}"
     if (library := frames.importing(frame)) is not None:
         if library.partition(".")[0] in sys.stdlib_module_names:
             return None
         return Site(lane, f"{caller} importing {library}", on_import=True)
-    return Site(lane, caller)
+    return Site(lane, caller, code=(module, function))
+
+
+def kept_quickly(source: str, value: Any, depth: int = 2) -> bool:
+    """Record a reading if the function `depth` frames up has been taking many like it. Otherwise, use `site`."""
+    lane = _current() or port.this_thread.lane
+    if type(lane) is not Port or not lane.shortcuts or lane.thread != get_ident() or frames.imports_under_way:
+        return False
+    try:
+        frame = sys._getframe(depth)
+        while (module := frame.f_globals["__name__"]) in _PASS_ON and frame.f_back:
+            frame = frame.f_back
+        # No call comes between the look-up and the addition, so no other thread can store the list meanwhile.
+        (taken := lane.shortcuts[source, module, frame.f_code.co_qualname]).append(value)
+    except (KeyError, TypeError, ValueError):
+        return False
+    if len(taken) > port.MOST_PENDING:
+        lane.shortcuts.clear()
+    return True
 
 
 def is_housekeeping(*modules: str, imports: bool = True) -> bool:

@@ -70,6 +70,8 @@ class Packer:
             return {"$piece": self._number(value)}
         if is_record_list(value) and len(value) <= _MAX_ITEMS:
             return {"$pieces": [span for _, span in self._spans(value)]}
+        if isinstance(value, list) and len(value) >= _LONG_TEXT:
+            return {"$piece": self._number(value)}
         return value
 
     def _spans(self, items: list[Any]) -> _Spans:

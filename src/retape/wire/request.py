@@ -8,6 +8,7 @@ import re
 import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from hashlib import sha256
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -15,7 +16,7 @@ import msgspec
 
 from retape.model.errors import InvalidInput
 from retape.model.frozen import FrozenDict, FrozenList, Payload, freeze, from_bytes, printable
-from retape.model.redaction import Redactor
+from retape.model.redaction import Redactor, binary
 
 Headers = Sequence[tuple[str, str]]
 
@@ -23,6 +24,8 @@ Headers = Sequence[tuple[str, str]]
 SIGNIFICANT_HEADERS = ("anthropic-beta", "openai-beta", "range", "x-amz-target")
 _RECENT_BODIES = 16
 _CACHE_BYTES = 16 * 2**20
+# A replay only compares an upload, so a binary one that is larger than this is stored as its digest.
+_LARGEST_HELD = 8 * 2**20
 _MOST_INFLATED = 256 * 2**20
 # Stands for the items that are known, so that the parser still checks the commas around them.
 _KNOWN_ITEMS = b'"retape: known items"'
@@ -124,6 +127,9 @@ class Canonicaliser:
         return self._opaque(body)
 
     def _opaque(self, body: bytes, name: str = "") -> Any:
+        if len(body) > _LARGEST_HELD and self._redactor.digests_uploads and binary.is_binary(body):
+            [redacted] = self._redactor.chunks([body])
+            return FrozenDict(size=len(redacted), sha256=sha256(redacted).hexdigest())
         content = from_bytes(body)
         return freeze(self._redactor.data(content.get("text", content), name))
 

@@ -30,7 +30,7 @@ from retape.engine.runtime.lanes import (
     within,
 )
 from retape.engine.runtime.outcome import Outcome
-from retape.engine.runtime.readings import WALL
+from retape.engine.runtime.readings import MOST_PENDING, WALL
 
 # Every lane is a Port.
 here = cast("Callable[[], Port | None]", lanes.here)

@@ -121,6 +121,10 @@ class Port(Lane):
     def read_clock(self, source: str, caller: str, real: Callable[[], int], *, on_import: bool = False) -> int:
         return self._run.readings.clock(self._place(on_import), source, caller, real)
 
+    def allow_shortcut(self, key: str, name: object) -> None:
+        """Call this after a reading. If it is frequent, `shortcuts[name]` becomes a list for the next ones."""
+        self._run.readings.shortcut(self._place(False), key, self.shortcuts, name)
+
     def peek_clock(self, source: str, real: Callable[[], int]) -> int:
         """The time in nanoseconds as the program would see it, without taking a reading."""
         return self._run.readings.peek(source, real)

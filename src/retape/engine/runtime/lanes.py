@@ -66,6 +66,8 @@ class Lane:
         self.skipped = 0.0
         # Whether a library started it for its own ends, as a telemetry exporter does.
         self.background = False
+        # The lists of the readings that it has taken often since then. See `Readings.shortcut`.
+        self.shortcuts: dict[Any, list[Any]] = {}
         self._counts: dict[str, int] = {}
         self._on_other_thread: Self | None = None
 

@@ -9,7 +9,7 @@ from _thread import RLock
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from hashlib import shake_128
-from typing import Any
+from typing import Any, cast
 
 from retape.base import frames
 from retape.engine.runtime.renames import Index, RenamedReadings
@@ -21,7 +21,8 @@ WALL = "clock"
 IMPORTS = "imports"
 MISSING: Any = object()
 
-_MOST_PENDING = 10_000
+MOST_PENDING = 10_000
+_OFTEN = 8
 
 # A lane's name, and the seq of the last effect that it started.
 Place = tuple[str, int]
@@ -40,6 +41,8 @@ class Readings:
         self._recorded: dict[Index, deque[tuple[int, Any]]] = defaultdict(deque)
         self._pending: dict[Place, dict[str, list[Any]]] = {}
         self._count = 0
+        # The tables of the lanes that have been given shortcuts since the last `drain`.
+        self._shortcuts: list[dict[Any, list[Any]]] = []
         # The readings given out so far, each with the seq that it came from, for a fork or an accepted replay to keep.
         self._served: list[tuple[int | None, Place, str, Any]] | None = None
         self._clocks: dict[str, tuple[int, float, int]] = {WALL: (int(started * 1e9), 0.0, 0)}
@@ -88,8 +91,20 @@ class Readings:
         with self._lock:
             self._pending.setdefault(place, {}).setdefault(key, []).append(value)
             self._count += 1
-        if self._count >= _MOST_PENDING:
+        if self._count >= MOST_PENDING:
             self._on_full()
+
+    def shortcut(self, place: Place, key: str, table: dict[Any, list[Any]], name: object) -> None:
+        """If a recording takes this reading often, put its list in the table, so that a seam can add to it directly."""
+        with self._lock:
+            taken = self._pending.get(place, {}).get(key, ())
+            if len(taken) >= _OFTEN and self.live and not self._recorded and len(self._clocks) <= 1:
+                if len(taken) >= MOST_PENDING:
+                    self._count = MOST_PENDING
+                    table.pop(name, None)
+                else:
+                    self._shortcuts += [] if table else [table]
+                    table[name] = cast("list[Any]", taken)
 
     def read(self, place: Place, key: str, real: Callable[[], Any], make_up: Callable[[], Any] | None = None) -> Any:
         """A reading that is JSON data. With no `make_up`, the real value is as good as any."""
@@ -151,6 +166,8 @@ class Readings:
 
     def drain(self) -> Iterator[tuple[str, Payload]]:
         """The lane and payload of an event for each place with new readings."""
+        while self._shortcuts:
+            self._shortcuts.pop().clear()
         pending, self._pending, self._count = self._pending, {}, 0
         for (lane, after), taken in pending.items():
             # Frozen values skip redaction, which would mangle entropy. Those of `retape.value` are not frozen.

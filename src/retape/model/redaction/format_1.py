@@ -87,7 +87,7 @@ class _Unnumbered(Secrets):
 
 
 class Format1Redactor(Redactor):
-    joins_headers = False
+    joins_headers = digests_uploads = False
 
     def __init__(self, rules: Redaction) -> None:
         super().__init__(rules)

@@ -45,6 +45,8 @@ class Secrets:
     def __init__(self) -> None:
         # Rises with each value that is sought. What was redacted before then may still hold that value.
         self.learned = 0
+        # Whether every value that is sought is ASCII.
+        self.are_ascii = True
         # Gives the names that a replayed session has for values that this process has not seen.
         self.reserved: Callable[[], Container[str]] = tuple
         # See `Hidden`.
@@ -111,6 +113,7 @@ class Secrets:
             return
         self.name(value, label)
         self.learned += not is_new and value not in self._passing
+        self.are_ascii &= value.isascii()
         forms = dict.fromkeys(spellings(value), value)
         if passing:
             self._passing = forms | dict(islice(self._passing.items(), _MOST_PASSING))

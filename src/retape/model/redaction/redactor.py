@@ -6,19 +6,20 @@ removed wherever else it turns up, unless it is so like a plain word that ordina
 
 import re
 from base64 import b64decode, b64encode
+from bisect import bisect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, Self
 
 import msgspec
 
 from retape.model import store_passwords
 from retape.model.errors import InvalidInput
-from retape.model.frozen import FrozenDict, FrozenList, encode, from_bytes, printable, to_bytes
+from retape.model.frozen import NUMBERS, FrozenDict, FrozenList, encode, from_bytes, printable, to_bytes
 from retape.model.manifest import Redaction
 from retape.model.patterns import deferred
-from retape.model.redaction import carriers, compressed, judging, managers, shapes
+from retape.model.redaction import binary, carriers, compressed, judging, managers, shapes
 from retape.model.redaction.judging import Place, Takes
 from retape.model.redaction.placeholders import PLACEHOLDER, Secrets, placeholder
 from retape.model.redaction.shapes import Found
@@ -27,6 +28,7 @@ _SCHEME = deferred(rf"{judging.SCHEME_WORDS} (?=\S+$)")
 # The fields in which `model.values` keeps the content of bytes, a string's subclass or a wrapper like `SecretStr`.
 _CONTENT = ("text", "value", "items", "state")
 _LONGEST_REMEMBERED, _MOST_REMEMBERED = 4096, 512
+_UNCHANGED = frozenset({int, float, bool, type(None), FrozenDict, FrozenList})
 
 
 class Span(NamedTuple):
@@ -44,8 +46,8 @@ class Span(NamedTuple):
 class Redactor:
     """Redacts by a session's rules, and by the secrets that it has been shown since it was made."""
 
-    # Format 1 kept only the last value of a repeated header.
-    joins_headers = True
+    # Format 1 kept only the last value of a repeated header, and the whole of every upload.
+    joins_headers = digests_uploads = True
 
     def __init__(self, rules: Redaction) -> None:
         self.enabled = rules.profile != "none"
@@ -313,10 +315,23 @@ class Redactor:
             return list(chunks) if content == inside.content else _cut_like(inside.compress(content), chunks)
         return self._plain_chunks(chunks)
 
+    def _spans_in_bytes(self, data: bytes) -> Iterator[Span]:
+        if self._patterns or not (self.secrets.are_ascii and binary.is_binary(data)):
+            text = data.decode(errors="surrogateescape")
+            yield from _in_bytes(text, self.spans(text))
+            return
+        parts = list(binary.readable_parts(data))
+        # One search of them all, since a search has a fixed cost. Each part is followed by a line's end.
+        starts = [0, *accumulate(end - start + 1 for start, end in parts)]
+        text = b"\n".join(data[start:end] for start, end in parts).decode(errors="surrogateescape")
+        for span in _in_bytes(text, self.spans(text)):
+            start, end = parts[number := bisect(starts, span.start) - 1]
+            shift = start - starts[number]
+            yield span._replace(start=span.start + shift, end=min(span.end + shift, end))
+
     def _plain_chunks(self, chunks: Sequence[bytes]) -> list[bytes]:
         whole = b"".join(chunks)
-        text = whole.decode(errors="surrogateescape")
-        spans = list(_in_bytes(text, self.spans(text)))[::-1]
+        spans = list(self._spans_in_bytes(whole))[::-1]
         if not spans:
             return list(chunks)
         redacted, at, border = [], 0, 0
@@ -358,7 +373,7 @@ class Redactor:
             return self._object(value, name, answer)
         if not isinstance(value, list | tuple):
             return value
-        items = [self._data(item, name, answer) for item in value]
+        items = [item if type(item) in NUMBERS else self._data(item, name, answer) for item in value]
         if len(value) == 2 and (first := _text_of(value[0])) and self._is_pair(first, _text_of(value[1])):
             items[1] = self._data(value[1], first, answer)
         return items
@@ -381,7 +396,10 @@ class Redactor:
         if not names and ("value" in fields or "Value" in fields):
             given = fields.get("name") or fields.get("Name") or fields.get("key") or fields.get("Key")
             names = dict.fromkeys(("value", "Value"), given) if type(given) is str else {}
-        return {self._key(key): self._data(item, names.get(key, key), answer) for key, item in fields.items()}
+        return {
+            self._key(key): item if type(item) in _UNCHANGED else self._data(item, names.get(key, key), answer)
+            for key, item in fields.items()
+        }
 
     def _key(self, key: str) -> str:
         # Most keys are short words, which are not worth a search.

@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
-from functools import cached_property
+from functools import cached_property, lru_cache
 from importlib.machinery import PathFinder
 from typing import Any, cast
 
@@ -138,6 +138,21 @@ def native_base(cls: type) -> type:
     return cls
 
 
+def state_of(value: Any) -> dict[str, Any]:
+    """An object's attributes."""
+    state = dict(getattr(value, "__dict__", {}))
+    for name, slot in slots_of(type(value)).items():  # type: ignore[arg-type]
+        try:
+            state[name] = slot.__get__(value)
+        except AttributeError:
+            continue
+    # SQLAlchemy hangs its session, its mappers and its whole schema on each row, and `load` makes that part anew.
+    if "_sa_instance_state" in state or "_sa_adapter" in state:
+        return {name: item for name, item in state.items() if not name.startswith("_sa_")}
+    return state
+
+
+@lru_cache(1024)
 def slots_of(cls: type) -> dict[str, Any]:
     """The descriptors of a class's slots, by attribute name."""
     return {

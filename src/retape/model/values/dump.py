@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 from enum import Enum
 from typing import Any
 
-from retape.model.frozen import encode, from_bytes, is_unicode, printable, step
+from retape.model.frozen import NUMBERS, are_small, encode, from_bytes, is_unicode, printable, step
 from retape.model.patterns import deferred
 from retape.model.values import scalars, validation
-from retape.model.values.classes import BUILTIN_BASES, can_build, is_data, is_harmless_factory, name_of, slots_of
+from retape.model.values.classes import BUILTIN_BASES, can_build, is_data, is_harmless_factory, name_of, state_of
 
 MAX_DEPTH = 48
 # Shared parts are written once for each use, so a small graph of objects can unfold into a huge tree.
@@ -51,6 +51,10 @@ def _shown(value: Any, show: Callable[[Any], str]) -> str:
         return printable(show(value))[:100_000]
     except Exception:
         return f"<{type(value).__name__}>"
+
+
+def _are_plain_numbers(items: list[Any]) -> bool:
+    return type(items[0]) in NUMBERS and NUMBERS.issuperset(map(type, items)) and are_small(items)
 
 
 def _is_plain_group(group: BaseExceptionGroup[Any]) -> bool:
@@ -101,7 +105,9 @@ class Dumper:
             self._open.discard(id(value))
 
     def _items(self, items: Iterable[Any], path: str) -> list[Any]:
-        return [self.dump(item, step(path, index)) for index, item in enumerate(items)]
+        if type(items) is list and len(items) > 4 and _are_plain_numbers(items):
+            return items.copy()
+        return [self.dump(item, f"{path}[{index}]") for index, item in enumerate(items)]
 
     def _compound(self, value: Any, cls: type, path: str) -> Any:
         if cls is list:
@@ -137,15 +143,6 @@ class Dumper:
         pairs = [[self.dump(key, path), self.dump(item, f"{path}[{key!r}]")] for key, item in value.items()]
         return {"$": "dict", "items": sorted(pairs, key=encode) if self._comparing else pairs}
 
-    def _state(self, value: Any) -> dict[str, Any]:
-        state = dict(getattr(value, "__dict__", {}))
-        for name, slot in slots_of(type(value)).items():
-            try:
-                state[name] = slot.__get__(value)
-            except AttributeError:
-                continue
-        return state
-
     def _object(self, value: Any, cls: type, path: str) -> Any:
         if not can_build(cls) or (self._opens and not self._opens(cls)):
             return self._lose(value, path, f"is a {cls.__qualname__}, which cannot be rebuilt from data")
@@ -154,7 +151,7 @@ class Dumper:
         if base is not None:
             plain = str.__str__(value) if base is str else dict(value.items()) if base is dict else base(value)
             data["value"] = self.dump(plain, path)
-        if state := self._state(value):
+        if state := state_of(value):
             data["state"] = self._dict(state, path)
         return data
 
@@ -167,7 +164,7 @@ class Dumper:
             data["group"] = self._items((error.message, list(error.exceptions)), step(path, "exceptions"))
         if name_of(cls) == validation.NAME:
             data["details"] = self.dump(validation.details(error), step(path, "errors()"))
-        state = self._state(error)
+        state = state_of(error)
         for base, names in _NATIVE_ERROR_FIELDS.items():
             if isinstance(error, base):
                 state |= {name: field for name in names if (field := getattr(error, name, None)) is not None}

@@ -82,9 +82,17 @@ def _object(data: Data, classes: Classes) -> Any:
             base.__init__(value, plain)
     elif base is object:
         value = (SimpleNamespace if issubclass(cls, SimpleNamespace) else object).__new__(cls)
+        if type(manager := vars(cls).get("_sa_class_manager")).__module__.startswith("sqlalchemy."):
+            _make_row(manager, value)
     else:
         value = base.__new__(cls, plain)
     return _set_state(value, data, classes)
+
+
+def _make_row(manager: Any, value: Any) -> None:
+    """Make an object a row that belongs to no session. SQLAlchemy cannot read the attributes of any other."""
+    manager.mapper.registry.configure()
+    manager.setup_instance(value)
 
 
 def _blank_struct(cls: Any) -> Any:

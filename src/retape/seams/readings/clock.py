@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from retape.seams import greenlets
-from retape.seams.callers import site
+from retape.seams.callers import kept_quickly, site
 from retape.seams.patching import patch
 
 MONOTONIC = "monotonic"
@@ -17,11 +17,17 @@ real_monotonic_ns = time.monotonic_ns
 def read(source: str, real: Callable[[], int]) -> int | None:
     """Take a reading in nanoseconds. Returns None if the caller's readings are not recorded."""
     at = site()
-    return None if at is None else at.lane.read_clock(source, at.caller, real, on_import=at.on_import)
+    if at is None:
+        return None
+    now = at.lane.read_clock(source, at.caller, real, on_import=at.on_import)
+    at.allow_shortcut(source)
+    return now
 
 
 def _clock(source: str, real_ns: Callable[[], int], in_seconds: bool, real: Callable[[], float]) -> float:
-    now = read(source, real_ns)
+    now: int | None = real_ns()
+    if not kept_quickly(source, now, 3):
+        now = read(source, real_ns)
     return real() if now is None else now / 1e9 if in_seconds else now
 
 

@@ -6,14 +6,14 @@ do not run on replay.
 
 import os
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from types import ModuleType
 from typing import Any
 from zlib import crc32
 
 from retape.engine import port
 from retape.model import masks
-from retape.seams.callers import site
+from retape.seams.callers import Site, kept_quickly, site
 from retape.seams.patching import patch, replace, when_imported
 
 # Functions that make ids from the time, the machine or their own entropy.
@@ -35,21 +35,32 @@ def _urandom(real: Callable[..., bytes], size: int, *flags: int) -> bytes:
     return bytes.fromhex(drawn)
 
 
-def _draw(real: Callable[..., Any], generator: Any, *bits: int) -> Any:
-    # Draw on replay too. If the recorded numbers run out, a seeded generator then continues from the right state.
-    drawn = real(generator, *bits)
-    at = site()
-    if at is None:
-        return drawn
-    seed = vars(generator).get(_SEED, "")
+def _drawing(real: Callable[..., Any]) -> Callable[..., Any]:
+    """Not made by `patch`, whose extra call would be a third of the cost of a draw."""
+
+    @wraps(real)
+    def draw(generator: Any, *bits: int) -> Any:
+        # Draw on replay too. If the recorded numbers run out, a seeded generator then continues from the right state.
+        drawn = real(generator, *bits)
+        source = "random" + generator.__dict__.get(_SEED, "")
+        if bits:
+            source = f"{source}:{bits[0]}"
+        if kept_quickly(source, hex(drawn) if bits else drawn) or (at := site()) is None:
+            return drawn
+        return _drawn(at, source, drawn, bits)
+
+    return draw
+
+
+def _drawn(at: Site, source: str, drawn: Any, bits: tuple[int, ...]) -> Any:
     size = bits[0] if bits else 53
 
     def make_up() -> Any:
         number = int.from_bytes(at.lane.made_up_bytes(size // 8 + 1)) % (1 << size)
         return hex(number) if bits else number / (1 << 53)
 
-    key = f"random{seed}{f':{size}' if bits else ''}"
-    value = at.read(key, lambda: hex(drawn) if bits else drawn, None if seed else make_up)
+    value = at.read(source, lambda: hex(drawn) if bits else drawn, None if "@" in source else make_up)
+    at.allow_shortcut(source)
     return int(value, 16) if bits else value
 
 
@@ -66,7 +77,7 @@ def _seed(real: Callable[..., None], generator: Any, a: Any = None, *args: Any, 
 
 def _install_random(random: ModuleType) -> None:
     for name in ("random", "getrandbits"):
-        patch(random.Random, name, in_lanes=True)(_draw)
+        setattr(random.Random, name, _drawing(getattr(random.Random, name)))
         replace(random, name, getattr(random._inst, name))
     patch(random.Random, "seed")(_seed)
     replace(random, "seed", random._inst.seed)

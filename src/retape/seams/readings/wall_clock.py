@@ -18,6 +18,7 @@ import _time_machine
 from retape.base.machine import wall_ns
 from retape.engine import port
 from retape.model.errors import InvalidInput
+from retape.seams.callers import kept_quickly
 from retape.seams.readings.clock import read
 
 
@@ -42,6 +43,8 @@ class Traveller:
             self.stack.remove(self)
 
     def time_ns(self) -> int:
+        if kept_quickly(port.WALL, now := wall_ns()):
+            return now
         self.asked = True
         return (port.here() and read(port.WALL, wall_ns)) or wall_ns()
 

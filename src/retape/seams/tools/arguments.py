@@ -17,8 +17,9 @@ from retape.base.definitions import is_still_there
 from retape.engine import port
 from retape.engine.port import Local, Port
 from retape.model import effects, values
-from retape.model.frozen import Payload, step
+from retape.model.frozen import Payload, freeze, step
 from retape.model.values.comparing import Describer
+from retape.seams.tools.snapshots import Snapshots
 
 # The bound data of a function or an object that changed while a run was recorded, as it was first seen, by the id of
 # that function or object. A replay in the same process finds the changed data, and has to compare this instead.
@@ -90,6 +91,7 @@ class Calls(Local):
         self._first: dict[int, tuple[Any, Any]] = {}
         self._holders: dict[int, tuple[Any, Any]] = {}
         self._changed: dict[int, tuple[Any, Any]] = {}
+        self._large, self._learned = Snapshots(), 0
         self._sources: dict[tuple[str, str], str] = {}
 
     def describe(self, what: str, named: dict[str, Any]) -> tuple[Payload, Callable[[], Payload]]:
@@ -104,12 +106,28 @@ class Calls(Local):
         after.objects = before.objects
 
         def using(describer: Describer) -> Payload:
-            return {name: describer.dump(value, step("arguments", name)) for name, value in named.items()}
+            return {
+                name: self._large.data(
+                    (what, name),
+                    value,
+                    partial(describer.dump, value, step("arguments", name)),
+                    partial(self._as_stored, name),
+                )
+                for name, value in named.items()
+            }
+
+        # What was redacted earlier may hold a secret that has been learned since.
+        if self._learned != self.main.redactor.learned:
+            self._learned = self.main.redactor.learned
+            self._large.clear()
 
         data = using(before)
         for path, why in before.not_compared.items():
             self.main.not_compared(what, path, why)
         return data, partial(using, after)
+
+    def _as_stored(self, name: str, data: Any) -> Any:
+        return freeze(self.main.redactor.data(data, name))
 
     def identity(self, name: str, function: Any, own: Any) -> Payload:
         """The fields that tell one tool from another of its name. `own` is its `self`, if it was given one."""
