@@ -17,7 +17,7 @@ sleep = time.sleep
 
 def wall_ns() -> int:
     # time-machine reroutes time.time itself, whoever holds it. Its original may only be called while it does.
-    names = vars(sys.modules.get("time_machine") or sys)
+    names = (sys.modules.get("time_machine") or sys).__dict__
     travellers = names.get("traveller_stack") or names.get("coordinates_stack")
     now: int = names["_time_machine"].original_time_ns() if travellers else time.time_ns()
     return now

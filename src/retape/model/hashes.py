@@ -100,7 +100,9 @@ class Totals:
                 self._bodies[key].update(_content(payload))
                 if effects.step_of(event) == "chunk":
                     return
-            payload = {k: v for k, v in effects.compared(payload).items() if k not in ("ticks", "overlap", "pid")}
+            payload = {
+                k: v for k, v in effects.compared(payload).items() if k not in ("ticks", "overlap", "at_once", "pid")
+            }
             if isinstance(payload.get("url"), str):
                 payload["url"] = without_ports(payload["url"])
             content = payload_digest(payload)

@@ -153,7 +153,7 @@ class _Poll:
 
 
 def _selector_select(real: Real, selector: selectors.BaseSelector, timeout: float | None = None) -> Any:
-    loop = sys.modules["asyncio"].get_running_loop() if port.is_asyncio() else None
+    loop = sys.modules["asyncio"].events._get_running_loop() if "asyncio" in sys.modules else None
     if getattr(loop, "_selector", None) is not selector and (keys := selector.get_map()):
         masks = {key.fd: key.events for key in list(keys.values())}
         seconds = timeout and max(timeout, 0)

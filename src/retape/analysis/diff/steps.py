@@ -16,7 +16,9 @@ from retape.wire.transcript import Entry, Reader, entries
 
 _ID = re.compile(rb'"(?:id|call_id|toolUseId)": ?"([\w.:-]{1,200})"')
 # How an answer was delivered, and what is compared in another form.
-_NOT_ANSWERED = frozenset({"reply", "ticks", "overlap", "size", "channel", "pid", "waiting", "name", "text", "base64"})
+_NOT_ANSWERED = frozenset(
+    {"reply", "ticks", "overlap", "at_once", "size", "channel", "pid", "waiting", "name", "text", "base64"}
+)
 # A runtime's own notes in a transcript.
 _NOT_STEPS = (conversation.UNKNOWN, conversation.NOTE)
 

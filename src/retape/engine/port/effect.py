@@ -23,6 +23,11 @@ if TYPE_CHECKING:
     from retape.engine.runtime.awaiting import PendingAnswer
 
 
+class _NoWait(Wait):
+    def resume(self, *, ordered: bool) -> None:
+        """Its lane has not stopped."""
+
+
 class Effect:
     source: Source
 
@@ -136,6 +141,24 @@ class Effect:
                 receipt.error = error
             turn.ready = True
         self._run.gate.wait(turn)
+        return self.conclude(receipt)
+
+    def receive_at_once(self, fetch: Callable[[], Answer] | None) -> Answer | None:
+        """Give a task a part that has arrived already, within the turn that it has. None if it has to wait for one.
+
+        The seam passes `fetch` only if that is sure not to wait. A replay goes by what the session says.
+        """
+        gate, event = self._run.gate, None if self.source.live else self.source.at_once()
+        if self._context is None or gate.open or not (fetch if self.source.live else event):
+            return None
+        receipt = self.begin(turn := _NoWait(self.acting_lane(), "effect"), "")
+        turn.event = event
+        try:
+            receipt.answer = self._context.run(fetch) if receipt.live else None
+        except BaseException as error:
+            receipt.error = error
+        with gate.lock:
+            gate.carry_out(gate.scheduler.grant(turn, at_once=True))
         return self.conclude(receipt)
 
     def share_context(self) -> None:

@@ -255,8 +255,12 @@ class HttpCall:
     async def aopen(self, fetch: Callable[[], Awaitable[Head]]) -> Head:
         return self.head(await self.effect.areceive(_then(fetch, self.opened)))
 
-    async def aread(self, fetch: Callable[[], Awaitable[bytes | None]]) -> bytes | None:
-        return None if self.effect.ended else self.data(await self.effect.areceive(_then(fetch, self.chunk)))
+    async def aread(self, fetch: Callable[[], Awaitable[bytes | None]], *, buffered: bool = False) -> bytes | None:
+        """`buffered` promises that `fetch` will not wait."""
+        if self.effect.ended:
+            return None
+        answer = self.effect.receive_at_once((lambda: self.chunk(_without_waiting(fetch()))) if buffered else None)
+        return self.data(answer or await self.effect.areceive(_then(fetch, self.chunk)))
 
     def pull_head(self, fetch: Callable[[], Awaitable[Head]]) -> "PendingAnswer":
         return self.effect.pull(_then(fetch, self.opened))
@@ -320,6 +324,15 @@ def _is_whole(effect: Effect, method: str) -> bool:
         return False
     body, length = _recorded_body(effect), header(head["headers"], "content-length")
     return is_empty(method, head["status"]) or length == str(len(body)) or sse.is_ended(body)
+
+
+def _without_waiting(work: Any) -> Any:
+    try:
+        work.send(None)
+    except StopIteration as done:
+        return done.value
+    work.close()
+    raise ConnectionError("the response's chunks are malformed")
 
 
 def _then(fetch: Callable[[], Awaitable[Any]], wrap: Callable[[Any], Answer]) -> Callable[[], Awaitable[Answer]]:

@@ -13,7 +13,7 @@ from retape.model.event import Event
 from retape.model.frozen import Payload, freeze
 
 # What the engine added to an answer's payload.
-_ADDED = ("ticks", "overlap", "channel")
+_ADDED = ("ticks", "overlap", "channel", "at_once")
 # Their answers may name the machine's folders. In another server's, `/app/login` is more likely part of a link.
 _TRANSLATED = (effects.TOOL, effects.PROCESS, effects.INPUT, effects.LLM)
 
@@ -55,6 +55,12 @@ class RecordedSource(Source):
             self._prepare(receipt)
         elif recorded is not None:
             receipt.turn.key = (recorded.start.seq, receipt.channel)
+
+    def at_once(self) -> Event | None:
+        queue = self._answers.get("")
+        if queue and "at_once" in queue[0].payload and (not self._in_order or self._replayer.order.head is queue[0]):
+            return queue[0]
+        return None
 
     def _read_too_far(self, lane: Lane, recorded: RecordedEffect) -> None:
         detail = f"the program reads on where the recording stopped reading (event {recorded.start.seq})"

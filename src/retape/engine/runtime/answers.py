@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from retape.engine.core.session_index import RecordedEffect
 from retape.engine.runtime.gate import Wait
 from retape.engine.runtime.lanes import Lane
+from retape.model.event import Event
 from retape.model.frozen import Payload
 
 END = "end"
@@ -57,6 +58,10 @@ class Source:
     def begin(self, receipt: Receipt) -> None:
         """The program begins to wait for the next part."""
         receipt.live = True
+
+    def at_once(self) -> Event | None:
+        """The next recorded part, if it came with no wait and may do so now."""
+        return None
 
     def granted(self, receipt: Receipt) -> None:
         """Its turn has come."""

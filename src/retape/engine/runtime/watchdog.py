@@ -95,7 +95,8 @@ class Watchdog:
     def _sample(self, thread: ThreadState) -> tuple[float, float]:
         watch = self._watches.get(thread)
         if watch is None or watch.turns != thread.turns:
-            watch = self._watches[thread] = _Watch(thread)
+            self._watches[thread] = _Watch(thread)
+            return 0.0, 0.0
         return watch.sample()
 
     def _check(self) -> bool:

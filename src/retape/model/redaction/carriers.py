@@ -78,6 +78,9 @@ def _value_after(
 ) -> tuple[Found | None, int]:
     """The secret, if it is one, and where to go on searching."""
     name_end, start = join.start("name"), join.end()
+    if join["closed"] and not (join["quote"] or join["tag"] or join["labelled"]):
+        # A number or a variable's name. A placeholder there would not be JSON.
+        return None, name_end
     backwards = text[max(name_end - 160, 0) : name_end][::-1]
     spelled = _NAME.match(backwards)
     name = spelled[0][::-1] if spelled else ""
@@ -97,9 +100,6 @@ def _value_after(
         # The mark may close a string, as in `input("Password: ")`, and not open one.
         if quote != join["closed"] and text[start : start + 1] in " ,)}]+;:":
             return None, name_end
-    elif join["closed"] and not join["labelled"]:
-        # A number or a variable's name. A placeholder there would not be JSON.
-        return None, name_end
     else:
         end = start
     if scheme := _SCHEME.match(text, start):

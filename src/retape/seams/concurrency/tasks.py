@@ -29,6 +29,7 @@ Real = Callable[..., Any]
 
 # The `time` methods of asyncio's and uvloop's loops.
 _standard_clocks: set[object] = set()
+_LOOP_GLOBALS = vars(asyncio.base_events)
 
 
 # `wait`, `as_completed` and anyio's cancellation all go through sets of tasks. Hashing by name rather than by
@@ -221,6 +222,8 @@ def _call_at(real: Real, loop: Loop, when: float, callback: Real, *args: Any, co
 
 def _time(real: Real, loop: Loop) -> Any:
     """The program's readings of the loop's clock are recorded. The loop's own are not."""
+    if sys._getframe(2).f_globals is _LOOP_GLOBALS:
+        return clock.real_monotonic_ns() / 1e9
     now = clock.read(clock.MONOTONIC, clock.real_monotonic_ns)
     return real(loop) if now is None else now / 1e9
 

@@ -1,5 +1,6 @@
 """httpx2 and httpx, which have the same transports."""
 
+import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from types import ModuleType
@@ -13,6 +14,8 @@ from retape.seams.net.sockets import outcomes
 from retape.seams.patching import patch
 
 Real = Callable[..., Any]
+
+_NEXT_CHUNK = re.compile(rb"\r\n[1-9a-fA-F][0-9a-fA-F]*\r\n.", re.DOTALL)
 
 
 def _pairs(headers: Any) -> list[tuple[str, str]]:
@@ -108,8 +111,16 @@ class _AsyncBody(_Body):
             await self._close_real()
         return data
 
+    def _is_buffered(self) -> bool:
+        """Whether h11 holds the start of the next chunk. If httpcore changes, each chunk only costs more."""
+        try:
+            state = self._real.stream._httpcore_stream._stream._connection._h11_state
+            return not self._decoded and _NEXT_CHUNK.match(state._receive_buffer._data) is not None
+        except AttributeError:
+            return False
+
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        while (data := await self._call.aread(self._fetch)) is not None:
+        while (data := await self._call.aread(self._fetch, buffered=self._is_buffered())) is not None:
             yield data
 
     async def _close_real(self) -> None:
