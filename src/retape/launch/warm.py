@@ -155,7 +155,7 @@ def replay(job: Job, manifest: Manifest, program: Sequence[str], judge: Judge) -
         trusted,
         os.getcwd(),
     )
-    command = _commands[key] = _commands.pop(key, None) or _Command(program)
+    command = _commands[key] = _commands.pop(key) if key in _commands else _Command(program)
     if len(_commands) > _MOST_COMMANDS:
         _commands.pop(next(iter(_commands))).close()
     return command.replay(job, manifest, judge)
