@@ -92,3 +92,20 @@ def test_an_edited_script_diverges_and_a_missing_one_is_named(command, file):
         with retape.replay("t", store="store.db"):
             run(*command)
     assert any(f"not compared: {file}" in str(one.message) for one in caught)
+
+
+def test_a_passed_descriptor_may_have_another_number():
+    def program(number, lines=1):
+        with open("a.sql") as file:
+            os.dup2(file.fileno(), number)
+        try:
+            return run("head", f"-{lines}", f"/dev/fd/{number}", pass_fds=[number])
+        finally:
+            os.close(number)
+
+    with retape.record("t", store="store.db"):
+        program(200)
+    with retape.replay("t", store="store.db"):
+        assert program(201) == b"select 'a'"
+    with pytest.raises(retape.ReplayDiverged, match="command"), retape.replay("t", store="store.db"):
+        program(201, lines=2)

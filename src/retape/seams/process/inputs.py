@@ -120,6 +120,19 @@ def _with_missing(lane: Port, files: list[Payload], recorded: list[Payload]) -> 
     return [here.get(file["path"], file) for file in recorded]
 
 
+def _renumbered(now: Any, recorded: Any, numbers: Mapping[str, str]) -> Any:
+    """The recorded text in place of each that differs from it only in the numbers of passed descriptors."""
+    if isinstance(now, dict) and isinstance(recorded, dict):
+        return {key: _renumbered(value, recorded.get(key), numbers) for key, value in now.items()}
+    if isinstance(now, list) and isinstance(recorded, list) and len(now) == len(recorded):
+        return [_renumbered(*pair, numbers) for pair in zip(now, recorded, strict=True)]
+    if isinstance(now, str) and isinstance(recorded, str):
+        new, old = (re.split(r"(\d+)", text) for text in (now, recorded))
+        if len(new) == len(old) and all(b in (a, numbers.get(a)) for a, b in zip(new, old, strict=True)):
+            return recorded
+    return now
+
+
 def request(lane: Port, command: Any, options: Mapping[str, Any]) -> Payload:
     """`options` are those of `subprocess.Popen`."""
     cwd, env = options.get("cwd"), options.get("env")
@@ -139,6 +152,9 @@ def request(lane: Port, command: Any, options: Mapping[str, Any]) -> Payload:
     if _outline(recorded.get("command", "")) != _outline(payload["command"]):
         recorded = {}
     payload |= variables.changed(lane, env, recorded) | _standard_input(options.get("stdin"))
+    if passed := [*map(str, options.get("pass_fds") or ())]:
+        numbers = dict(zip(passed, lane.read("passed descriptors", lambda: passed), strict=False))
+        payload = _renumbered(payload, recorded, numbers)
     found = _files(lane, command, options, folder)
     files = [{"path": word(path.removeprefix(folder + "/")), **content} for path, content in found if content]
     files = _with_missing(lane, files, recorded.get("files", []))
