@@ -15,6 +15,7 @@ from retape.engine.run import Recording, Run
 from retape.engine.runtime.outcome import ReplayDiverged, describe_hazards
 from retape.model.errors import InvalidInput, RetapeError, RetapeWarning
 from retape.model.manifest import Manifest, Session
+from retape.model.trials import Baseline, Variation
 from retape.store.store import Store
 
 StoreLike = Store | str | os.PathLike[str] | None
@@ -219,6 +220,16 @@ def replay(
         return Replay(loaded, settings, _warn, mode, bundle=block._bundle is not None)
 
     return Block(settings, store, make, is_replay=True)
+
+
+def trial(bundle: os.PathLike[str], variation: Variation, baseline: Baseline | None = None, **given: Any) -> Block:
+    """A replay that is a trial. It is not public: the pytest marker's `explore=` uses it. `given` are settings."""
+    from retape.engine.trial.run import Trial
+
+    settings = read_settings().with_(**given).with_(exact=False)
+    return Block(
+        settings, None, lambda block: Trial(block._load(bundle), settings, _warn, variation, baseline, bundle=True)
+    )
 
 
 def fork(

@@ -11,7 +11,7 @@ import retape
 from retape.model.errors import RetapeError
 
 # In the order of the help. Each is a module of `commands`, by that name unless it is given here.
-_NAMES = """demo record replay fork serve ls show view play analyze diff drift jsonl-replay
+_NAMES = """demo record replay fork explore serve ls show view play analyze diff drift jsonl-replay
     verify rm prune copy export import scrub completion"""
 COMMANDS = {name: name for name in _NAMES.split()}
 COMMANDS |= {"jsonl-replay": "drift", "import": "import_"}

@@ -8,9 +8,10 @@ import click
 
 from retape.base.settings import Settings, read_settings
 from retape.engine import opening
-from retape.model.errors import RetapeError
+from retape.model.errors import InvalidInput, RetapeError
 from retape.model.event import Event
 from retape.model.manifest import Manifest, Session
+from retape.model.trials import Variation, read_fault
 from retape.store.store import Store
 
 
@@ -48,9 +49,19 @@ entry_option = click.option(
     metavar="MODULE:FUNCTION",
     help="The entry to import, for a call of one that came from a file or another machine.",
 )
+fault_option = click.option("--fault", metavar="KIND@SEQ", help="Make this call fail, as a trial of `explore` does.")
+order_option = click.option(
+    "--order", type=click.IntRange(0, 2**53), metavar="SEED", help="End calls in this order, as such a trial does."
+)
 upstream_option = click.option(
     "--upstream", multiple=True, metavar="VARIABLE[=URL]", help="Another base URL for the proxy to serve. Repeatable."
 )
+
+
+def variation_from(fault: str | None, order: int | None) -> Variation | None:
+    if fault is not None and order is not None:
+        raise InvalidInput("a trial has --fault or --order, not both")
+    return read_fault(fault) if fault is not None else None if order is None else Variation(order=order)
 
 
 class WithCommand(click.Command):

@@ -43,6 +43,7 @@ class Run(Status):
     sealed = False
     # What it does to each model request.
     changes: Sequence[Change] = ()
+    is_trial = False
 
     def __init__(
         self, manifest: Manifest, settings: Settings, warn: Warn, order: Order, *, bundle: bool = False
@@ -131,6 +132,10 @@ class Run(Status):
     def take_reading(self, lane: Lane, name: str, arguments: Payload) -> Any:
         """The next reading of this name that was recorded with these arguments, or MISSING."""
         return MISSING
+
+    def answers_of_others(self) -> int | None:
+        """How many answers tools and children had given by this point of the recording, if not as many as now."""
+        return None
 
     def child_reached_outside(self, location: str) -> None:
         self.hazards.found["child", location] = child_hazard(location)

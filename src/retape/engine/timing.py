@@ -26,6 +26,12 @@ PATIENCE = 2.0
 # It ends this many sleeps that the recording lacks before it concludes that a recorded turn will not come.
 SLEEPS_BEFORE_SKIPPING = 20
 
+# A trial has hung if it ends this many sleeps with no call between them, or makes one call this many times more.
+MOST_IDLE_SLEEPS = 10_000
+MOST_REPEATS = 200
+# So has one that uses this much more CPU time between two calls than its recording can explain.
+MOST_COMPUTING = 5.0
+
 # Events that end no effect may stay uncommitted this long, so that a fast stream costs few commits.
 UNCOMMITTED = 0.05
 # Chunks that arrive within this time may share an event.

@@ -10,6 +10,7 @@ from retape.base.settings import Settings
 from retape.engine.runtime.outcome import Outcome
 from retape.launch.folder import Folder
 from retape.model.manifest import Manifest
+from retape.model.trials import Baseline, Variation
 
 
 class Imports(msgspec.Struct, kw_only=True):
@@ -38,6 +39,9 @@ class Job(msgspec.Struct, kw_only=True):
     sealed: bool = False
     # In dollars, with the file that counts what has been spent.
     budget: tuple[float, str] | None = None
+    # These make a strict replay a trial.
+    variation: Variation | None = None
+    baseline: Baseline | None = None
     break_at: int | None = None
     break_on_divergence: bool = False
     lists_imports: bool = False

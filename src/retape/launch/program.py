@@ -109,7 +109,12 @@ def _replay(job: Job, session: Session, mode: Mode) -> Run:
     from retape.engine.replay.run import Replay
     from retape.seams import debugger
 
-    run = Replay(session, job.settings, _warn, mode, bundle=job.bundle is not None)
+    if job.variation is None:
+        run = Replay(session, job.settings, _warn, mode, bundle=job.bundle is not None)
+    else:
+        from retape.engine.trial.run import Trial
+
+        run = Trial(session, job.settings, _warn, job.variation, job.baseline, bundle=job.bundle is not None)
     stop = partial(debugger.stop, Port.main(run))
     if job.break_at is not None:
         breakpoints.break_at(run, job.break_at, stop)

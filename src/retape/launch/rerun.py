@@ -19,6 +19,7 @@ from retape.launch.seal.keeper import Seal
 from retape.model.compare import Difference
 from retape.model.errors import InvalidInput
 from retape.model.manifest import Manifest, Session
+from retape.model.trials import Tried, Variation
 from retape.store.location import is_url
 from retape.store.store import Store
 
@@ -36,7 +37,7 @@ def isolation() -> list[str]:
 def rerun(job: Job, manifest: Manifest, program: Sequence[str], prefix: Sequence[str] = ()) -> Outcome:
     """`prefix` isolates the program. A damaged session raises before a line of the program has run."""
     outcome = _rerun(job, manifest, program, prefix)
-    if job.settings.exact:
+    if job.settings.exact and job.variation in (None, Variation()):
         outcome.fail_on_notices()
     return outcome
 
@@ -49,11 +50,13 @@ def _rerun(job: Job, manifest: Manifest, program: Sequence[str], prefix: Sequenc
         mode, bundle = cast(Mode, job.action), job.bundle is not None
         return _judge(manifest, proxied.replay(job.settings, _load(job), mode, program, seal, bundle=bundle), seal)
 
+    judge = partial(_judge if job.baseline is None else _judge_trial, manifest)
+
     def run(job: Job) -> Outcome:
         if not prefix and warm.may_replay(job, manifest):
-            return warm.replay(job, manifest, program, partial(_judge, manifest))
+            return warm.replay(job, manifest, program, judge)
         ended = launch(job, program, hash_seed=manifest.environment.hash_seed, prefix=prefix, seal=seal)
-        return _judge(manifest, ended, seal)
+        return judge(ended, seal)
 
     if job.bundle is None and is_url(job.store) and (prefix or manifest.event_count <= _QUICK_TO_COPY):
         with _local_copy(job) as local:
@@ -128,4 +131,21 @@ def _judge(manifest: Manifest, ended: Ended, seal: Seal) -> Outcome:
         outcome.divergences.append(
             divergence("event_payload_mismatch", [], difference, seq=manifest.event_count, detail=ENDED_DIFFERENTLY)
         )
+    return outcome
+
+
+def _judge_trial(manifest: Manifest, ended: Ended, seal: Seal) -> Outcome:
+    """The session is known to replay as it is, so what only the parent knows is the trial's doing."""
+    outcome, code = ended.outcome, exit_code(ended.status)
+    if outcome is None:
+        return Outcome(replayed=manifest, trial=Tried("crashed", f"the program died with status {code}"))
+    if not outcome.ok or (tried := outcome.trial) is None:
+        return outcome
+    seal.report(outcome)
+    for found in [*map(child_divergence, ended.notes), *outcome.divergences]:
+        tried.add("unanswered", found.detail.partition("\n")[0])
+    if manifest.exit_code not in (None, code):
+        sides = f"recorded  {manifest.exit_code}\nnow       {code}"
+        tried.add("different", "the exit code changed", sides)
+    outcome.divergences, outcome.notices = [], []
     return outcome

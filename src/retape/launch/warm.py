@@ -121,7 +121,8 @@ class _Command:
 
 def _result(outcome: Outcome) -> Hashable:
     found = [(one.code, one.type, one.location, one.excerpt or one.detail) for one in outcome.divergences]
-    return *found, *outcome.notices
+    tried = [(outcome.trial.outcome, outcome.trial.what)] if outcome.trial else []
+    return *found, *outcome.notices, *tried
 
 
 # The commands that this process has replayed, the latest last.

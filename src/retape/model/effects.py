@@ -33,6 +33,9 @@ SIGNAL = Family("signal", "system", "call", "result")
 FILE = Family("file", "file", "call", "result")
 INPUT = Family("user", "user", "read", "line")
 
+# The names of the families in which the program asks, and gets one answer.
+CALLS = (LLM.name, HTTP.name, TOOL.name, PROCESS.name)
+
 PREFIX = "effect-"
 # In the names of the lanes of threads that were running before a block began.
 OLDER_THREAD = "older thread"
@@ -62,6 +65,10 @@ def is_effect(event: Event) -> bool:
 
 def is_start(event: Event) -> bool:
     return event.caused_by is None and is_effect(event)
+
+
+def family_of(event: Event) -> str:
+    return event.type.partition(":")[0]
 
 
 def step_of(event: Event) -> str:

@@ -26,7 +26,8 @@ def pytest_configure(config: pytest.Config) -> None:
 
     config.addinivalue_line(
         "markers",
-        "retape(ignore=, pass_through=, trust=, exact=, tools=, files=, redact=): replay this test from its bundle.",
+        "retape(ignore=, pass_through=, trust=, exact=, tools=, files=, redact=, explore=): "
+        "replay this test from its bundle.",
     )
     config.pluginmanager.register(Hooks(config.getoption("retape")), "retape-hooks")
     config.pluginmanager.register(Orphans(config), "retape-orphans")

@@ -22,12 +22,14 @@ from retape.engine.run import Run, run_of
 from retape.engine.runtime import lanes
 from retape.engine.runtime.lanes import Lane
 from retape.engine.runtime.outcome import ReplayDiverged
+from retape.engine.trial.run import Trial
 from retape.entries.again import call_again
 from retape.model import effects
 from retape.model.errors import RetapeError
 from retape.model.event import Event
 from retape.model.excerpt import inert
 from retape.model.manifest import Manifest
+from retape.model.trials import Tried, Variation
 from retape.pytest_plugin.places import bundle_of
 from retape.seams import stdio
 from retape.seams.concurrency import tasks
@@ -36,12 +38,16 @@ from retape.store.bundle import read_bundle, write_bundle
 from retape.store.location import MEMORY
 from retape.store.store import Store
 
-MARKER_KEYWORDS = ("ignore", "pass_through", "trust", "exact", "tools", "files", "redact")
+MARKER_KEYWORDS = ("ignore", "pass_through", "trust", "exact", "tools", "files", "redact", "explore")
 _TEARDOWN = "pytest:teardown"
 
 
 def _fail(message: str) -> NoReturn:
     raise pytest.fail.Exception(inert(message), pytrace=False) from None
+
+
+class Stopped(Exception):
+    """Ends a test whose trial cannot go on. The trial has its outcome already."""
 
 
 class SessionSoFar:
@@ -89,7 +95,8 @@ class SessionSoFar:
 
 
 class Case:
-    def __init__(self, item: pytest.Item, mode: str) -> None:
+    def __init__(self, item: pytest.Item, mode: str, trial: tuple[Variation, list[Tried]] | None = None) -> None:
+        """The list of a `trial` gets what comes of it, once it has departed from the recording."""
         self.passed = True
         self.diverged = False
         self._item = item
@@ -100,7 +107,7 @@ class Case:
         self._open = ExitStack()
         outer = lanes.current.get()
         try:
-            self._block = self._open.enter_context(self._make_block(mode))
+            self._block = self._open.enter_context(self._make_block(mode, trial[0] if trial else None))
         except RetapeError as error:
             _fail(f"{error}\nTo record it again: {self._command('record')}")
         lane = lanes.here()
@@ -111,8 +118,15 @@ class Case:
         # pytest's own work stays outside.
         lanes.current.set(outer)
         self._run.on_stop.append(self._spare_anyio)
+        if trial is not None and isinstance(run := self._run, Trial):
+            run.on_departure = lambda: trial[1].append(run.tried)
 
-    def _make_block(self, mode: str) -> blocks.Block:
+    @property
+    def _has_departed(self) -> bool:
+        """Such a run stays open to the end of teardown, whatever the test leaves out or cannot do."""
+        return isinstance(self._run, Trial) and self._run.departed
+
+    def _make_block(self, mode: str, variation: Variation | None) -> blocks.Block:
         options: dict[str, Any] = {}
         for mark in reversed(list(self._item.iter_markers("retape"))):
             if mark.args or not set(mark.kwargs) <= set(MARKER_KEYWORDS):
@@ -120,6 +134,9 @@ class Case:
             options |= mark.kwargs
         ignore, pass_through = options.pop("ignore", ()), options.pop("pass_through", ())
         trust, exact = options.pop("trust", False), options.pop("exact", False)
+        options.pop("explore", None)
+        if variation is not None:
+            return blocks.trial(self._path, variation, ignore=ignore, pass_through=pass_through, trust=trust or None)
         if self._store is not None:
             # Without its parameters, which may hold a secret.
             return blocks.record(
@@ -174,6 +191,8 @@ class Case:
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) or self._run.closed or not self._run.stopped:
                 raise
+        if self._run.stopped and self._has_departed:
+            raise Stopped
         if self._run.stopped and not self._run.closed:
             self._close()
 
@@ -220,6 +239,8 @@ class Case:
         run = self._run
         if not isinstance(run, Replay):
             self._main.note(_TEARDOWN, "system", {})
+            return
+        if self._has_departed:
             return
         index = run.index
         end = next((event.seq for event in reversed(index.events) if event.type == _TEARDOWN), len(index.events))

@@ -17,6 +17,7 @@ from retape.pytest_plugin import variables
 from retape.pytest_plugin.places import bundle_of, folder_of
 
 if TYPE_CHECKING:
+    from retape.model.trials import Tried, Variation
     from retape.pytest_plugin.case import Case
 
 Wrapper = Generator[None, Any, Any]
@@ -33,6 +34,8 @@ class Hooks:
         self._read: dict[str, set[str]] = defaultdict(set)
         self._collecting_again = False
         self._refused: pytest.Item | None = None
+        # If the next run of a test is a trial: what it changes, and the list that gets what came of it.
+        self._trial: tuple[Variation, list[Tried]] | None = None
 
     def _watching(self, reader: str) -> AbstractContextManager[None]:
         if self._mode not in ("record", "new") or UNSUPPORTED:
@@ -63,6 +66,25 @@ class Hooks:
                     self._collecting_again = False
         return report
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+        wanted = next(
+            (mark.kwargs["explore"] for mark in item.iter_markers("retape") if "explore" in mark.kwargs), None
+        )
+        if wanted is None or wanted is False or self._mode != "replay" or item.config.getoption("setuponly", False):
+            return None
+        from retape.pytest_plugin.trials import ExploredTest
+
+        try:
+            ExploredTest(item, wanted, self._arrange).run(nextitem)
+        finally:
+            self._trial = None
+        return True
+
+    def _arrange(self, variation: "Variation") -> "list[Tried]":
+        self._trial = (variation, [])
+        return self._trial[1]
+
     # After pytest has looked at the marks that skip a test, and before it sets up fixtures.
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if item.get_closest_marker("retape") is None:
@@ -73,7 +95,7 @@ class Hooks:
                 pytest.fail(f"retape: {UNSUPPORTED}", pytrace=False)
             from retape.pytest_plugin.case import Case
 
-            self.case = Case(item, self._mode)
+            self.case = Case(item, self._mode, self._trial)
             self._refused = None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -134,8 +156,12 @@ class Hooks:
         return []
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, item: pytest.Item) -> Wrapper:
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Wrapper:
         report = yield
+        if self._trial is not None and report.failed and call.excinfo is not None:
+            from retape.pytest_plugin.trials import note_failure
+
+            note_failure(self._trial[1], call.excinfo.value)
         # A test that skips itself needs a bundle to get that far, but must not replace a whole one.
         if self.case is not None and (report.failed or (report.skipped and bundle_of(item).exists())):
             self.case.passed = False

@@ -17,12 +17,15 @@ from retape.cli.options import (
     WithCommand,
     entry_option,
     examples,
+    fault_option,
     no_seal_option,
+    order_option,
     pass_through_option,
     session_or_latest,
     store_for,
     store_option,
     trust_option,
+    variation_from,
 )
 from retape.engine import opening
 from retape.engine.runtime.outcome import Mode, Outcome, describe_unsealed
@@ -48,6 +51,8 @@ EXAMPLES = (
 @click.option("--exact", is_flag=True, help="Fail on any notice, such as other output or a crashed thread.")
 @click.option("--break-at", type=int, metavar="SEQ", help="Stop in the debugger at this event, in your own frame.")
 @click.option("--break-on-divergence", is_flag=True, help="Stop in the debugger where the run parts.")
+@fault_option
+@order_option
 @click.option("--isolate", is_flag=True, help="Also cut the program off from the network (Linux).")
 @click.option("--report", metavar="FILE", help="Write the divergences as JSON.")
 @click.option("--ignore", multiple=True, metavar="PATH", help="A path not to compare, such as body.user. Repeatable.")
@@ -68,6 +73,8 @@ def command(
     exact: bool,
     break_at: int | None,
     break_on_divergence: bool,
+    fault: str | None,
+    order: int | None,
     isolate: bool,
     report: str | None,
     ignore: tuple[str, ...],
@@ -88,6 +95,8 @@ def command(
     settings = settings.with_(seal=settings.seal and not no_seal, entries=entries)
     if lenient and accept:
         raise InvalidInput("choose --lenient or --accept, not both")
+    if (variation := variation_from(fault, order)) and (lenient or accept or exact):
+        raise InvalidInput("--fault and --order do not go with --lenient, --accept or --exact")
     mode: Mode = "accept" if accept else "lenient" if lenient else "strict"
     everything = everything or any_given(filters)
     if everything or any(value is not None for value in (jobs, cluster, worker_dir, timeout, junit)):
@@ -100,6 +109,8 @@ def command(
             raise InvalidInput("--jobs, --cluster, --timeout and --junit need a store's sessions. Import the bundle.")
         if break_on_divergence or break_at is not None:
             raise InvalidInput("a breakpoint needs the terminal, so it goes with one session and no batch options")
+        if variation:
+            raise InvalidInput("--fault and --order go with one session and no batch options. See retape explore.")
         if accept and cluster is not None:
             raise InvalidInput("--accept does not go with --cluster, where a job may run twice")
         wanted = filters_from(**filters) if everything else None
@@ -142,11 +153,22 @@ def command(
             raise
         job = job_for(source, mode, settings, store)
         job.break_at, job.break_on_divergence = break_at, break_on_divergence
+        if variation:
+            from retape.cli.replay_trial import replay_trial
+
+            job.variation = variation
+            outcome = replay_trial(job, source.load(), program, prefix, source.label, TIMEOUT)
+            write_report(outcome, report)
+            raise SystemExit(0 if _passed(outcome) else 1)
         outcome = rerun(job, manifest, program, prefix)
         if source.store is not None:
             opening.log_replay(source.store, outcome)
     tell(outcome, source.label, report)
     raise SystemExit(0 if outcome.ok else 1)
+
+
+def _passed(outcome: Outcome) -> bool:
+    return outcome.ok and not (outcome.trial and outcome.trial.is_finding)
 
 
 def job_for(source: Source, action: Mode | Literal["fork"], settings: Settings, store: str | None) -> Job:
@@ -199,5 +221,6 @@ def write_report(outcome: Outcome, report: str | None) -> None:
 
         with replacing(report) as file:
             found = [as_reported(each) for each in outcome.divergences]
-            content = {"ok": outcome.ok, "divergences": found, "notices": [*outcome.notices, *outcome.hints]}
+            content = {"ok": _passed(outcome), "divergences": found, "notices": [*outcome.notices, *outcome.hints]}
+            content |= {"outcome": outcome.trial.outcome} if outcome.trial else {}
             file.write(msgspec.json.format(msgspec.json.encode(content)) + b"\n")

@@ -105,11 +105,14 @@ class RecordedOrder:
         if head is None:
             return None
         if head.type != effects.TURN:
-            turns = self._answers.get((head.caused_by, channel_of(head))) if is_answer(head) else None
-            # Two threads may wait for one child, and each gets its own answer.
-            return next((turn for turn in turns if turn.lane_name == head.lane), turns[0]) if turns else None
-        fitting = [turn for turn in self._others.get(head.lane, ()) if _fits(turn, head)]
+            return self._waiting_for(head) if is_answer(head) else None
+        fitting = [turn for turn in self._others.get(head.lane, ()) if fits(turn, head)]
         return min(fitting, key=lambda turn: abs(turn.value - head.payload.get("value", 0.0)), default=None)
+
+    def _waiting_for(self, answer: Event) -> Turn | None:
+        """Two threads may wait for one child, and each gets its own answer."""
+        turns = self._answers.get((answer.caused_by, channel_of(answer)))
+        return next((turn for turn in turns if turn.lane_name == answer.lane), turns[0]) if turns else None
 
     def _answered(self, turn: Turn, event: Event | None) -> Turn:
         turn.event = event
@@ -127,7 +130,7 @@ class RecordedOrder:
         cursor, count = self._extra_sleeps
         count = count + 1 if cursor == self._cursor else 0
         self._extra_sleeps = (self._cursor, count)
-        if count < timing.SLEEPS_BEFORE_SKIPPING and (turn := _soonest(t for t in unforeseen if t.kind == "sleep")):
+        if count < timing.SLEEPS_BEFORE_SKIPPING and (turn := soonest(t for t in unforeseen if t.kind == "sleep")):
             return turn
         if head is not None:
             recorded = self._index.effect_of(head)
@@ -143,7 +146,7 @@ class RecordedOrder:
         may_time_out = all(turn.background for turn in waiting) or (head and effects.step_of(head) == "cancel")
         return (
             next((turn for turn in turns if turn.ready), None)
-            or _soonest(turn for turn in turns if turn.kind == "sleep" or may_time_out)
+            or soonest(turn for turn in turns if turn.kind == "sleep" or may_time_out)
             or False
         )
 
@@ -171,14 +174,14 @@ class RecordedOrder:
         return self._answered(*best)
 
 
-def _fits(turn: Turn, event: Event) -> bool:
+def fits(turn: Turn, event: Event) -> bool:
     payload = event.payload
     if turn.kind != payload.get("kind") or turn.name != payload.get("name", ""):
         return False
     return turn.ready or "error" in payload or (turn.delay is not None and bool(payload.get("timed_out")))
 
 
-def _soonest(turns: Iterable[Turn]) -> Turn | None:
+def soonest(turns: Iterable[Turn]) -> Turn | None:
     """Time out the turn whose deadline comes first."""
     turn = min((turn for turn in turns if turn.delay is not None), key=lambda turn: turn.deadline, default=None)
     if turn is not None:

@@ -119,6 +119,11 @@ class RecordedEffect:
         return [data[start:end] for start, end in pairwise(borders)]
 
     @property
+    def content_type(self) -> str:
+        headers = self.events[0].payload.get("headers", ()) if self.events else ()
+        return next((str(value).lower() for name, value in headers if name.lower() == "content-type"), "")
+
+    @property
     def finished(self) -> bool:
         return self.closed or any(effects.step_of(e) not in effects.PARTIAL + effects.OUTGOING for e in self.events)
 

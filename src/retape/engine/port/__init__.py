@@ -11,7 +11,7 @@ from retape.engine.port.effect import Effect
 from retape.engine.port.lane import Local, Port
 from retape.engine.port.waits import Child, Waiter
 from retape.engine.runtime import lanes
-from retape.engine.runtime.answers import END, Answer
+from retape.engine.runtime.answers import END, Answer, socket_error
 from retape.engine.runtime.lanes import (
     UNRECORDED,
     LibraryThread,

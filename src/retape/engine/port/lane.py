@@ -172,6 +172,15 @@ class Port(Lane):
         """Whether this is a replay that takes what has changed, and saves that as a new session."""
         return self._run.accepts
 
+    @property
+    def is_trial(self) -> bool:
+        """Whether this is a replay with a fault or in another order. It leaves no file behind."""
+        return self._run.is_trial
+
+    def answers_of_others(self) -> int | None:
+        """In a trial, how many answers tools and children had given by the furthest point that it has reached."""
+        return self._run.answers_of_others()
+
     def amend(self, type: str, payload: Payload) -> None:
         """Add a bookkeeping event to the session that such a replay saves."""
         self._run.amendments.append((type, self.redactor.data(payload)))

@@ -129,6 +129,10 @@ class HttpCall:
             self._mcp = shared.mcp_by_host.setdefault(urlsplit(request.url).netloc, McpCalls(lane))
             self._mcp.sent([payload.get("body")])
 
+    def breaks_with(self, error_for: Callable[[str], Exception]) -> None:
+        """Say what the library raises for the faults "timeout", "drop" and "cut", if not what a socket does."""
+        self.effect.source.broken = error_for
+
     def outgoing(self) -> Request | None:
         """The request to send instead, if a fork has changed it or has to put secrets back into it."""
         restore, (method, url, headers, body) = self._lane.with_secrets, self._request

@@ -25,9 +25,15 @@ def break_at(run: Replay, seq: int, stop: Callable[[str], None]) -> None:
 
 
 def break_on_divergence(run: Replay, stop: Callable[[str], None]) -> None:
-    def diverged(found: Divergence) -> bool:
+    def troubled(words: str) -> None:
         if frames.user_frame() is not None or lanes.here() is not None:
-            stop(Outcome(divergences=[found]).report())
+            stop(words)
+
+    def diverged(found: Divergence) -> bool:
+        troubled(Outcome(divergences=[found]).report())
         return False
 
-    run.replayer.on_divergence = diverged
+    if run.is_trial:
+        run.on_trouble = troubled
+    else:
+        run.replayer.on_divergence = diverged

@@ -41,9 +41,12 @@ class RecordedOutput:
                 self.echoed.append(event)
                 yield event
 
+    def recorded_lines(self) -> list[str]:
+        return b"".join(self._expected).decode(errors="replace").split("\n")
+
     def notice(self, redactor: Redactor, comparer: Comparer, *, partial: bool) -> str | None:
         """The first line that differs. A `partial` recording's last line is not compared."""
-        old = b"".join(self._expected).decode(errors="replace").split("\n")
+        old = self.recorded_lines()
         new = redactor.text(b"".join(self.own).decode(errors="replace")).split("\n")
         pairs = zip(old[:-1], new[:-1], strict=False) if partial else zip_longest(old, new)
         for number, (expected, observed) in enumerate(pairs, 1):

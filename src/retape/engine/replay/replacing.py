@@ -26,7 +26,7 @@ def replaced(recorded: RecordedEffect, result: Any, at: int | None = None) -> Re
     if word == "$raise":
         steps = _raising(recorded, _error(result), at)
     elif family in ("llm", "http"):
-        steps = _http(result.get("body", {}), result[word]) if word == "$status" else _http(result, 200)
+        steps = response(result.get("body", {}), result[word]) if word == "$status" else response(result, 200)
     elif family == "process":
         steps = _process(recorded, result)
     else:
@@ -34,7 +34,12 @@ def replaced(recorded: RecordedEffect, result: Any, at: int | None = None) -> Re
         streamed = isinstance(result, list) and any(effects.step_of(event) == "chunk" for event in recorded.events)
         steps = [("chunk", {"value": values.dump(item)[0]}) for item in result] if streamed else []
         steps.append((end, {"value": None if streamed else values.dump(result)[0]}))
-    new = RecordedEffect(recorded.start)
+    return answered(recorded, steps)
+
+
+def answered(recorded: RecordedEffect, steps: Steps) -> RecordedEffect:
+    """The same call, with these steps for its answer."""
+    new, family = RecordedEffect(recorded.start), effects.family_of(recorded.start)
     for seq, (step, payload) in enumerate(steps, recorded.start.seq + 1):
         changes = {"seq": seq, "type": f"{family}:{step}", "caused_by": recorded.start.seq, "payload": payload}
         new.add(msgspec.structs.replace(recorded.start, **changes))
@@ -84,7 +89,7 @@ def _error(result: dict[str, Any]) -> Any:
     return {"$": "error", "class": f"builtins:{name}", "bases": [], "args": [message], "message": message}
 
 
-def _http(result: Any, status: Any) -> Steps:
+def response(result: Any, status: Any) -> Steps:
     if type(status) is not int or not 100 <= status <= 599:
         raise InvalidInput(f"$status takes a number from 100 to 599, not {status!r}")
     text = result if isinstance(result, str) else encode(result).decode()

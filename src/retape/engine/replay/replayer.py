@@ -120,7 +120,7 @@ class Replayer:
             if self._strict:
                 for path in left_out(self._strict, compared(recorded.start.payload, self.manifest), call.compared):
                     self.left_out[path] = None
-            return self._give(recorded, lane)
+            return self.give(recorded, lane)
         expected = self.matcher.expected(lane.name)
         if self.by_content:
             expected = self.matcher.closest(call, self.matcher.unused(lane.name)) or expected
@@ -132,7 +132,7 @@ class Replayer:
             return Binding(None, ordered=True)
         if self.mode == "accept" and expected is not None and self.matcher.alike(expected, call):
             self.accepted[expected.start.seq] = call.payload
-            return self._give(expected, lane)
+            return self.give(expected, lane)
         if self.mode == "lenient":
             return self._realign(lane, call, expected)
         self.diverge(self._explain(lane, call, expected))
@@ -143,7 +143,7 @@ class Replayer:
         for found in self.comparer.differences(old, new):
             self.run.notices[f"A request differs at {found.path}, which a session of format 1 does not compare."] = None
 
-    def _give(self, recorded: RecordedEffect, lane: Lane) -> Binding:
+    def give(self, recorded: RecordedEffect, lane: Lane) -> Binding:
         self.matcher.take(recorded, lane.name)
         ordered = recorded.start.seq not in self.order.done
         self.order.finish([recorded.start])
@@ -158,7 +158,7 @@ class Replayer:
         if call.payload["background"] == "unknown" and recorded and not self.matcher.same(recorded, call):
             self.excuses(f"a library's thread sent something else in {named(call.type, call.payload)}")
         if recorded is not None and recorded.start.lane == lane.name:
-            return self._give(recorded, lane)
+            return self.give(recorded, lane)
         self.unmatched_background += 1
         return Binding(recorded or self.matcher.closest(call, self.index.by_start.values()))
 
@@ -174,11 +174,11 @@ class Replayer:
         if later is not None:
             for skipped in unused[: unused.index(later)]:
                 self.give_up(skipped, where(lane))
-            return self._give(later, lane)
+            return self.give(later, lane)
         if expected is not None and self.matcher.alike(expected, call):
             self._last_mismatch[lane.name] = (expected, len(self.divergences), call)
             self.diverge(self._explain(lane, call, expected))
-            return self._give(expected, lane)
+            return self.give(expected, lane)
         self.diverge(self._unexpected(call, where(lane), expected.start.seq if expected else None))
         return Binding(self.matcher.closest(call, self.index.by_start.values()))
 

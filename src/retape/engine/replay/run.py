@@ -37,12 +37,14 @@ class Replay(Run):
         self, session: Session, settings: Settings, warn: Warn, mode: Mode = "strict", *, bundle: bool = False
     ) -> None:
         self.index = SessionIndex(session.events)
-        order = RecordedOrder(self.index)
+        order = self._make_order()
         super().__init__(session.manifest, settings, warn, order, bundle=bundle)
         self.replayer = Replayer(self, self.index, order, mode, self._reach_end, goes_live=self._goes_live)
         self.printed = RecordedOutput(self.recorded(effects.OUTPUT))
         # Called when the program comes to a recorded event, with its own frames on the stack.
         self.on_event: Callable[[Event], None] = lambda event: None
+        # Called with the words for a divergence or a trial's finding, in the frame that caused it.
+        self.on_trouble: Callable[[str], None] = lambda words: None
         self._stuck = StuckCheck(self.replayer)
         self._renamed = RenamedLanes(session.events)
         self._at_end = False
@@ -50,6 +52,9 @@ class Replay(Run):
         self.accepts = mode == "accept"
         if self.accepts:
             self.readings.remember_served()
+
+    def _make_order(self) -> RecordedOrder:
+        return RecordedOrder(self.index)
 
     def begin(self, main: Lane) -> None:
         super().begin(main)

@@ -6,7 +6,7 @@ from typing import Any
 
 from retape.engine.core.session_index import RecordedEffect
 from retape.engine.replay.replayer import Binding, Replayer
-from retape.engine.runtime.answers import END, Answer, Receipt, RecordedError, Source
+from retape.engine.runtime.answers import BROKEN, END, Answer, Receipt, RecordedError, Source
 from retape.engine.runtime.lanes import Lane, Unwind
 from retape.model import effects
 from retape.model.event import Event
@@ -109,6 +109,8 @@ class RecordedSource(Source):
             from asyncio import CancelledError
 
             receipt.error = CancelledError()
+        elif step == BROKEN:
+            receipt.error = self.broken(event.payload["how"])
         elif step == "error":
             receipt.error = RecordedError(self._translated(event.payload["error"]))
         else:

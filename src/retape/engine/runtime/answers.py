@@ -1,5 +1,6 @@
 """The parts of an effect's answer, and the source that they come from."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from retape.engine.core.session_index import RecordedEffect
@@ -9,6 +10,13 @@ from retape.model.event import Event
 from retape.model.frozen import Payload
 
 END = "end"
+# The step of a fault at which the connection breaks.
+BROKEN = "broken"
+
+
+def socket_error(how: str) -> Exception:
+    """What a socket raises when its connection breaks. `how` is "timeout", "drop" or "cut"."""
+    return TimeoutError("timed out") if how == "timeout" else ConnectionResetError(104, "Connection reset by peer")
 
 
 class Answer(NamedTuple):
@@ -54,6 +62,8 @@ class Source:
 
     def __init__(self) -> None:
         self.pending: dict[Receipt, None] = {}
+        # A seam whose library has exceptions of its own replaces this.
+        self.broken: Callable[[str], Exception] = socket_error
 
     def begin(self, receipt: Receipt) -> None:
         """The program begins to wait for the next part."""

@@ -10,6 +10,7 @@ from retape.model.compare import ABSENT, Difference
 from retape.model.errors import RetapeError
 from retape.model.excerpt import excerpts, inert, one_line
 from retape.model.manifest import Hazard, Manifest
+from retape.model.trials import Tried
 
 Code = Literal[
     "event_type_mismatch", "event_payload_mismatch", "event_missing", "event_unexpected", "nondeterministic_underflow"
@@ -70,6 +71,8 @@ class Outcome(msgspec.Struct, kw_only=True):
     stopped_at_end: bool = False
     # Why the command ran without the seal, if it did.
     unsealed: str | None = None
+    # What came of a trial. Its divergences are those from before it departed from the recording.
+    trial: Tried | None = None
 
     @property
     def ok(self) -> bool:

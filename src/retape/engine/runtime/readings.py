@@ -52,14 +52,14 @@ class Readings:
         for event in recorded:
             place = (event.lane, event.payload.get("after", -1))
             for key, taken in event.payload["values"].items():
-                self._recorded[_index(place, key)].extend((event.seq, value) for value in taken)
+                self._recorded[index_of(place, key)].extend((event.seq, value) for value in taken)
 
     def remember_served(self) -> None:
         self._served = []
 
     def take(self, place: Place, key: str, fits: Callable[[Any], bool] | None = None) -> Any:
         """The next recorded value, or the next one that `fits`, or MISSING."""
-        index = _index(place, key)
+        index = index_of(place, key)
         queue = self._recorded.get(index)
         if queue is None and not self.live and place[0] != IMPORTS and not key.startswith("value "):
             queue = self._renamed(index)
@@ -151,7 +151,7 @@ class Readings:
         streak = self._clocks[source][2] if source in self._clocks else 0
         # A new reading may have taken this one's recorded value, so the wall clock first repeats it. After that
         # the steps grow to a millisecond, so that a loop that waits for the clock ends.
-        repeats = source == WALL and not streak and _index(place, key) in self._recorded
+        repeats = source == WALL and not streak and index_of(place, key) in self._recorded
         now = self.peek(source, real) + (0 if repeats else 1000 << min(streak, 10))
         self._clocks[source] = (now, self.slept, streak + 1)
         return now
@@ -199,6 +199,6 @@ class Readings:
                 self.keep((lane, renumber(after)), key, value)
 
 
-def _index(place: Place, key: str) -> Index:
+def index_of(place: Place, key: str) -> Index:
     # An effect's seq is enough, and lets readings follow a call that has moved to another lane.
     return (place[0] if place[1] < 0 else place[1], key)

@@ -78,6 +78,9 @@ class Files(Local):
 
     def _after(self, effect: Effect) -> None:
         if effect.family in _OTHERS and self.view is not None:
+            if (count := self.main.answers_of_others()) is not None and self._write_back is not None:
+                # A fault's answer brings no version, and one that overtakes others brings theirs too.
+                self._write_back.restorer.answers = count - 1
             self.view.others_answered()
             if self._private is not None:
                 self._private.hold_what_tools_wrote()

@@ -55,7 +55,7 @@ class _Paths(Local):
 def attach(main: Port, scratch: str | None) -> None:
     """Under the command, only a user's own session of format 1 is replayed in the real folder."""
     old = main.manifest.format_version == 1 and not main.foreign
-    if main.manifest.capture.changed_files or (scratch is not None and main.replaying and not old):
+    if main.manifest.capture.changed_files or main.is_trial or (scratch is not None and main.replaying and not old):
         _install(replaying=main.replaying)
         main.local(state.Files).begin(scratch)
     if workspace.has_file_effects(main):

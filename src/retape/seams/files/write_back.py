@@ -111,6 +111,12 @@ class WriteBack:
         self._flush()
         comparable = outcome.ok and manifest.capture.changed_files and manifest.state == "complete"
         differences = self._differences() if comparable else []
+        if port.is_trial:
+            # A file that is new, or is no text, may only be a log or hold the time.
+            for found in differences:
+                if None not in (found.was, found.now) or found.what.startswith("did not"):
+                    outcome.differ_at_end(found.name, found.was, found.now, f"the program {found.what}")
+            return
         if port.accepts and differences:
             port.amend(effects.LEFT, {"files": msgspec.to_builtins(self._accepted())})
         elif manifest.capture.files:

@@ -59,6 +59,13 @@ class _Live:
         head = Head(message.code, message.reason, "HTTP/{}.{}".format(*message.version), pairs)
         return head.decoded() if decompress and message.compression and not empty else head
 
+    def error(self, how: str) -> Any:
+        if how == "timeout":
+            return self._aiohttp.SocketTimeoutError("Timeout on reading data from socket")
+        if how == "drop":
+            return self._aiohttp.ServerDisconnectedError()
+        return self._aiohttp.ClientPayloadError("Response payload is not completed")
+
     async def read(self) -> bytes | None:
         # An error must not overtake the bytes that came before it.
         if self._payload.exception() is not None and self._payload._buffer:
@@ -124,6 +131,7 @@ class _Transport(asyncio.Transport):
             call = self._call = HttpCall(lane, sent)
         finally:
             lane.waiting_at = []
+        call.breaks_with(self._live.error)
 
         async def fetch() -> Head:
             return await self._live.open(call.outgoing() or sent, call.target(first.target.decode()), self._options)

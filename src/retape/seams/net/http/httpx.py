@@ -47,6 +47,14 @@ class _NetworkStream:
         return getattr(self._real, name)
 
 
+def _error(httpx: ModuleType, how: str) -> Any:
+    if how == "timeout":
+        return httpx.ReadTimeout("timed out")
+    if how == "drop":
+        return httpx.RemoteProtocolError("Server disconnected without sending a response.")
+    return httpx.RemoteProtocolError("peer closed connection without sending complete message body")
+
+
 class _Body:
     """The stream of the response that the program gets, and the real response behind it, if there is one."""
 
@@ -57,6 +65,7 @@ class _Body:
         self._real: Any = None
         self._chunks: Any = None
         self._decoded = False
+        call.breaks_with(partial(_error, httpx))
 
     def outgoing(self) -> Any:
         changed = self._call.outgoing()

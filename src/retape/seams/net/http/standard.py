@@ -2,10 +2,11 @@
 
 import io
 from collections.abc import Callable
-from http.client import HTTPMessage, HTTPResponse
+from http.client import HTTPMessage, HTTPResponse, RemoteDisconnected
 from typing import Any
 
 from retape.engine import port
+from retape.engine.port import socket_error
 from retape.engine.protocols.http import Head, HttpCall, is_empty
 from retape.wire.request import header
 
@@ -25,6 +26,11 @@ def whole(body: Any) -> bytes:
 
 def text(value: Any) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+
+
+def error(how: str) -> Exception:
+    """What `http.client` raises when its connection breaks."""
+    return RemoteDisconnected("Remote end closed connection without response") if how == "drop" else socket_error(how)
 
 
 class _Wire(io.RawIOBase):

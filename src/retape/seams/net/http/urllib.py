@@ -24,6 +24,7 @@ def _open(real: Callable[..., Any], handler: Any, http_class: Any, request: Any,
         request._data = body
     method, headers = request.get_method(), [(name, standard.text(value)) for name, value in request.header_items()]
     call = HttpCall(lane, Request(method, request.full_url, headers, body))
+    call.breaks_with(standard.error)
     live: list[Any] = []
 
     def fetch_head() -> Head:

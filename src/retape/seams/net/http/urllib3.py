@@ -60,6 +60,8 @@ def _make_request(
     headers = [(standard.text(name), standard.text(value)) for name, value in (options.get("headers") or {}).items()]
     body = standard.whole(options.get("body"))
     call, live = HttpCall(lane, Request(method, url, headers, body)), _Live()
+    timed_out = partial(urllib3.exceptions.ReadTimeoutError, pool, target, "Read timed out.")
+    call.breaks_with(lambda how: timed_out() if how == "timeout" else standard.error(how))
 
     def fetch_head() -> Head:
         changes: dict[str, Any] = {"body": None if options.get("body") is None else body}

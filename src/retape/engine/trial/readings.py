@@ -1,0 +1,58 @@
+"""A trial's readings. Once it has departed from the recording, the program takes them in another order, or again."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable
+from typing import Any
+
+from retape.engine.runtime.readings import MISSING, WALL, Place, Readings, index_of
+from retape.engine.runtime.renames import Index
+
+_CLOCKS = (WALL, "monotonic", "perf_counter")
+_IDS = ("entropy", "uuid")
+
+
+class TrialReadings(Readings):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.departed = False
+        # Seconds of sleep that the recording lacks, in all and as of each clock's last reading.
+        self.extra_sleep = 0.0
+        self._extra_when_read: dict[str, float] = {}
+        # By how many nanoseconds each clock is ahead of its recorded readings. That never shrinks.
+        self._ahead: dict[str, int] = defaultdict(int)
+        # The random bytes and ids that the program has been given, in hex.
+        self.entropy: list[str] = []
+        self._whole: dict[str | int, dict[Index, list[tuple[int, Any]]]] = defaultdict(dict)
+        for index, queue in self._recorded.items():
+            self._whole[index[0]][index] = list(queue)
+
+    def rewind(self, place: Place, *, ids: bool) -> None:
+        """A lane is back at this place, and gets its random numbers again. It gets the same `ids` only if told to."""
+        for index, taken in self._whole[index_of(place, "")[0]].items():
+            if index[1].startswith("random") or (ids and index[1].startswith(_IDS)):
+                self._recorded[index] = deque(taken)
+
+    def any_recorded(self, key: str, fits: Callable[[Any], bool]) -> Any:
+        """The last reading with this key that fits, from any lane, or MISSING."""
+        found = (taken for place in self._whole.values() for index, taken in place.items() if index[1] == key)
+        fitting = [(seq, value) for taken in found for seq, value in taken if fits(value)]
+        return sorted(fitting, key=lambda pair: pair[0])[-1][1] if fitting else MISSING
+
+    def take(self, place: Place, key: str, fits: Callable[[Any], bool] | None = None) -> Any:
+        value, source = super().take(place, key, fits), key.partition(" ")[0]
+        if value is MISSING or not self.departed or source not in _CLOCKS or source not in self._clocks:
+            return value
+        slept = self.extra_sleep - self._extra_when_read.get(source, 0.0)
+        self._ahead[source] = max(self._ahead[source], self._clocks[source][0] + int(slept * 1e9) - value)
+        return value + self._ahead[source]
+
+    def read(self, place: Place, key: str, real: Callable[[], Any], make_up: Callable[[], Any] | None = None) -> Any:
+        value = super().read(place, key, real, make_up)
+        if key.startswith(_IDS):
+            self.entropy.append(value)
+        return value
+
+    def clock(self, place: Place, source: str, caller: str, real: Callable[[], int]) -> int:
+        now = super().clock(place, source, caller, real)
+        self._extra_when_read[source] = self.extra_sleep
+        return now
