@@ -298,6 +298,7 @@ def test_the_demo_needs_nothing_and_leaves_nothing(project):
     shown = project.retape("demo").stdout
     assert shown.count("is booked") == 2
     assert "book the fastest flight" in shown
+    assert "1 finding in 1 group\n\nrepeated   book ran twice" in shown
     assert list(project.folder.iterdir()) == []
 
 

@@ -85,6 +85,18 @@ def test_findings_are_grouped_reported_and_reproduced(shop, web):
     assert files(shop) == before
 
 
+def test_a_fork_settles_what_a_trial_cannot(project, web):
+    project.write("agent.py", AGENT.replace("file=file", "flush=True"))
+    project.env |= web.environ
+    assert project.record("--name", "good").stdout == "(200, ['a', 'b'])\n"
+    project.retape("fork", "good", "--fault", f"429@{project.events(type='http:request')[0]['seq']}")
+    assert web.seen[-1][1] == "/echo/elsewhere"
+    assert [event["payload"]["status"] for event in project.events(type="http:open")] == [429, 200]
+    forked = project.retape("fork", "good", "--order", 1)
+    assert forked.stdout == "(200, ['b', 'a'])\n"
+    project.same_again(forked)
+
+
 def test_a_trial_stops_at_a_breakpoint_and_at_its_finding(shop):
     flags = ("--fault", f"500@{shop.call}", "--break-at", shop.call, "--break-on-divergence")
     stopped = shop.replay("triage", *flags, input="p 'first', attempt\nc\np 'second', attempt\nc\n", code=1)
@@ -115,6 +127,7 @@ def test_the_time_budget_stops_it(shop):
         ("replay --fault 500@9999", "The calls that can start at"),
         ("replay --fault cut@0", "No call of this session can"),
         ("replay --fault 500@1 --order 1", "not both"),
+        ("fork --at 1 --order 1", "do not go with --at"),
         ("replay --all --order 1", "one session"),
     ],
 )

@@ -1,4 +1,4 @@
-"""The options by which `replay --all` and `fork --all` pick sessions and spread them over workers."""
+"""The options by which `replay --all`, `fork --all` and `explore` pick sessions and spread them over workers."""
 
 from typing import Any, get_args
 
@@ -11,7 +11,7 @@ from retape.model.manifest import State
 
 TIMEOUT = 600.0
 
-_OPTIONS = (
+_FILTERS = (
     click.option("--agent", "agents", multiple=True, metavar="PATTERN", help="Filter by agent. Repeatable."),
     click.option("--model", "models", multiple=True, metavar="PATTERN", help="Filter by a model used. Repeatable."),
     click.option(
@@ -24,6 +24,8 @@ _OPTIONS = (
     ),
     filter_options,
     click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Filter: only the newest N."),
+)
+_WORKERS = (
     click.option(
         "--jobs",
         type=click.IntRange(min=1),
@@ -36,8 +38,14 @@ _OPTIONS = (
 )
 
 
+def all_filter_options(command: F) -> F:
+    for option in reversed(_FILTERS):
+        command = option(command)
+    return command
+
+
 def batch_options(command: F) -> F:
-    for option in reversed(_OPTIONS):
+    for option in reversed((*_FILTERS, *_WORKERS)):
         command = option(command)
     return command
 

@@ -39,7 +39,7 @@ class Job(msgspec.Struct, kw_only=True):
     sealed: bool = False
     # In dollars, with the file that counts what has been spent.
     budget: tuple[float, str] | None = None
-    # These make a strict replay a trial.
+    # These make a strict replay a trial. A fork goes live at its variation.
     variation: Variation | None = None
     baseline: Baseline | None = None
     break_at: int | None = None

@@ -182,6 +182,7 @@ class _Program:
         result = ... if job.result is None else msgspec.json.decode(job.result)
         budget = job.budget and Budget(*job.budget)
         plan = Plan(job.at, result, job.keep_tools, job.on_miss, job.changes, job.sealed, budget)
+        plan = plan._replace(variation=job.variation or plan.variation)
         return Fork(session, job.settings, _warn, plan, self._store, manifest, bundle=job.bundle is not None)
 
     def _report(self, real: Callable[..., None], kind: type, error: BaseException, traceback: Any) -> None:

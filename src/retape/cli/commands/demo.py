@@ -50,7 +50,7 @@ def _retape(folder: Path, line: str, expected: int, **variables: str) -> str:
 
 @click.command(epilog=examples(EXAMPLES))
 def command() -> None:
-    """Record a small agent against a mock provider, replay it offline, then change its prompt. Needs no key."""
+    """Record a small agent against a mock provider, replay it, change its prompt, and find a bug. Needs no key."""
     from retape.server.mock import MockProvider
 
     with tempfile.TemporaryDirectory(prefix="retape-demo-") as name:
@@ -74,4 +74,9 @@ def command() -> None:
         print(paint('3. Change "cheapest" to "fastest" in the prompt, and replay again.', "bold"))
         (folder / "agent.py").write_text(source.replace("cheapest", "fastest"))
         _retape(folder, "replay trip", 1)
+
+        print(paint("4. Change it back, and find out what the agent does when the provider fails.", "bold"))
+        (folder / "agent.py").write_text(source)
+        _retape(folder, "explore trip --faults 500", 1)
+        print("It starts again after an error, so it would book twice. That was found offline, and booked nothing.\n")
     print("Now record your own agent: retape record -- python agent.py")

@@ -3,8 +3,10 @@
 import json
 import os
 import random
+import time
 import uuid
 from datetime import datetime
+from urllib.error import URLError
 from urllib.request import Request, urlopen
 
 
@@ -41,4 +43,8 @@ def plan() -> None:
 
 
 if __name__ == "__main__":
-    plan()
+    try:
+        plan()
+    except URLError:
+        time.sleep(5)
+        plan()

@@ -15,8 +15,9 @@ from retape.batch.findings import Findings
 from retape.batch.picking import pick
 from retape.batch.trial_job import TrialJob
 from retape.batch.workers import Processes
-from retape.cli.commands.replay import TIMEOUT, job_for, program_for
-from retape.cli.filtering import filter_options, filters_from, indexing
+from retape.cli.batch_options import TIMEOUT, all_filter_options, any_given, check_batch_options
+from retape.cli.commands.replay import job_for, program_for
+from retape.cli.filtering import filters_from, indexing
 from retape.cli.options import (
     Source,
     WithCommand,
@@ -56,8 +57,7 @@ _MOST_ORDERS = 100_000
 @click.option("--orders", type=click.IntRange(0, _MOST_ORDERS), metavar="N", help="Try N other orders of completion.")
 @click.option("--all", "everything", is_flag=True, help="Every session in the store, or those that the filters pick.")
 @click.option("--name", "names", multiple=True, metavar="PATTERN", help="Filter by name or id. Repeatable.")
-@filter_options
-@click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Filter: only the newest N.")
+@all_filter_options
 @click.option("--jobs", type=click.IntRange(min=1), default=1, metavar="N", help="How many trials run at once.")
 @click.option("--time-budget", metavar="TIME", help="Stop after this long, such as 90s or 10m.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="For each trial. Default: from a plain replay's time.")
@@ -91,11 +91,10 @@ def command(
     settings = settings.with_(seal=settings.seal and not no_seal)
     kinds = None if faults is None else read_faults(faults)
     deadline = time.monotonic() + _seconds(time_budget)
-    everything = everything or any(value not in (None, (), False) for value in filters.values())
+    everything = everything or any_given(filters)
     if everything and session is not None:
         raise InvalidInput("name a session, or give --all or filters, not both")
-    if timeout is not None and not timeout > 0:
-        raise InvalidInput("--timeout must be more than 0")
+    check_batch_options(None, None, timeout)
     if report is not None:
         check_writable(report)
     results: list[Explored] = []

@@ -21,13 +21,16 @@ from retape.cli.options import (
     WithCommand,
     entry_option,
     examples,
+    fault_option,
     name_option,
     no_seal_option,
+    order_option,
     pass_through_option,
     session_or_latest,
     store_for,
     store_option,
     trust_option,
+    variation_from,
 )
 from retape.engine import opening
 from retape.engine.replay.budget import check_budget
@@ -54,6 +57,8 @@ EXAMPLES = (
 @session_or_latest
 @click.option("--at", type=int, metavar="SEQ", help="Go live at this event, if not before.")
 @click.option("--result", metavar="JSON", help="Answer the call at --at with this, and go live after it.")
+@fault_option
+@order_option
 @click.option("--keep-tools", is_flag=True, help="Ask the live model, but answer all else from the recording.")
 @click.option("--set", "given", multiple=True, metavar="PATH=VALUE", help="Change each model request. Repeatable.")
 @click.option(
@@ -79,6 +84,8 @@ def command(
     session: str | None,
     at: int | None,
     result: str | None,
+    fault: str | None,
+    order: int | None,
     keep_tools: bool,
     given: tuple[str, ...],
     on_miss: OnMiss | None,
@@ -95,12 +102,13 @@ def command(
     """Replay until the program diverges, then go live and record a new session. Exits as the program did."""
     settings = read_settings().with_(pass_through=pass_through, trust=trust or None, seal=False if no_seal else None)
     settings = settings.with_(entries=entries)
-    parsed = [*map(changes.parse, given)]
+    parsed, variation = [*map(changes.parse, given)], variation_from(fault, order)
     if budget is not None and not 0 < budget < math.inf:
         raise InvalidInput(f"--budget takes a number of dollars above 0, such as 5 or 0.25, not {budget:g}")
     if everything:
-        if session is not None or at is not None or result is not None:
-            raise InvalidInput("--all goes with no session's name, --at or --result. Pick sessions by the filters.")
+        if session is not None or at is not None or result is not None or variation:
+            alone = "session's name, --at, --result, --fault or --order"
+            raise InvalidInput(f"--all goes with no {alone}. Pick sessions by the filters.")
         settings = settings.with_(write_back=False, exact=False)
         with store_for(store, settings) as opened, _ledger_for(budget) as counted:
             job = Job(action="fork", settings=settings, store=opened.location, keep_tools=True, sealed=True)
@@ -118,13 +126,13 @@ def command(
         if parent.manifest.capture.proxy:
             raise InvalidInput("a session recorded by proxy cannot be forked. Record it again.")
         program = program_for(source, typed, "fork", settings, entries)
-        check_plan(parent, plan)
+        check_plan(parent, plan._replace(variation=variation) if variation else plan)
         if budget is not None:
             check_budget(parent.events, parsed, Prices(settings.prices))
         job = job_for(source, "fork", settings, store)
     store_for(job.store, settings, create=True).close()
     job.at, job.result, job.keep_tools = at, result, keep_tools
-    job.changes, job.on_miss = given, on_miss or "stop"
+    job.changes, job.on_miss, job.variation = given, on_miss or "stop", variation
     job.manifest = opening.new_manifest(settings, name=name, command=program)
     with _ledger_for(budget) as job.budget:
         ended, outcome = fork(job, parent.manifest, program)

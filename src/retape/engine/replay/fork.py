@@ -20,11 +20,14 @@ from retape.base import machine, permits
 from retape.base.addresses import Address
 from retape.base.settings import Settings
 from retape.engine import timing
+from retape.engine.core.fork_order import SlowLast, UntilSwap
 from retape.engine.core.matching import Call
 from retape.engine.core.order import ArrivalOrder
+from retape.engine.core.recorded_order import RecordedOrder
 from retape.engine.core.session_index import RecordedEffect
+from retape.engine.core.swaps import Swaps
 from retape.engine.record.journal import Entry
-from retape.engine.replay import budget, verdict
+from retape.engine.replay import budget, faults, verdict
 from retape.engine.replay.plan import SECRET, UNCHANGED, Plan, check_inherited, fork_point
 from retape.engine.replay.replacing import replaced
 from retape.engine.replay.replayer import Binding, named, where
@@ -115,6 +118,7 @@ class Fork(Replay):
         bundle: bool = False,
     ) -> None:
         """`manifest` is the new session's. It is captured and redacted as its parent was."""
+        self._plan = plan
         super().__init__(session, settings, warn, bundle=bundle)
         parent = session.manifest
         check_inherited(parent, self.trust)
@@ -132,13 +136,14 @@ class Fork(Replay):
             entry=parent.entry,
             hidden=parent.hidden,
         )
-        self._plan = plan
         self._store = store
         self._point = point = fork_point(session, plan)
         changed = point is not None and plan.result is not UNCHANGED
         self._replacement = (
             replaced(self.index.by_start[point.seq], plan.result, plan.at) if point and changed else None
         )
+        if point is not None and plan.variation.fault is not None:
+            self._replacement = faults.faulted(self.index.by_start[point.seq], plan.variation.fault)
         self._missed: list[str] = []
         self._prices = Prices(settings.prices)
         self._ledger = plan.budget and budget.Ledger(plan.budget, self._prices)
@@ -162,6 +167,15 @@ class Fork(Replay):
                 self._dropped.update(event.seq for event in recorded.events)
                 self.replayer.order.finish(recorded.events)
                 recorded.events = []
+
+    def _make_order(self) -> RecordedOrder:
+        seed = self._plan.variation.order
+        self._swaps = Swaps(self.index).of(seed) if seed else []
+        return UntilSwap(self.index, self._swaps) if self._swaps else super()._make_order()
+
+    def _quiet(self, seconds: float) -> None:
+        order = self.replayer.order
+        return self._go_live() if isinstance(order, UntilSwap) and order.departed else super()._quiet(seconds)
 
     def _redacted(self, change: changes.Change) -> str:
         value = self.redactor.data(change.value, str(change.steps[-1]))
@@ -377,7 +391,7 @@ class Fork(Replay):
         for went_live in list(self.on_live):
             went_live(prefix)
         if not at_exit:
-            self.gate.switch(ArrivalOrder())
+            self.gate.switch(SlowLast(index, self._swaps) if self._swaps else ArrivalOrder())
 
     def _is_stored_parent(self) -> bool:
         return self._store.manifest(self.replayer.manifest.id).integrity == self.replayer.manifest.integrity

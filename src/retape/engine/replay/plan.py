@@ -4,12 +4,14 @@ from typing import Any, Literal, NamedTuple
 
 from retape.base.trust import Trust
 from retape.engine.core.session_index import SessionIndex
+from retape.engine.replay import faults
 from retape.engine.replay.budget import Budget
 from retape.engine.replay.replacing import replaced
 from retape.model import effects
 from retape.model.errors import InvalidInput
 from retape.model.event import Event
 from retape.model.manifest import Manifest, Session
+from retape.model.trials import Variation
 from retape.wire import changes
 
 UNCHANGED: Any = ...
@@ -30,11 +32,17 @@ class Plan(NamedTuple):
     # Whether the live part too is sealed, bar the model's host.
     sealed: bool = False
     budget: Budget | None = None
+    # The fault or the order of a trial, at which the fork goes live.
+    variation: Variation = Variation()
 
 
 def fork_point(session: Session, plan: Plan) -> Event | None:
     """The start of the effect that `at` belongs to, or of the first one after it."""
     starts = [event for event in session.events if effects.is_start(event)]
+    if plan.variation != Variation() and (plan.at is not None or plan.result is not UNCHANGED):
+        raise InvalidInput("--fault and --order say where to go live, so they do not go with --at or --result")
+    if plan.variation.fault is not None:
+        return faults.target(SessionIndex(session.events), plan.variation.fault, plan.variation.seq or 0).start
     if plan.at is None:
         if plan.result is not UNCHANGED:
             raise InvalidInput(f"a result needs the event that it replaces: add --at. {_choices(starts)}")
