@@ -3,6 +3,9 @@
 import json
 import os
 import random
+import uuid
+from difflib import ndiff
+from hashlib import sha256
 
 import pytest
 from hypothesis import given, settings
@@ -23,6 +26,12 @@ SESSION = sealed([*conversation(2, size=0), event(4, "future:kind", payload={"te
 def path(tmp_path):
     write_bundle(tmp_path / "run.jsonl", *SESSION)
     return tmp_path / "run.jsonl"
+
+
+@pytest.fixture
+def plain(path):
+    """Format 1 has nothing taken out of its lines, so a test can write them."""
+    write_bundle(path, *sealed(SESSION.events, format_version=1))
 
 
 @quick
@@ -50,6 +59,78 @@ def test_payloads_that_repeat_each_other_come_back_exactly(path, payloads):
     session = sealed([event(seq, payload=payload) for seq, payload in enumerate(payloads)])
     path.write_bytes(b"".join(bundle._lines(*session)))
     assert exactly(read_bundle(path).events) == exactly(session.events)
+
+
+UUID = "b2345678-9abc-4def-8123-456789abcdef"
+fragments = st.sampled_from(
+    ["¤", '"', "\\", "\b", "\x01", '"id":"', '"created":', "abcdefg1", "1.5", UUID, UUID[1:], "localhost:", "a.py:"]
+)
+varied = st.recursive(
+    st.sampled_from([1, 1.5e300, -1, None, [[1, 2], 3], [[1], 2.5]]) | st.lists(fragments, max_size=4).map("".join),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | inner.map(json.dumps)
+        | st.dictionaries(
+            st.sampled_from(["id", 'a"id', "id\\", "created", "$piece", "$pieces", "¤"]), inner, max_size=2
+        )
+    ),
+    max_leaves=4,
+)
+times = st.sampled_from([0.0, 1000.000001, 1 / 3, -5.0, 1e14])
+
+
+@settings(quick, max_examples=200)
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["a:open", "a:b"]), times, st.sampled_from(["headers", "a"]), varied), max_size=5
+    )
+)
+def test_what_varies_comes_back_exactly_from_any_batch(path, monkeypatch, given):
+    monkeypatch.setattr(bundle, "_BATCH_LINES", 3)
+    session = sealed([event(seq, type, timestamp=at, payload={k: v}) for seq, (type, at, k, v) in enumerate(given)])
+    path.write_bytes(b"".join(bundle._lines(*session)))
+    assert exactly(read_bundle(path).events) == exactly(session.events)
+
+
+def as_a_provider_answers(seed, opening):
+    """Ten streamed calls, with all that a provider and the clock change from one recording to the next."""
+    chance, events, messages = random.Random(seed), [], list(opening)
+
+    def add(type, payload, cause=None):
+        link = {"caused_by": cause, "correlation_id": f"effect-{cause or len(events)}"} if "llm" in type else {}
+        when = round(1.7e9 + len(events) + chance.random(), 6)
+        events.append(event(len(events), type, type.partition(":")[0], timestamp=when, payload=payload, **link))
+
+    for number in range(10):
+        add("system:readings", {"values": {"clock a:f": [chance.getrandbits(50)]}, "after": len(events)})
+        call, start = f"call_{chance.getrandbits(90):x}", len(events)
+        messages.append(
+            {"role": "tool", "tool_call_id": call, "content": f"{number} {uuid.UUID(int=chance.getrandbits(128))}"}
+        )
+        where = {"url": f"http://127.0.0.1:{4000 + seed}/v1", "location": f"agent.py:{seed + number % 2} in ask()"}
+        add("llm:request", {**where, "body": {"messages": list(messages)}})
+        add("llm:open", {"status": 200, "headers": [["date", str(chance.randrange(2))]]}, start)
+        for word in ("yes", "no"):
+            noise = {"id": f"chatcmpl-{call}", "created": 17 + seed, "obfuscation": "x" * chance.randrange(12)}
+            add("llm:chunk", {"text": "data: " + json.dumps({**noise, "content": word})}, start)
+        add("llm:response", {"usage": {"input_tokens": len(str(messages))}}, start)
+    return [line.decode() for line in bundle._lines(*sealed(events))]
+
+
+@pytest.mark.parametrize(
+    "edited",
+    [
+        [{"role": "system", "content": "Be kind."}],
+        [{"role": "system", "content": "Be brief."}, {"content": "Be kind."}],
+    ],
+    ids=["changed", "added"],
+)
+def test_a_new_recording_changes_the_edited_message_and_the_two_ends(edited):
+    old, new = as_a_provider_answers(1, [{"role": "system", "content": "Be brief."}]), as_a_provider_answers(2, edited)
+    assert len(new) > 70
+    assert (new[0], new[-1]) != (old[0], old[-1])
+    [added] = [line for line in ndiff(old[1:-1], new[1:-1]) if line.startswith("+")]
+    assert "Be kind." in added
 
 
 def interleaved(calls, seed=0):
@@ -197,7 +278,7 @@ def test_what_is_written_is_for_its_owner_alone(project, path, umask):
     ],
     ids=range(5),
 )
-def test_a_few_bytes_that_stand_for_a_great_many_are_refused(path, payload):
+def test_a_few_bytes_that_stand_for_a_great_many_are_refused(plain, path, payload):
     lines = [{"piece": 0, "value": {"a": "x" * 2**20}}, {"piece": 1, "value": [1, 1]}, event(0, payload=payload)]
     path.write_bytes(b"\n".join([path.read_bytes().splitlines()[0], *map(encode, lines)]))
     with pytest.raises(Damaged, match=r"line 4: .*(past the limit|nested more than)"):
@@ -212,14 +293,33 @@ def test_a_few_bytes_that_stand_for_a_great_many_are_refused(path, payload):
         ('"paths":{}', '"paths":3', Damaged, r"line 1: .*`manifest\.environment\.paths`"),
         ("[[1,2]]", "[[1,99]]", Damaged, "line 7: pieces 1 to 99"),
         ('"text":', '"text":' + "[" * 100_000, Damaged, "line 9"),
-        ('2,"manifest":{"format_version":2', '3,"manifest":{"format_version":3', InvalidInput, "format 3.*Upgrade"),
-        ('"format_version":2', '"format_version":3', Damaged, "format 3.*Upgrade"),
+        ('1,"manifest":{"format_version":1', '3,"manifest":{"format_version":3', InvalidInput, "format 3.*Upgrade"),
+        ('"format_version":1', '"format_version":3', Damaged, "format 3.*Upgrade"),
     ],
     ids=range(7),
 )
-def test_an_error_names_its_line_and_field(path, old, new, error, words):
+def test_an_error_names_its_line_and_field(plain, path, old, new, error, words):
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(error, match=words):
+        read_bundle(path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('"category":"state"', '"category":"x"', "line 9: .*`category`"),
+        ("[[1,2]]", "[[1,99]]", "line 7: pieces 1 to 99"),
+        ('"text":"', '"text":"¤¤¤¤¤¤¤¤¤', "line 9: its row"),
+        ('"varying":[', '"varying":[[],', "line 10: `varying` has 9 rows for 8 lines"),
+        ('{"type":"future', '<<<<<<< HEAD\n{"type":"future', "line 9: JSON is malformed"),
+    ],
+    ids=range(5),
+)
+def test_a_good_hash_does_not_excuse_a_line_or_its_row(path, old, new, words):
+    above, _, last = path.read_text().replace(old, new).rpartition('{"sha256":"')
+    rows = last.partition('"varying":')[2].removesuffix("}\n")
+    path.write_text(f'{above}{{"sha256":"{sha256((above + rows).encode()).hexdigest()}{last[64:]}')
+    with pytest.raises(Damaged, match=words):
         read_bundle(path)
 
 
@@ -289,7 +389,7 @@ def test_good_hashes_do_not_excuse_a_payload_of_the_wrong_shape(path, type, payl
         read_bundle(path)
 
 
-def test_a_quote_cannot_be_a_whole_line(path):
+def test_a_quote_cannot_be_a_whole_line(plain, path):
     path.write_text(path.read_text().replace('{"sha256"', '{"$quote":["piece",1,"role"]}\n{"sha256"'))
     with pytest.raises(Damaged, match="line 10"):
         read_bundle(path)

@@ -4,6 +4,9 @@ The first line is `{"retape": VERSION, "manifest": …}`. Each event is a line, 
 for each piece that it is the first to hold. The last line, `{"sha256": …}`, hashes the lines before it without
 their endings, so a byte-order mark, CRLF and blank lines do no harm. `shorthand` keeps lines from repeating others.
 
+From format 2 on, that line also holds what `varying` has taken out of the others. A long bundle has one such line
+after each batch of lines, so that neither a writer nor a reader has to keep them all.
+
 A compressed bundle ends in a frame that zstd skips, with a hash of the bytes before it, since some of a frame's own
 bits can change without changing what it holds. A bundle that another program has compressed lacks it, and is good.
 """
@@ -30,6 +33,7 @@ from retape.store.compression import zstd
 from retape.store.database import newer_format
 from retape.store.pieces import Packer, map_parts, restore
 from retape.store.shorthand import Quoter, Unquoter, changed, changes
+from retape.store.varying import Giver, Taker
 
 # Both count what a line quotes or names as if it were written out. Pieces in lists count towards the first alone.
 MAX_LINE_BYTES = 256 * 2**20
@@ -38,6 +42,8 @@ MAX_BYTES = 2 * 2**30
 MAX_USES = 100_000_000
 # The most that a packed payload may hold if it is `like` another.
 _LIKE_BYTES = 8192
+# A batch ends at whichever it reaches first.
+_BATCH_LINES, _BATCH_BYTES = 5000, 16 * 2**20
 
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _SEAL_HEAD, _SEAL_NAME = b"\x50\x2a\x4d\x18\x28\0\0\0", b"retape:1"
@@ -50,6 +56,11 @@ StrPath = str | os.PathLike[str]
 class _Head(msgspec.Struct, forbid_unknown_fields=True):
     retape: int
     manifest: Manifest
+
+
+class _BatchEnd(msgspec.Struct, forbid_unknown_fields=True):
+    sha256: str
+    varying: msgspec.Raw
 
 
 @contextmanager
@@ -86,16 +97,27 @@ def write_bundle(path: StrPath, manifest: Manifest, events: Iterable[Event]) -> 
 
 
 def _lines(manifest: Manifest, events: Iterable[Event]) -> Iterator[bytes]:
-    whole = sha256()
-    for record in _records(manifest, events):
-        line = encode(record) + b"\n"
+    head = encode({"retape": manifest.format_version, "manifest": as_written(manifest)}) + b"\n"
+    whole, taker, size = sha256(head), Taker(), 0
+    yield head
+
+    def end_batch() -> bytes:
+        rows, taker.rows = encode(taker.rows), []
+        whole.update(rows)
+        return encode(_BatchEnd(whole.hexdigest(), msgspec.Raw(rows))) + b"\n"
+
+    for record in _records(events, manifest.format_version):
+        if len(taker.rows) >= _BATCH_LINES or (taker.rows and size >= _BATCH_BYTES):
+            yield end_batch()
+            size = 0
+        line = (taker.line(record) if manifest.format_version > 1 else encode(record)) + b"\n"
         whole.update(line)
+        size += len(line) + sum(map(len, taker.rows[-1] if taker.rows else ()))
         yield line
-    yield encode({"sha256": whole.hexdigest()}) + b"\n"
+    yield end_batch() if manifest.format_version > 1 else encode({"sha256": whole.hexdigest()}) + b"\n"
 
 
-def _records(manifest: Manifest, events: Iterable[Event]) -> Iterator[object]:
-    yield {"retape": manifest.format_version, "manifest": as_written(manifest)}
+def _records(events: Iterable[Event], version: int) -> Iterator[dict[str, Any]]:
     packer, quoter = Packer(), Quoter()
     latest: dict[str, tuple[int, Payload]] = {}
     for event in events:
@@ -109,7 +131,9 @@ def _records(manifest: Manifest, events: Iterable[Event]) -> Iterator[object]:
         if event.type in latest and size <= _LIKE_BYTES:
             seq, earlier = latest[event.type]
             differing = changes(earlier, payload)
-            if differing is not None and len(encode({"like": seq, "": differing})) < size:
+            # A response's headers differ by chance, which must not decide how its line is written.
+            always = version > 1 and event.type.endswith(":open")
+            if differing is not None and (always or len(encode({"like": seq, "": differing})) < size):
                 record["like"], written = seq, differing
         if written:
             record["payload"] = quoter.quoted(written)
@@ -174,17 +198,17 @@ def read_bundle(path: StrPath) -> Session:
     name, reader = os.fspath(path), _Reader()
     for number, line in _read_lines(path, verify=True):
         try:
-            reader.add(name, line)
+            reader.add(name, number, line)
         except _Refused as refusal:
             raise refusal.error from None
         except (msgspec.MsgspecError, ValueError, LookupError, TypeError, RecursionError) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).replace("`$.", "`")
-            raise Damaged(f"{name}, line {number}: {cause}. {_REMEDY}") from None
+            raise Damaged(f"{name}, line {reader.number}: {cause}. {_REMEDY}") from None
     if reader.manifest is None:
         raise InvalidInput(f"{name} is empty. A bundle is made with: retape export SESSION -o {name}")
     try:
         if not reader.ended:
-            raise Damaged(f"it is cut short after {len(reader.events)} of {reader.manifest.event_count} events")
+            raise Damaged(f"it is cut short after line {reader.number}")
         hashes.check(reader.manifest, reader.chain, len(reader.events))
     except Damaged as error:
         raise Damaged(f"{name} is damaged: {error}. {_REMEDY}") from None
@@ -204,6 +228,10 @@ class _Reader:
         self.events: list[Event] = []
         self.chain = b""
         self.ended = False
+        # The number of the line that is being read.
+        self.number = 0
+        self._batch: list[tuple[int, bytes]] = []
+        self._giver: Giver | None = None
         self._pieces: list[Any] = []
         self._groups: dict[int, list[Any]] = {}
         self._latest: dict[str, tuple[int, Payload]] = {}
@@ -213,30 +241,59 @@ class _Reader:
         self._uses = self._line_bytes = self._bytes = 0
         self._whole = sha256()
 
-    def add(self, name: str, line: bytes) -> None:
-        if self.ended:
-            raise ValueError("there is more after the bundle's last line")
+    def add(self, name: str, number: int, line: bytes) -> None:
+        self.number = number
         if self.manifest is None:
             self._add_head(name, line)
+        elif self.ended and len(self.events) >= self.manifest.event_count:
+            raise ValueError("there is more after the bundle's last line")
+        elif self._giver is None:
+            self._add_line(line)
+        elif line.startswith(b'{"sha256"'):
+            self._add_batch(self._giver, msgspec.json.decode(line, type=_BatchEnd))
+            return
+        elif len(self._batch) < _BATCH_LINES:
+            # Only checked for now, so that a line that is cut or in conflict is the one named.
+            msgspec.json.decode(line, type=msgspec.Raw)
+            self._batch.append((number, line))
+            self.ended = False
         else:
-            record = msgspec.json.decode(line, type=dict[str, Any])
-            self._line_bytes = 0
-            self._spend(len(line))
-            if b"$quote" in line:
-                record = {key: self._quotes.unquoted(part) for key, part in record.items()}
-            if "piece" in record:
-                if record["piece"] != len(self._pieces):
-                    raise ValueError(f"expected piece {len(self._pieces)}")
-                self._pieces.append(freeze(record["value"], "value"))
-                self._sizes[id(self._pieces[-1])] = self._line_bytes
-            elif "sha256" in record:
-                if record != {"sha256": self._whole.hexdigest()}:
-                    raise ValueError("the lines above do not match this hash, so one of them has been altered")
-                self.ended = True
-            else:
-                like = record.pop("like", None)
-                self._add_event(msgspec.convert(record, Event), like)
+            raise ValueError(f"a line with a hash has to come after at most {_BATCH_LINES:,} others")
         self._whole.update(line + b"\n")
+
+    def _add_batch(self, giver: Giver, end: _BatchEnd) -> None:
+        self._whole.update(end.varying)
+        self._check_hash(end.sha256)
+        rows, last = msgspec.json.decode(end.varying, type=list[list[msgspec.Raw]]), self.number
+        if len(rows) != len(self._batch):
+            raise ValueError(f"`varying` has {len(rows)} rows for {len(self._batch)} lines")
+        for (number, line), row in zip(self._batch, rows, strict=True):
+            self.number = number
+            self._add_line(giver.line(line, row))
+        self._batch, self.number, self.ended = [], last, True
+
+    def _check_hash(self, given: object) -> None:
+        if given != self._whole.hexdigest():
+            raise ValueError("the lines above do not match this hash, so one of them has been altered")
+
+    def _add_line(self, line: bytes) -> None:
+        self._line_bytes = 0
+        self._spend(len(line))
+        record = msgspec.json.decode(line, type=dict[str, Any])
+        if b"$quote" in line:
+            record = {key: self._quotes.unquoted(part) for key, part in record.items()}
+        if "piece" in record:
+            if record["piece"] != len(self._pieces):
+                raise ValueError(f"expected piece {len(self._pieces)}")
+            self._pieces.append(freeze(record["value"], "value"))
+            self._sizes[id(self._pieces[-1])] = self._line_bytes
+        elif "sha256" in record:
+            self._check_hash(record["sha256"] if len(record) == 1 else None)
+            self.ended = True
+        else:
+            like = record.pop("like", None)
+            record = self._giver.event(record, len(self.events)) if self._giver else record
+            self._add_event(msgspec.convert(record, Event), like)
 
     def _add_head(self, name: str, line: bytes) -> None:
         if b'"retape"' not in line[:4096] and b'"format_version"' not in line[:4096]:
@@ -253,6 +310,7 @@ class _Reader:
                     raise _Refused(Damaged(f"{refusal} Its first line names two formats, so it may have been altered."))
                 raise _Refused(refusal)
         self.manifest = msgspec.convert(head, _Head).manifest
+        self._giver = Giver() if self.manifest.format_version > 1 else None
 
     def _add_event(self, event: Event, like: object) -> None:
         if event.seq != len(self.events):

@@ -43,6 +43,16 @@ def _changed_lines(chance):
     read_bundle(PATH)
 
 
+def _changed_rows(chance):
+    write_bundle(PATH, SESSION.manifest.with_(format_version=2), SESSION.events)
+    *lines, last = PATH.read_bytes().splitlines(keepends=True)
+    rows = json.loads(last)["varying"]
+    rows = json.dumps(mutated(chance, rows, rows)).encode()
+    content = b"".join(lines)
+    PATH.write_bytes(content + b'{"sha256":"%b","varying":%b}' % (sha256(content + rows).hexdigest().encode(), rows))
+    read_bundle(PATH)
+
+
 def _changed_session(chance):
     events, manifest, totals = list(SESSION.events), SESSION.manifest, Totals()
     try:
@@ -72,4 +82,4 @@ def _changed_session(chance):
 
 
 def attempt(chance):
-    chance.choice([_damaged_bytes, _changed_lines, _changed_session])(chance)
+    chance.choice([_damaged_bytes, _changed_lines, _changed_rows, _changed_session])(chance)
