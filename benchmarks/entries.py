@@ -7,11 +7,13 @@ import argparse
 import json
 import sys
 import tempfile
+import time
 from pathlib import Path
 from statistics import fmean
 
 from measure import RETAPE, run
 
+import retape
 from retape.mock import MockProvider, Reply
 
 SERVICE = [sys.executable, str(Path(__file__).parent / "programs" / "service.py")]
@@ -30,12 +32,43 @@ def serve(provider, prefix, requests, parts=1):
         return json.loads(run(folder, [*prefix, *SERVICE, str(requests), str(parts)], **provider.environ).output)
 
 
+def search(location, count):
+    """Seconds for the first search, which makes the index, and for later ones."""
+
+    def session(number):
+        asked = f"What does {'a teapot' if number % 1000 == 7 else f'trip {number}'} cost? " * 5
+        call = {"name": "app:answer", "arguments": {"question": asked}}
+        event = retape.Event(seq=0, timestamp=1.0, type="entry:call", category="user", payload=call)
+        tags, error = {"release": f"1.{number % 7}"}, None if number % 3 else "ValueError"
+        return retape.Manifest(id=f"{number:012x}", state="complete", started=time.time(), tags=tags, error=error), [
+            event
+        ]
+
+    with tempfile.TemporaryDirectory() as folder:
+        with retape.open_store(location := location or f"{folder}/store.db") as store:
+            for first in range(0, count, 500):
+                store.add_all([session(number) for number in range(first, min(first + 500, count))])
+        for flags in (
+            "--grep teapot",
+            "--grep teapot --tag release=1.4 --failed",
+            "--grep cost",
+            "--tag none",
+            "--failed",
+        ):
+            cost = run(folder, [RETAPE, "ls", *flags.split()], RETAPE_STORE=location)
+            print(f"ls {flags}: {cost.wall:.2f} s, {cost.cpu:.2f} s of CPU")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=1000)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--memory", type=int, default=0, metavar="REQUESTS", help="Also follow memory over this many.")
+    parser.add_argument("--search", type=int, default=0, metavar="SESSIONS", help="Also time `ls` on this many.")
+    parser.add_argument("--store", help="An empty store for --search. Default: a temporary SQLite file.")
     options = parser.parse_args()
+    if options.search:
+        search(options.store, options.search)
 
     def reply(_):
         provider.requests.clear()

@@ -73,7 +73,7 @@ def serving(project, command, stop=signal.SIGTERM, env=None):
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     with server, httpx2.Client(base_url=url, timeout=120, headers={"connection": "close"}) as client:
         try:
-            yield lambda path: client.get(path).raise_for_status().text
+            yield lambda path, method="GET", **more: client.request(method, path, **more).raise_for_status().text
             server.send_signal(stop)
             project.said = server.communicate(timeout=60)[1]
         finally:
@@ -120,6 +120,32 @@ def test_the_decorator_stores_the_last_request_when_uvicorn_is_stopped(project, 
     with serving(project, SERVERS["uvicorn"][0], env={"RETAPE_RECORD": "1"}) as ask:
         ask("/?last")
     assert list(stored(project)) == ["last"]
+
+
+def test_a_handler_that_takes_a_request_replays_from_the_settings_alone(project):
+    project.write("pyproject.toml", '[tool.retape]\nentries = ["web:handler"]')
+    project.write(
+        "web.py",
+        """
+        from starlette.applications import Starlette
+        from starlette.responses import JSONResponse
+        from starlette.routing import Route
+
+        async def handler(request):
+            given = [await request.json(), request.query_params["q"], request.path_params, request.headers["x-team"]]
+            return JSONResponse([*given, request.app is app])
+
+        app = Starlette(routes=[Route("/{id:int}", handler, methods=["POST"])])
+        """,
+    )
+    headers = {"x-team": "blue", "authorization": "Bearer 0123456789abcdefXYZ"}
+    with serving(project, ("retape", "record", "--", *UVICORN, "web:app")) as ask:
+        answer = ask("/7?q=tea", method="POST", json={"pot": 1}, headers=headers)
+    assert json.loads(answer) == [{"pot": 1}, "tea", {"id": 7}, "blue", True]
+    assert "abcdefXYZ" not in repr(project.events())
+    project.replay("--exact")
+    project.edit("web.py", 'query_params["q"]', 'query_params["other"]')
+    assert "KeyError: 'other'" in project.diverges()[1]
 
 
 def test_a_celery_worker_stores_each_task(project, web):

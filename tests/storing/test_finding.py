@@ -13,7 +13,8 @@ from support.sessions import event
 
 import retape
 from retape.analysis import search
-from retape.model.manifest import Manifest
+from retape.model.manifest import Manifest, Redaction
+from retape.model.redaction import Redactor
 from retape.store import text_index
 from retape.store.filters import Filters
 
@@ -47,7 +48,9 @@ def test_text_is_found_alike_before_and_after_it_is_indexed(store):
         "stout": "ba",
         "needle": "d",
     }
-    texts = {id: "\n".join(map(text_index.plain, search.text_of(*store.load(id)))) for id in "cba"}
+    texts = {
+        id: "\n".join(map(text_index.plain, search.text_of(*store.load(id), Redactor(Redaction())))) for id in "cba"
+    }
     for text, ids in expected.items():
         assert "".join(found(store, text)) == ids, text
         assert "".join(id for id in texts if text_index.Query(text).is_in(texts[id])) == ids.strip("d"), text
@@ -68,7 +71,7 @@ def test_any_part_of_a_text_that_starts_a_word_finds_it(store):
 
 def test_a_search_reads_only_what_is_new_and_a_deletion_empties_the_index(store, monkeypatch):
     read, real = [], search.text_of
-    monkeypatch.setattr(search, "text_of", lambda manifest, events: read.append(manifest.id) or real(manifest, events))
+    monkeypatch.setattr(search, "text_of", lambda manifest, *rest: read.append(manifest.id) or real(manifest, *rest))
     add(store, "a", "teapot")
     running = store.create(Manifest(id="running"))
     assert found(store, "teapot") == ["a"]

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -12,7 +13,7 @@ from retape.model import effects
 from retape.model.errors import RetapeError
 from retape.model.event import Event
 from retape.model.frozen import to_bytes
-from retape.model.manifest import Manifest
+from retape.model.manifest import Manifest, Redaction
 from retape.model.patterns import deferred
 from retape.model.redaction import Redactor
 from retape.store.filters import Filters, Progress
@@ -26,10 +27,20 @@ def find(
     store: Store, filters: Filters, progress: Progress = lambda *_: None
 ) -> Iterator[tuple[str, Manifest | RetapeError]]:
     """The id of each session that passes, with its manifest or with why that cannot be read. Newest first."""
-    return islice(store.matching(filters, text_of, progress), filters.limit)
+
+    @cache
+    def redactor_for(rules: Redaction) -> Redactor:
+        redactor = Redactor(rules)
+        redactor.learn_environment(os.environ)
+        return redactor
+
+    def read(manifest: Manifest, events: Iterable[Event]) -> Iterable[str]:
+        return text_of(manifest, events, redactor_for(manifest.redaction).copy())
+
+    return islice(store.matching(filters, read, progress), filters.limit)
 
 
-def text_of(manifest: Manifest, events: Iterable[Event]) -> Iterable[str]:
+def text_of(manifest: Manifest, events: Iterable[Event], redactor: Redactor) -> Iterable[str]:
     """What the program was given, asked, was told, printed and raised. Streams are put together first."""
     from retape.wire.transcript import Reader
 
@@ -55,8 +66,6 @@ def text_of(manifest: Manifest, events: Iterable[Event]) -> Iterable[str]:
     for entry in (*entries, *reader.unfinished()):
         joined.add(entry.body if entry.reply is None else msgspec.to_builtins(entry.reply.message))
     # A secret that came a token at a time is whole for the first time here.
-    redactor = Redactor(manifest.redaction)
-    redactor.learn_environment(os.environ)
     return pieces.found | dict.fromkeys(map(redactor.text, joined.found))
 
 

@@ -14,10 +14,10 @@ from typing import Any
 
 from retape.engine import port
 from retape.engine.port import Port
-from retape.entries import arguments, call, decorators
+from retape.entries import arguments, call, decorators, requests
 from retape.entries.call import Call
 from retape.model import effects, values
-from retape.model.errors import InvalidInput
+from retape.model.errors import Damaged, InvalidInput
 from retape.model.event import Event
 from retape.model.frozen import Payload
 
@@ -43,14 +43,22 @@ def call_again(main: Port, name: str, events: Sequence[Event], on_end: OnEnd = l
         function, owner = _find(name)
         if how.get("script") in decorators.SCRIPT_MODULES:
             stack.enter_context(_as_script(name.partition(":")[0], how["script"]))
-        kwargs = {key: arguments.load(value) for key, value in request["arguments"].items()}
-        args = [kwargs.pop(key) for key in how["positional"]]
-        if "self" in how:
-            args.insert(0, arguments.load_self(how["self"], owner, main.notice))
+        try:
+            kwargs = {key: _load(main, value, events) for key, value in request["arguments"].items()}
+            args = [kwargs.pop(key) for key in how["positional"]]
+            if "self" in how:
+                args.insert(0, arguments.load_self(how["self"], owner, main.notice))
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise Damaged(f"the entry's arguments cannot be read ({call.described_error(error)})") from None
         if not main.replaying:
             main.note(effects.ENTRY, "system", how)
         result = call.returned(Call(main, request, on_end), partial(function, *args, **kwargs))
         return _run_to_end(result, events)
+
+
+def _load(main: Port, held: Any, events: Sequence[Event]) -> Any:
+    is_request = isinstance(held, dict) and held.get("$") == requests.KIND
+    return requests.load(main, held, events) if is_request else arguments.load(held)
 
 
 def _find(name: str) -> tuple[Any, Any]:

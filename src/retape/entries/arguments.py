@@ -36,7 +36,7 @@ def _globals_of(cls: type) -> list[tuple[str, dict[str, Any], str]]:
     return [(module, space, key) for module, space in spaces for key, one in list(space.items()) if type(one) is cls]
 
 
-def _global_name(value: Any) -> str | None:
+def global_name(value: Any) -> str | None:
     cls: type = type(value)
     found = (f"{module}:{key}" for module, space, key in _globals_of(cls) if space.get(key) is value)
     return None if inspect.isroutine(value) else next(found, None)
@@ -49,7 +49,7 @@ class Holder(Dumper):
         super().__init__(lambda cls: frames.is_user_code(cls) or is_data(cls) or cls is SimpleNamespace)
 
     def _object(self, value: Any, cls: type, path: str) -> Any:
-        if (name := _global_name(value)) is not None:
+        if (name := global_name(value)) is not None:
             return {"$": "global", "name": name, "class": name_of(cls)}
         return super()._object(value, cls, path)
 
@@ -63,7 +63,7 @@ def hold_self(own: Any) -> Payload:
         return {"$": "class", "class": name_of(own)}
     if (known := _first_seen.get(id(own))) is not None:
         return known
-    name, state, missing = _global_name(own), {}, []
+    name, state, missing = global_name(own), {}, []
     for key, value in state_of(own).items() if frames.is_user_code(type(own)) else ():
         holder = Holder()
         # Importing makes a global again, so its settings are enough for when that does not.

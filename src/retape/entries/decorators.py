@@ -12,7 +12,7 @@ from retape.base import frames
 from retape.engine import opening, port
 from retape.engine.port import Local, Port
 from retape.engine.run import run_of
-from retape.entries import arguments, call, recorder
+from retape.entries import arguments, call, recorder, requests
 from retape.entries.call import Call, Plain
 from retape.model.errors import InvalidInput
 from retape.model.frozen import Payload, printable, step
@@ -72,7 +72,10 @@ class Entry:
         names = [*self._positional[: len(args)], *map(str, range(len(self._positional), len(args)))]
         given = dict(list(zip(names, args, strict=True))[self._is_method :])
         holder = arguments.Holder()
-        held = {key: holder.dump(value, step("arguments", key)) for key, value in (given | kwargs).items()}
+        held = {
+            key: requests.hold(main, one) if requests.is_request(one) else holder.dump(one, step("arguments", key))
+            for key, one in (given | kwargs).items()
+        }
         for problem in holder.lost[:3]:
             main.hazard("value", f"{self.name}: {problem}", _NOT_REBUILT)
         how = {"positional": list(given), **_home(self.name, getattr(self.function, "__module__", ""))}

@@ -6,6 +6,7 @@ Nothing that goes wrong here may fail a call. It is logged once, to the logger `
 import logging
 import os
 import re
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
@@ -166,6 +167,11 @@ class Recorder:
         started = self._from_environment()
         session.run = run = _EntryRecording(session, self.settings, started.redactor)
         main = Port.main(run)
+        if "opentelemetry.trace" in sys.modules and "trace_id" not in session.manifest.tags:
+            # The entry may begin a trace itself.
+            main.watch_effects(
+                lambda *_: session.describe(tags=opening.trace_tag() | session.manifest.tags), lambda _: None
+            )
         undo = attach(main)
         try:
             run.begin(main)

@@ -16,6 +16,8 @@ from retape.launch.launcher import check_flags
 from retape.model.errors import InvalidInput
 from retape.model.manifest import Manifest
 
+_HOST = "retape.launch.entry_host"
+
 
 class Served(NamedTuple):
     status: int
@@ -54,7 +56,8 @@ def allowed_entry(manifest: Manifest, settings: Settings, *, bundle: bool = Fals
     entry = manifest.entry
     if entry is None or not is_entry(entry):
         return None
-    return entry if entry in settings.entries or _is_own(manifest, bundle) else None
+    is_own_fork = manifest.command[-2:] == (_HOST, entry) and not (bundle or manifest.source)
+    return entry if entry in settings.entries or is_own_fork or _is_own(manifest, bundle) else None
 
 
 def _is_own(manifest: Manifest, bundle: bool) -> bool:
@@ -79,7 +82,7 @@ def program_of(manifest: Manifest, settings: Settings, typed: Sequence[str], *, 
         raise InvalidInput("this session is of a whole program, and not one call of an entry")
     if entry := typed[0] if typed else entry:
         python = manifest.environment.paths.get("python", "") if _is_own(manifest, bundle) else ""
-        return python if os.path.isfile(python) else sys.executable, "-m", "retape.launch.entry_host", entry
+        return python if os.path.isfile(python) else sys.executable, "-m", _HOST, entry
     if manifest.entry is not None and (bundle or manifest.source or not manifest.command):
         raise InvalidInput(entry_refused(manifest.entry))
     if not manifest.command:

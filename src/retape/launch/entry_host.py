@@ -8,9 +8,10 @@ from typing import NoReturn
 
 from retape.base import frames
 from retape.engine import port
-from retape.engine.port import Port, is_unwinding
+from retape.engine.port import Port
 from retape.engine.replay.run import Replay
 from retape.entries.again import call_again, how_called
+from retape.entries.call import was_cut_off
 from retape.launch import program
 from retape.model.errors import RetapeError
 
@@ -39,7 +40,7 @@ def main(name: str) -> None:
         """The session ended with the call, so what the call has left running is no part of it."""
         with port.unrecorded():
             running.end(error)
-            if error is not None and not (is_unwinding(error) or run.stopped):
+            if error is not None and not was_cut_off(error):
                 _print(error)
             _leave(error is not None or run.stopped)
 

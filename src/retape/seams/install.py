@@ -29,6 +29,8 @@ ON_IMPORT = {
     "pdb": "debugger",
     "opentelemetry.sdk.trace": "net.spans",
     "opentelemetry.sdk.trace.export": "net.spans",
+    "agents.tracing.processors": "net.spans",
+    "langsmith.client": "net.spans",
     "httpx2": "net.http.httpx",
     "httpx": "net.http.httpx",
     "urllib3": "net.http.urllib3",

@@ -32,6 +32,8 @@ EXAMPLES = (
     "retape record --entry app:answer --sample 0.05 --keep failed -- uvicorn app:app",
     "retape record --proxy -- node agent.js",
 )
+# For these, the entries in the settings need no flag. Any other program is recorded whole.
+_SERVERS = ("uvicorn", "gunicorn", "hypercorn", "granian", "daphne", "fastapi", "flask", "celery")
 
 
 @click.command(cls=WithCommand, epilog=examples(EXAMPLES))
@@ -95,7 +97,8 @@ def command(
     for spec in settings.tools:
         if not all(spec.partition(":")[::2]):
             raise InvalidInput(f"a tool is named as MODULE:FUNCTION, such as mail:send, not {spec!r}")
-    if entries or sample is not None or keep is not None:
+    is_server = bool(settings.entries) and not proxy and agent_name(program) in _SERVERS
+    if entries or sample is not None or keep is not None or is_server:
         if proxy:
             raise InvalidInput("an entry is a Python function, so --entry, --sample and --keep cannot go with --proxy")
         manifest = opening.new_manifest(settings, name=name, notes=notes, agent=agent, files=files)

@@ -8,7 +8,7 @@ from retape.base import boot, frames, machine
 from retape.engine.replay.output import RecordedOutput
 from retape.engine.replay.replayer import Replayer
 from retape.engine.run import Run
-from retape.engine.runtime.outcome import ENDED_DIFFERENTLY, Divergence, Outcome, divergence
+from retape.engine.runtime.outcome import ENDED_DIFFERENTLY, Divergence, Outcome, describe_hazards, divergence
 from retape.model import effects
 from retape.model.compare import ABSENT, Difference
 from retape.model.excerpt import one_line
@@ -108,6 +108,9 @@ def _withheld(run: Run) -> list[str]:
 def _hints(run: Run, replayer: Replayer) -> Iterator[str]:
     yield from _withheld(run)
     kept = replayer.index.kept
+    if replayer.manifest.entry and replayer.manifest.hazards:
+        # The server logged these, where the reader may never have seen them.
+        yield describe_hazards(replayer.manifest.hazards)
     if any(not event.payload.get("first") for event in kept[effects.ENTRY]):
         yield (
             "The recorded process had served other calls before this one. If the code is unchanged, the call may have "
