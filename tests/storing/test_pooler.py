@@ -86,3 +86,14 @@ def test_a_store_of_format_1_and_a_named_schema_work_too(pooled, postgres_url):
             store.create(Manifest(id="new")).close()
             assert store.verify_all() == store.count()
     assert sql(postgres_url, "SELECT id FROM team.sessions") == [("new",)] and left_behind(pooled) == []
+
+
+def test_a_batch_of_entries_is_stored_whole_and_leaves_nothing_behind(pooled):
+    event = retape.Event(seq=0, timestamp=1.0, type="entry:result", category="user", payload={"value": "x" * 70_000})
+    with retape.open_store(pooled) as store:
+        store.add_all([(Manifest(id=id, state="complete"), [event]) for id in "ab"])
+        with pytest.raises(retape.InvalidInput):
+            store.add_all([(Manifest(id=id, state="complete"), [event]) for id in "cb"])
+        assert store.verify_all() == 2 and store.load("b").events == [event]
+    with psycopg.connect(pooled, prepare_threshold=None) as other:
+        assert other.execute(LEFT_BEHIND).fetchall() == []

@@ -74,7 +74,7 @@ function Shown({ session: { manifest, target }, outline, row, go }) {
     "ends at": end && end !== row && jump(last, end),
   };
   // A transcript has no program to run again.
-  const runnable = row.effect || manifest.command.length > 0;
+  const runnable = row.effect || manifest.entry || manifest.command.length > 0;
   const at = first ?? row.seq;
   return html`
     ${row.error && html`<div class="part problem"><${Tree} value=${row.error} /></div>`}
