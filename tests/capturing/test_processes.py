@@ -114,22 +114,25 @@ def test_what_was_typed_at_a_prompt_replays_with_no_terminal(project):
 
 
 def test_a_large_write_to_an_asyncio_child_waits_for_it(store):
+    # It stays, since asyncio ends a wait quietly if it hears first that the child has ended.
+    closes = "exec sleep 60 <&-"
+
     async def program():
         failures = []
-        for command in ("cat > /dev/null", "exit"):
+        for command in ("exec cat > /dev/null", closes):
             child = await asyncio.create_subprocess_shell(command, stdin=subprocess.PIPE)
             child.stdin.write(b"a line of text\n" * 20_000)
             try:
                 await child.stdin.drain()
             except ConnectionError:
                 failures.append(command)
-            child.stdin.close()
+            child.kill()
             await child.wait()
         return failures
 
     for block in (retape.record, retape.replay):
         with block("t", store=store):
-            assert asyncio.run(program()) == ["exit"]
+            assert asyncio.run(program()) == [closes]
 
 
 def test_what_a_tool_read_is_left_out_in_another_folder_too(store, tmp_path, monkeypatch):

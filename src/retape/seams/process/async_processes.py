@@ -168,13 +168,13 @@ class _Process(asyncio.SubprocessTransport):
 
     def hold_back_writer(self) -> None:
         """After a large write, `drain` waits for the child to read it, and fails if the child ends first."""
-        if "stdin" not in self._pending and not self.child.is_bypassed and self.child.lane.manifest.format_version > 1:
+        if "drain" not in self._pending and not self.child.is_bypassed and self.child.lane.manifest.format_version > 1:
             self._protocol.pause_writing()
-            self._pull("stdin")
+            self._pull("drain")
 
     def _pull(self, channel: str) -> None:
         async def fetch() -> Answer:
-            if channel == "stdin":
+            if channel == "drain":
                 return await self.collector.drained()
             data = await self.collector.next(channel)
             if channel != "exit":
@@ -195,7 +195,7 @@ class _Process(asyncio.SubprocessTransport):
             returncode = self.child.ended(answer)
             self._pull(channel) if returncode is None else self._exited(returncode)
             return
-        if channel == "stdin":
+        if channel == "drain":
             if answer.payload.get("broken"):
                 self._pipes[0].close(BrokenPipeError())
             elif 0 in self._open:
@@ -216,7 +216,7 @@ class _Process(asyncio.SubprocessTransport):
     def _exited(self, returncode: int) -> None:
         self.child.returncode = returncode
         self._protocol.process_exited()
-        if 0 in self._pipes and "stdin" not in self._pending:
+        if 0 in self._pipes and "drain" not in self._pending:
             self._pipes[0].close()
         self._finish_if_over()
         for waiter in self._waiters:
@@ -224,7 +224,7 @@ class _Process(asyncio.SubprocessTransport):
                 waiter.set_result(returncode)
 
     def lose_pipe(self, fd: int, error: Exception | None) -> None:
-        if pending := self._pending.get(_CHANNELS[fd]):
+        if pending := self._pending.get(_CHANNELS[fd] if fd else "drain"):
             pending.abandon()
         self._open.discard(fd)
         if not self._loop.is_closed():

@@ -1,8 +1,8 @@
 """What the seams for child processes share: the effect and its channels.
 
 A process is one effect. It opens with its pid, and then has these channels: `stdout` and `stderr`, which end with an
-empty chunk, `stdin`, which confirms writes, `wait` and `exit`. What the program writes and signals is sent, and
-compared. What a tool does to the child bypasses the effect, since a replay runs no tool.
+empty chunk, `stdin` and `drain`, which confirm writes, `wait` and `exit`. What the program writes and signals is sent,
+and compared. What a tool does to the child bypasses the effect, since a replay runs no tool.
 """
 
 import errno
