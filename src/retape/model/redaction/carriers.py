@@ -15,12 +15,14 @@ from retape.model.redaction.shapes import Found, end_of, unescaped
 
 _QUOTE = r"""\\{0,7}+["']"""
 _BREAK = r"(?:\s|\\{1,4}+[nrt])"
+# A terminal's colour codes, and the end of bold text in Markdown.
+_STYLE = r"(?:(?:\x1b|\\{1,4}+u001b)\[[\d;]{0,20}+[mK]|\*\*(?=[: ])){0,4}+"
 # The rest of a name, and what joins it to its value.
 _JOIN = deferred(
-    rf"""[\w-]{{0,24}}+(?P<name>)(?:\]|%5D)?(?P<closed>{_QUOTE})?\]?(?:
+    rf"""[\w-]{{0,24}}+(?P<name>)(?:\]|%5D)?(?P<closed>{_QUOTE})?\]?{_STYLE}(?:
         (?P<labelled>,?{_BREAK}{{1,40}}+|,)(?:{_QUOTE})?[Vv]alue(?:{_QUOTE})?[ ]?[:=][ ]?
-        | (?::[ ]?\w{{3,9}}(?=[ ]=))?[ \t]{{0,40}}+(?P<sign>=>|[:?]=|=(?!=)|:(?!:))[ \t]{{0,40}}+
-            (?:`|[>|]-?{_BREAK}{{2,40}}+)?
+        | (?::[ ]?\w{{3,9}}(?=[ ]=))?[ \t]{{0,40}}+(?P<sign>=>|[:?]=|=(?!=)|:(?!:))
+            {_STYLE}[ \t]{{0,40}}+{_STYLE}(?:`|[>|]-?{_BREAK}{{2,40}}+)?
         | (?P<tag>(?:[ ][^<>\n]{{1,200}}+)?>)(?:<!\[CDATA\[)?(?=[^<]{{1,8000}}+<\\?/)
         | (?P<comma>,{_BREAK}{{0,40}}+)(?=b?{_QUOTE})
         | (?P<space>[ \t]{{1,40}}+(?:is[ ])?)(?=\S{{0,16}}?[\d"'A-Z]|(?<=[Pp]assword[ ]))
@@ -30,6 +32,7 @@ _JOIN = deferred(
 # These read backwards from a name's end.
 _NAME = deferred(r"(?:[\w.-](?!\\)|[^nrt\W]|[.-]){1,64}", re.ASCII)
 _LINE_START = deferred(r"(?:[ ]tropxe)?(?P<indent>[ \t-]*+)(?:[\n\"']|n\\|$)")
+_COLOUR = deferred(r"[\d;]{0,20}+\[(?:\x1b|b100u\\)")
 _AFTER_LOGIN = deferred(r"(?:\s|n\\)+\S+ nigol")
 
 # It ends where the next setting of a query or a connection string begins.
@@ -85,6 +88,8 @@ def _value_after(
     spelled = _NAME.match(backwards)
     name = spelled[0][::-1] if spelled else ""
     before = backwards[len(name) :]
+    if _COLOUR.match(before) and (colour := re.match(r"\d*m|K", name)):
+        name = name[colour.end() :]
     is_flag = name.startswith("--")
     in_query = join["sign"] == "=" and (before[:1] in ("?", "&") or before.startswith(";pma&") or name[:5] == "u0026")
     place: Place = "parameter" if is_flag or in_query else "variable" if name.isupper() else "field"

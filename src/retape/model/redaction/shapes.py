@@ -66,6 +66,12 @@ _IN_CONTEXT = (
     ("oracle:", "password", r"oracle:\w++:\w++/(?P<secret>[^\s@\"\\]{1,200}+)@"),
     ("auth", "password", rf"""[Aa]uth=?\(\\?["'][^\s"']{{1,100}}+["'], ?(?=\\?["']){_PASSWORD}"""),
     ("</key>", "password", r"(?i:password|token|secret|api_?key)</key>(?:\s|\\[nrt])*+<string>(?P<secret>[^<]++)"),
+    (
+        "variable ",
+        "password",
+        rf"""(?i:password|secret|token|api_key)\\?" \{{[^{{}}]{{0,400}}?default +=[ ](?=\\?"){_PASSWORD}""",
+    ),
+    ("psk=", "password", rf"""psk=(?=\\?"){_PASSWORD}"""),
     ("form-data", "password", rf"""(?i:password|secret|api_?key)\\?"(?:\r\n|\\r\\n){{2}}(?!--){_PASSWORD}"""),
     ("redis-cli", "password", rf"redis-cli [^\n|;&]{{0,200}}?(?<= )-a {_PASSWORD}"),
     ("/services/t", "webhook", r"/services/T[A-Z0-9]{6,}+/B[A-Z0-9]{6,}+/(?P<secret>\w{16,})"),
