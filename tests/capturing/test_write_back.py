@@ -189,6 +189,8 @@ if __name__ == "__main__" and (way := sys.argv[1:]):
         print(Path("precious").read_text())
     elif way == ["attach"]:
         sqlite3.connect(":memory:").executescript("attach 'precious.db' as other; drop table other.rows")
+    elif way == ["vacuum"]:
+        sqlite3.connect(":memory:").execute("vacuum into 'copy.db'")
     else:
         eval(way[0])
 """,
@@ -202,6 +204,8 @@ if __name__ == "__main__" and (way := sys.argv[1:]):
     for way in ("attach", "posix.unlink('precious')", "_io.open('precious', 'w')", "sqlite3.Connection('precious.db')"):
         assert "and a replay is offline" in project.replay("--", "python", "agent.py", way, code=1).stderr
     assert (text(project, "precious"), (project.folder / "precious.db").read_bytes()) == ("mine", before)
+    project.replay("--", "python", "agent.py", "vacuum", code=1)
+    assert not (project.folder / "copy.db").exists()
 
 
 def test_a_fork_writes_for_real_and_its_own_session_replays(project):

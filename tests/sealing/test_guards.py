@@ -1,8 +1,16 @@
 """Python's own guards, which are all that pytest and a block have."""
 
+import multiprocessing
+import os
+import signal
+import subprocess
+from concurrent.futures import ProcessPoolExecutor
+
 import pytest
 from support.counter import Counter
 from support.ways_out import SEEN
+
+import retape
 
 WAYS = """
 import contextlib, os, pytest, ways_out
@@ -161,3 +169,49 @@ def test_a_host_that_a_pattern_passes_through_gets_past_the_seal(project, counte
     assert counter.arrived()
     project.replay()
     assert counter.arrived()
+
+
+@pytest.fixture
+def store():
+    with retape.open_store(":memory:") as store:
+        yield store
+
+
+def test_a_named_pipe_is_written_on_replay_only_if_the_run_made_it(store, tmp_path, monkeypatch):
+    def program():
+        os.mkfifo("own")
+        own = os.open("own", os.O_RDWR)
+        assert all(isinstance(entry, os.DirEntry) for entry in os.scandir())
+        os.close(own)
+        with open("jobs", "w") as pipe:
+            pipe.write("job")
+
+    monkeypatch.chdir(tmp_path)
+    os.mkfifo("jobs")
+    with open(os.open("jobs", os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as reader:
+        with pytest.warns(match="named pipe jobs") as said, retape.record(store=store, files="changed"):
+            program()
+        assert "pipe own" not in str(said[0].message)
+        with pytest.raises(retape.ReplayDiverged, match="named pipe jobs"), retape.replay(store=store):
+            program()
+        assert reader.read() == b"job"
+
+
+def test_no_signal_goes_through_a_descriptor(store):
+    with retape.record(store=store):
+        pass
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other:
+        handle = os.pidfd_open(other.pid)
+        with pytest.raises(retape.ReplayDiverged, match="sent a signal"), retape.replay(store=store):
+            signal.pidfd_send_signal(handle, signal.SIGKILL)
+        os.close(handle)
+    assert other.returncode == 0
+
+
+@pytest.mark.parametrize("make", [ProcessPoolExecutor, multiprocessing.Pool])
+def test_an_older_process_pool_is_named(store, make):
+    with make(1) as pool:
+        list(pool.map(abs, [1]))
+        for block in (retape.record, retape.replay):
+            with pytest.warns(match="process pool that was started outside"), block(store=store):
+                assert list(pool.map(abs, [-1])) == [1]

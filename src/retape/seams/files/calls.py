@@ -8,12 +8,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
 from functools import cache, partial
-from stat import S_IFDIR, S_IFLNK, S_IFREG
+from stat import S_IFDIR, S_IFLNK, S_IFREG, S_ISFIFO
 from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 from retape.engine import port
 from retape.model.held import Entry
+from retape.seams.files import disk
 from retape.seams.files.disk import CHECK, CREATE, READ, REPLACE, UPDATE, absolute, child_of, use_of, with_times
 from retape.seams.files.listing import DirEntries, DirEntry
 from retape.seams.files.state import view_here
@@ -76,8 +77,18 @@ def _on_a_path(use: int, follows: bool, real: Real, /, *args: Any, **options: An
     return view.with_recorded_times(found, result) if type(result) is os.stat_result else result
 
 
+def check_pipe(view: View, found: str | None) -> None:
+    """The program is about to open this path for writing. A named pipe that it did not make leads to someone else."""
+    status = disk.status_of(found) if found else None
+    if found and status and S_ISFIFO(status.st_mode) and not view.has_written(found) and (lane := port.here()):
+        remedy = "Move the write into a function marked @retape.tool."
+        lane.refuse_on_replay("file", f"wrote to the named pipe {view.names.of(found)}", remedy)
+
+
 def _os_open(real: Real, path: Any, flags: int, *args: Any, **options: Any) -> Any:
     use = use_of(flags)
+    if use & disk.WRITES and use != CREATE and (view := view_here()) is not None:
+        check_pipe(view, view.locate(path, CHECK, options.get("dir_fd")))
     return _on_a_path(use, use != CREATE and not flags & os.O_NOFOLLOW, real, path, flags, *args, **options)
 
 

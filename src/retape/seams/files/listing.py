@@ -16,6 +16,11 @@ class DirEntry:
         self._modes = {False: mode, True: target_mode}
         self._stat = stat
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` asks for this."""
+        return os.DirEntry
+
     def __fspath__(self) -> Any:
         return self.path
 

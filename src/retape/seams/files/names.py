@@ -58,7 +58,7 @@ class Names:
 
 
 def is_system(path: str) -> bool:
-    return path.startswith(("/dev/", "/proc/", "/sys/"))
+    return path.startswith(("/dev/", "/proc/", "/sys/")) and not path.startswith("/dev/shm/")
 
 
 def is_code(path: str) -> bool:

@@ -60,13 +60,22 @@ class _Attachments:
 
     def allow(self, action: int, first: str | None, _: object, schema: str | None, __: object) -> int:
         if action == self._attach:
-            self._attached |= first is None or bool(file_of(first)[0])
+            path = file_of(first)[0]
+            self._attached |= first is None or bool(path)
+            with port.unrecorded():
+                is_new = bool(path) and not (os.path.exists(path) and os.path.getsize(path))
+            if is_new:
+                return self._refuse(f"made the database {path} with ATTACH or VACUUM INTO")
         elif self._attached and action in self._writes and schema not in (None, "main", "temp", "vacuum_db"):
-            if (lane := port.here()) is not None:
-                # If this raises, SQLite takes it for a refusal.
-                lane.refuse_on_replay("file", f"wrote to the attached database {schema}", _REMEDY)
-            elif (view := view_here()) is not None and view.replaying:
-                return int(self._deny)
+            return self._refuse(f"wrote to the attached database {schema}")
+        return 0
+
+    def _refuse(self, what: str) -> int:
+        if (lane := port.here()) is not None:
+            # If this raises, SQLite takes it for a refusal.
+            lane.refuse_on_replay("file", what, _REMEDY)
+        elif (view := view_here()) is not None and view.replaying:
+            return int(self._deny)
         return 0
 
 

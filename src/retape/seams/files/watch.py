@@ -126,6 +126,7 @@ def _open(_: str, args: Any) -> None:
     # `os.open` has no mode, and has told of itself.
     if view is not None and not view.replaying and mode is not None:
         found = None if use == READ and view.reads_plainly(path) else view.locate(path, use, follow=use != CREATE)
+        calls.check_pipe(view, found if use & WRITES else None)
         # `tempfile` names the folder, and leaves the file to an opener.
         if found is not None and not (use & WRITES and disk.kind_of(disk.status_of(found)) == "folder"):
             view.look(found, use)

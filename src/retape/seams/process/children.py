@@ -116,6 +116,46 @@ def _install_spawning(module: ModuleType) -> None:
     patch(module, "spawnv_passfds")(_spawn)
 
 
+class _Pools(Local):
+    """The process pools whose workers this run has started. Only those have its guard."""
+
+    def __init__(self, main: Port) -> None:
+        super().__init__(main)
+        self.own: WeakSet[Any] = WeakSet()
+
+
+def _start_pool(real: Callable[..., Any], pool: Any, *args: Any, **kwargs: Any) -> Any:
+    if (lane := port.here()) is not None:
+        lane.local(_Pools).own.add(pool)
+    return real(pool, *args, **kwargs)
+
+
+def _use_pool(real: Callable[..., Any], pool: Any, *args: Any, **kwargs: Any) -> Any:
+    if (lane := port.here()) is not None and pool not in (own := lane.local(_Pools).own):
+        # An executor starts its workers when it gets its first job.
+        if getattr(pool, "_processes", None):
+            what = "gave work to a process pool that was started outside the run"
+            lane.hazard("process", what, "Its calls are live on replay. Start the pool inside, or use it in a tool.")
+            if lane.replaying:
+                lane.notice(f"The program {what}, so any calls of that work were live.")
+        else:
+            own.add(pool)
+    return real(pool, *args, **kwargs)
+
+
+def _install_pool(module: ModuleType) -> None:
+    patch(module.Pool, "__init__")(_start_pool)
+    patch(module.Pool, "_check_running")(_use_pool)
+
+
+def _signal_by_descriptor(real: Callable[..., Any], descriptor: int, number: int, *args: Any) -> Any:
+    if number and (lane := port.here()) is not None:
+        from retape.seams.net.guard import refuse
+
+        refuse(lane, "process", "sent a signal through a process's descriptor", "Use os.kill.", since_format=2)
+    return real(descriptor, number, *args)
+
+
 def _lazily(name: str, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Calls of `os` that belong to the process seams, which are loaded only if they are needed."""
     if name == "system":
@@ -142,6 +182,9 @@ def install() -> None:
     pairs.install()
     os.register_at_fork(before=_before_fork, after_in_child=_in_child)
     when_imported("multiprocessing.util", _install_spawning)
+    when_imported("multiprocessing.pool", _install_pool)
+    when_imported("concurrent.futures.process", lambda module: patch(module.ProcessPoolExecutor, "submit")(_use_pool))
+    when_imported("signal", lambda module: patch(module, "pidfd_send_signal", optional=True)(_signal_by_descriptor))
     for function, seam in {"system": "system", "kill": "kill", "killpg": "kill", "getpgid": "group_of"}.items():
         patch(os, function)(partial(_lazily, seam))
     for function in ("wait", "waitpid", "wait3", "wait4", "waitid"):
