@@ -119,7 +119,8 @@ def watching(names: set[str]) -> Iterator[None]:
     real = type(os.environ)
 
     def get(environ: Any, name: str) -> str:
-        if not _is_listed(name):
+        # `subprocess` tries b"PATH" too.
+        if isinstance(name, str) and not _is_listed(name):
             names.add(name)
         return real.__getitem__(environ, name)
 
