@@ -4,6 +4,7 @@ import array
 import functools
 import io
 import json
+import re
 import threading
 from email.message import EmailMessage
 
@@ -11,6 +12,7 @@ import pytest
 from support.web import Web
 
 import retape
+from retape.engine.runtime.outcome import describe_notices
 from retape.model.masks import Masks
 
 
@@ -58,6 +60,8 @@ def long_array(middle):
         lambda n: memoryview(bytes([n])),
         lambda n: letter(f"Order {n}"),
         lambda n: functools.partial(print, n),
+        lambda n: re.compile("a", re.I if n == 1 else re.M),
+        lambda n: {n: 0}.keys(),
         long_array,
     ],
 )
@@ -123,6 +127,32 @@ def test_an_argument_that_cannot_be_compared_is_named_and_fails_an_exact_replay(
         assert replays(call, call) is None
     assert replays(call, call, exact=True) is not None
     assert replays(call, call, exact=True, ignore=["arguments.what.rows"]) is None
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*may call back")
+def test_a_lambda_is_said_not_to_be_compared(replays):
+    with pytest.warns(retape.RetapeWarning, match="arguments.what is a lambda"):
+        assert replays(lambda: send(lambda n: n > 1), lambda: send(lambda n: n < 1)) is None
+
+
+def test_notices_take_five_lines_at_most():
+    long = [f"Notice {n}:\n    recorded  a\n    now       b" for n in range(9)]
+    assert describe_notices(long[:1], "") == long[:1]
+    assert describe_notices(long[:2], "")[1] == "Notice 1: recorded  a now       b"
+    assert describe_notices(long, "Ask.")[3:] == ["Notice 3: recorded  a now       b", "There are 5 more notices. Ask."]
+
+
+def test_a_folder_is_masked_in_a_url_too():
+    masks = Masks([{"cwd": "/srv/app"}, {"cwd": "/home/zoë/my app"}])
+    assert masks.neutral("file:///srv/app/a") == masks.neutral("file:///home/zo%C3%AB/my%20app/a")
+
+
+def test_an_exit_handler_that_crashes_as_before_is_no_notice(project):
+    project.write("agent.py", "import atexit; atexit.register(lambda: 1 / 0)")
+    project.record()
+    project.replay("--exact")
+    project.edit("agent.py", "1 / 0", "0")
+    assert "recorded  an exit handler crashed\n" in project.replay().stderr
 
 
 def test_a_lane_keeps_its_order_after_calls_that_overlapped(replays):

@@ -150,6 +150,17 @@ def test_a_block_in_a_servers_thread_or_task_leaves_other_threads_alone(store):
         assert not asyncio.run(serve())
 
 
+def test_the_replay_of_such_a_block_names_their_live_calls(store):
+    def in_block(block):
+        with block(store=store):
+            run(partial(get, web.url))
+
+    with Web() as web, queue_worker() as run, queue_worker() as on_another_thread:
+        on_another_thread(partial(in_block, retape.record))
+        with pytest.raises(retape.ReplayDiverged, match=r"outside the block made a live call, at .*older_threads\.py"):
+            on_another_thread(partial(in_block, partial(retape.replay, exact=True)))
+
+
 def test_under_a_format_1_session_their_calls_stay_live_with_a_notice(store, monkeypatch):
     real = opening.new_manifest
     monkeypatch.setattr(opening, "new_manifest", lambda *args, **kw: real(*args, **kw).with_(format_version=1))

@@ -12,7 +12,7 @@ from retape.base.system import UNSUPPORTED
 from retape.engine import opening, port
 from retape.engine.port import Port, Unwind, is_unwinding
 from retape.engine.run import Recording, Run
-from retape.engine.runtime.outcome import ReplayDiverged, describe_hazards
+from retape.engine.runtime.outcome import ReplayDiverged, describe_hazards, describe_notices
 from retape.model.errors import InvalidInput, RetapeError, RetapeWarning
 from retape.model.manifest import Manifest, Session
 from retape.model.trials import Baseline, Variation
@@ -146,7 +146,8 @@ class Block:
             self._task.uncancel()
         if outcome.recorded is not None and outcome.recorded.hazards:
             _warn(describe_hazards(outcome.recorded.hazards))
-        for notice in (*(outcome.notices if outcome.ok else ()), *outcome.remarks):
+        notices = describe_notices(outcome.notices, "exact=True lists them all.") if outcome.ok else []
+        for notice in (*notices, *outcome.remarks):
             _warn(notice)
         if outcome.ok:
             return outcome.stopped_at_end

@@ -84,10 +84,18 @@ def _lift_seal() -> None:
         permits.allow_everything()
 
 
-def _write_error(main: Port, real: Callable[[str], int], text: str) -> int:
-    """No hook is told of `sys.exit("why")`. But Python prints the message after the program's last frame has gone."""
+def _write_error(main: Port, ignoring: list[bool], real: Callable[[str], int], text: str) -> int:
+    """No hook is told of `sys.exit("why")`. But Python prints the message after the program's last frame has gone.
+
+    Later it prints the errors of exit handlers and finalizers in the same way, in pieces that have addresses in them.
+    """
     if sys._getframe().f_back is None and text.strip():
-        main.ended_with(f"it exited with: {text}")
+        if text.startswith("Exception ignored"):
+            ignoring[:] = [True]
+            if "atexit" in text:
+                main.ended_with("an exit handler crashed")
+        elif not ignoring:
+            main.ended_with(f"it exited with: {text}")
     return real(text)
 
 
@@ -156,7 +164,7 @@ class _Program:
         patching.patch(os, "_exit")(self._exit)
         patching.patch(sys, "excepthook")(self._report)
         with suppress(AttributeError):
-            sys.stderr.write = partial(_write_error, main, sys.stderr.write)  # type: ignore[method-assign]
+            sys.stderr.write = partial(_write_error, main, [], sys.stderr.write)  # type: ignore[method-assign]
 
     def _open(self, job: Job) -> Run:
         if job.bundle is None or job.action == "fork":

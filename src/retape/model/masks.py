@@ -36,6 +36,7 @@ class Masks:
         """`paths` maps roles to folders, once for each run. `is_temporary` says whether `tempfile` made a name."""
         # A recorded answer can carry the old run's folders into the new run's requests, so each side knows both.
         self._roles = folders.roles(*paths)
+        self._roles |= {_in_url(folder): role for folder, role in self._roles.items()}
         self._folders = folders.pattern(self._roles)
         self._is_temporary = is_temporary or (lambda name: False)
 
@@ -74,6 +75,15 @@ class Masks:
             old != new and prefix != "tmp" and new not in random_names and not self._is_temporary(prefix + new)
             for (_, old), (prefix, new) in zip(_TEMPORARY.findall(expected), _TEMPORARY.findall(observed), strict=False)
         )
+
+
+def _in_url(folder: str) -> str:
+    """As a `file:` URL has it. Most folders need no escapes, and then no import."""
+    if re.fullmatch(r"[\w./~-]*", folder, re.ASCII):
+        return folder
+    from urllib.parse import quote
+
+    return quote(folder, errors="replace")
 
 
 def _is_system_port(digits: str) -> bool:

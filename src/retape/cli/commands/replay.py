@@ -28,7 +28,7 @@ from retape.cli.options import (
     variation_from,
 )
 from retape.engine import opening
-from retape.engine.runtime.outcome import Mode, Outcome, describe_unsealed
+from retape.engine.runtime.outcome import Mode, Outcome, describe_notices, describe_unsealed
 from retape.launch.entries import NoCommand, program_of
 from retape.launch.job import Job
 from retape.launch.rerun import isolation, rerun
@@ -199,7 +199,7 @@ def tell(outcome: Outcome, label: str, report: str | None) -> None:
     if not outcome.ok:
         say(outcome.report(label), "red")
     elif manifest is not None:
-        for notice in outcome.notices:
+        for notice in describe_notices(outcome.notices, "--exact or --report FILE lists them all."):
             say(notice, "yellow")
         noticed = f", with {counted(len(outcome.notices), 'notice')}" if outcome.notices else ""
         ending = f"all {counted(manifest.event_count, 'event')} matched{noticed}."

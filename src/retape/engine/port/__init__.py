@@ -27,6 +27,7 @@ from retape.engine.runtime.lanes import (
     place,
     this_thread,
     unrecorded,
+    watchers,
     within,
 )
 from retape.engine.runtime.outcome import Outcome

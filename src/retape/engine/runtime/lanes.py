@@ -118,6 +118,8 @@ this_thread = _Thread()
 everywhere: list[Lane] = []
 # For each open block that is the whole program, a function that may give a lane to a thread which has none.
 adopters: list[Callable[[], Lane | None]] = []
+# For each other block that is being replayed, what to call when code outside every run makes a call.
+watchers: list[Callable[[], None]] = []
 # In a child process of a run, what to call when the child reaches outside.
 guards: list[Callable[[], None]] = []
 
@@ -159,6 +161,8 @@ def acting() -> Lane | None:
         for adopt in adopters[-1:]:
             if (lane := adopt()) is not None:
                 return lane
+        for tell in watchers[:]:
+            tell()
     if isinstance(left, Lane) and left.status.offline:
         raise RetapeError(f"lane {left.name} made a call after its replay had ended. Wait for it inside the replay.")
     return None

@@ -21,6 +21,7 @@ Mode = Literal["strict", "lenient", "accept"]
 
 NOTICE = "notice"
 ENDED_DIFFERENTLY = "every effect matched, but the program ended in another way"
+_MOST_LINES = 5
 _HAZARDS = "A replay cannot answer these from the session"
 _IN_CHILD = "Make the call in the main process, or start the child inside a function marked @retape.tool."
 
@@ -138,13 +139,23 @@ def list_hazards(hazards: Sequence[Hazard]) -> str:
 def describe_hazards(hazards: Sequence[Hazard]) -> str:
     """At most five lines: a heading, and one for each of the first causes."""
     lines, shown = [], 0
-    for remedy, alike in list(_by_remedy(hazards).items())[:4]:
+    for remedy, alike in list(_by_remedy(hazards).items())[: _MOST_LINES - 1]:
         named = "; ".join(one_line(_located(hazard), 300) for hazard in alike[:3])
         more = f"; and {len(alike) - 3:,} more" if alike[3:] else ""
         lines.append(f"  {named}{more}. {one_line(remedy, 300)}")
         shown += len(alike[:3])
     rest = f" (`retape show` lists all {len(hazards):,})" if shown < len(hazards) else ""
     return "\n".join([f"{_HAZARDS}{rest}:", *lines])
+
+
+def describe_notices(notices: Sequence[str], how_to_list: str) -> list[str]:
+    """At most five lines. If the notices need more, each is put on one line, and those that are left are counted."""
+    if sum(notice.count("\n") + 1 for notice in notices) <= _MOST_LINES:
+        return list(notices)
+    lines = [" ".join(map(str.strip, notice.split("\n"))) for notice in notices]
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES - 1 :] = [f"There are {len(lines) - _MOST_LINES + 1:,} more notices. {how_to_list}"]
+    return lines
 
 
 def _by_remedy(hazards: Sequence[Hazard]) -> dict[str, list[Hazard]]:

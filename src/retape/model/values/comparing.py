@@ -4,10 +4,11 @@ Classes and functions go by their names without their modules, so that code can 
 a digest of their content. Any other object of a library goes by what it would pickle, or is said to be not compared.
 """
 
+import copyreg
 import io
 import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, MappingView
 from contextlib import suppress
 from enum import Enum
 from functools import partial
@@ -59,9 +60,13 @@ class Describer(Dumper):
 
     def _compound(self, value: Any, cls: type, path: str) -> Any:
         if isinstance(value, _CODE):
+            if value.__name__ == "<lambda>" and self._parts_left is None:
+                self.not_compared[path] = "is a lambda, which has no name to go by"
             return {"$": "code", "name": value.__qualname__.rpartition("<locals>.")[2]}
         if isinstance(value, ModuleType | logging.Logger):
             return {"$": "lost", "class": "module" if isinstance(value, ModuleType) else "Logger"}
+        if isinstance(value, MappingView):
+            return self.dump([*value], path)  # type: ignore[misc]
         if cls is MethodType:
             return self.dump(value.__func__, path)
         if isinstance(value, partial):
@@ -99,7 +104,8 @@ class Describer(Dumper):
             raise _NotData
         try:
             # An iterator's position is changed by whoever reads it, and some warn when they are pickled.
-            parts = None if hasattr(cls, "__next__") else value.__reduce_ex__(4)
+            reduce = copyreg.dispatch_table.get(cls, lambda one: one.__reduce_ex__(4))
+            parts = None if hasattr(cls, "__next__") else reduce(value)
         except Exception:
             parts = None
         if parts is None or cls is object:

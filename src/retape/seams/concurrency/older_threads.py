@@ -3,7 +3,7 @@
 Work that a run gives to a pool or an event loop carries its lane along. Work that goes through a plain queue does not,
 so the worker's calls would be live on replay. A block that is the whole program, as in a script or a test, therefore
 takes the calls of every thread that has no lane. A block in one of a server's threads or tasks must not: the other
-threads there are serving other requests.
+threads there may be serving other requests. Its replay names their calls instead.
 """
 
 import sys
@@ -77,6 +77,23 @@ class OlderThreads(Local):
         return self._lanes[thread]
 
 
+class _CallsBeside(Local):
+    """Gives a notice for the live calls that other threads and tasks make during a replay."""
+
+    def begin(self) -> None:
+        port.watchers.append(self._note_call)
+
+    def finish(self) -> None:
+        port.watchers.remove(self._note_call)
+
+    def _note_call(self) -> None:
+        if self.main.replaying and not self.main.status.closed:
+            self.main.notice(
+                f"A thread or task outside the block made a live call, at {frames.location() or 'a library'}. "
+                "If it works for the block, start it inside."
+            )
+
+
 def _stays_on_this_machine(effect: Effect) -> bool:
     host = urlsplit(str(effect.request.get("url", ""))).hostname or ""
     return effect.family is effects.TOOL or host in ("localhost", "::1", "0.0.0.0") or host.startswith("127.")
@@ -88,3 +105,5 @@ def attach(main: Port) -> None:
     among_tasks = asyncio is not None and port.is_asyncio() and len(asyncio.all_tasks()) > 1
     if threading.current_thread() is threading.main_thread() and not among_tasks:
         main.local(OlderThreads).begin()
+    elif main.replaying:
+        main.local(_CallsBeside).begin()
