@@ -119,6 +119,7 @@ ENVELOPES = {
         {"batches": [{"instrumentationLibrarySpans": [{"spans": [otlp_span(*s) for s in spans]}]}]}
     ],
     "Jaeger": lambda spans: [{"data": [{"traceID": "t", "spans": [jaeger_span(*span) for span in spans]}]}],
+    "a tree": lambda spans: [sdk_span(*spans[0]) | {"children": [sdk_span(*span) for span in spans[1:]]}],
     "a list": lambda spans: [[sdk_span(*span) for span in spans]],
     "a console": lambda spans: [json.dumps(sdk_span(*span), indent=4).encode() + b"\r\n" for span in spans],
 }
@@ -183,3 +184,5 @@ def test_spans_in_no_known_convention_are_refused_or_named(tmp_path):
         Result(write(tmp_path / "a.json", [otlp([own])]))
     [warning] = Result(write(tmp_path / "a.json", [otlp([own, (2, 0, 0, 1, TOOL)])])).tally.warnings
     assert "token counts in a form that was not read" in warning
+    [warning] = Result(write(tmp_path / "a.json", [[sdk_span(1, 0, 0, 1, TOOL), {"attributes": TOOL}]])).tally.warnings
+    assert "record 2: skipped, since a span in it has no name" in warning

@@ -123,7 +123,11 @@ def test_phoenix_takes_an_exported_session_and_its_own_export_imports_again(tmp_
     uv = [BIN / "uv", "--quiet", "--no-config"]
     online = {variable: value for variable, value in os.environ.items() if variable != "UV_OFFLINE"}
     subprocess.run([*uv, "venv", "--allow-existing", "--python", sys.executable, packages], check=True)
-    subprocess.run([*uv, "pip", "install", "-p", packages, "arize-phoenix==20.26.1"], env=online, check=True)
+    subprocess.run(
+        [*uv, "pip", "install", "-p", packages, "arize-phoenix==20.26.1", "opentelemetry-sdk<1.45"],
+        env=online,
+        check=True,
+    )
     ran = here.run(sys.executable, HERE / "trace_server.py", packages / "bin" / "phoenix")
     assert ran.returncode == 0, ran.stderr
     spans = json.loads((here.folder / "phoenix.json").read_text())["data"]

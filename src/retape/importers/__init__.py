@@ -30,12 +30,12 @@ FORMATS: tuple[Format, ...] = (
     swe_agent.FORMAT,
     mini_swe_agent.FORMAT,
     inspect_log.FORMAT,
-    otel.FORMAT,
     cassetter.FORMAT,
     langchain.FORMAT,
     vcr.FORMAT,
     har.FORMAT,
     event_log.FORMAT,
+    otel.FORMAT,
     chat.CONVERSATIONS,
     chat.MESSAGES,
 )

@@ -37,7 +37,7 @@ _MOST_IDS = 5
 @json_option
 @store_option
 def command(paths: tuple[str, ...], name: str | None, strict: bool, json: bool, store: str | None) -> None:
-    """Make sessions of transcripts, cassettes, HAR files, event logs and bundles, known by their content."""
+    """Make sessions of transcripts, traces, cassettes, HAR files, event logs and bundles, known by their content."""
     settings = read_settings()
     found = [(file, file != path) for path in paths for file in (files_under(path) if os.path.isdir(path) else [path])]
     reports: list[Report] = []

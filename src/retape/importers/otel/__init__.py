@@ -153,7 +153,7 @@ def _is_same_call(inner: _Node, outer: _Node) -> bool:
     if inner.kind == outer.kind == "tool":
         one, other = conventions.tool_call_in(inner.span), conventions.tool_call_in(outer.span)
         return one.id == other.id if one.id and other.id else one.name == other.name
-    return inner.kind == outer.kind == "model"
+    return inner.kind == outer.kind == "model" and conventions.embeds(inner.span) == conventions.embeds(outer.span)
 
 
 def _tree(found: list[Span]) -> list[_Node]:
@@ -182,11 +182,15 @@ def _tree(found: list[Span]) -> list[_Node]:
 def _traces(source: Source) -> dict[str, dict[str, Span]]:
     traces: dict[str, dict[str, Span]] = defaultdict(dict)
     for record in source.records():
-        found = [spans.read(fields, service, source) for fields, service in spans.find(record)]
+        found = [*spans.find(record)]
         if not found:
             unread.check_value(source, "a record with no spans", record)
             source.count("no spans")
-        for span in found:
+        for fields, service in found:
+            if service is None:
+                source.broken("a span in it has no name, no id or no trace id")
+                continue
+            span = spans.read(fields, service, source)
             span.attributes = conventions.with_events(span)
             if span.id in traces[span.trace]:
                 source.count("repeated")
@@ -225,4 +229,4 @@ def _read(source: Source, redactor: Redactor) -> Iterator[Found]:
         )
 
 
-FORMAT = Format("OpenTelemetry", lambda record: any(spans.find(record)), _read)
+FORMAT = Format("OpenTelemetry", lambda record: any(service is not None for _, service in spans.find(record)), _read)

@@ -99,6 +99,10 @@ def kind_of(span: Span) -> Kind:
     return "model" if is_asked and has_more else "other"
 
 
+def embeds(span: Span) -> bool:
+    return any("embed" in string(span.attributes.get(name)).lower() for name in _KIND_ATTRIBUTES)
+
+
 def usage_in(attributes: Object) -> Usage | None:
     counts = [first(attributes, *names) for names in _COUNTS]
     # retape's own counts need no correcting.

@@ -13,10 +13,12 @@ from retape.wire.dialects.loose import Object, as_text, mapping, objects, string
 
 _CONTAINERS = (
     *("resourceSpans", "resource_spans", "batches", "scopeSpans", "scope_spans", "instrumentationLibrarySpans"),
-    *("instrumentation_library_spans", "spans", "data", "trace", "traces", "result"),
+    *("instrumentation_library_spans", "spans", "data", "trace", "traces", "result", "children", "child_spans"),
 )
 _TRACE_ID = ("traceId", "trace_id", "traceID", "context.trace_id")
 _SPAN_ID = ("spanId", "span_id", "spanID", "context.span_id", "id")
+_NAME = ("name", "operationName", "span_name")
+_ATTRIBUTES = ("attributes", "span_attributes", "tags")
 _PARENT_ID = ("parentSpanId", "parent_span_id", "parentSpanID", "parent_id", "parentId")
 _START = ("startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime", "timestamp")
 _END = ("endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime")
@@ -46,16 +48,18 @@ def _with_context(record: Object) -> Object:
     return {**record, **context} if context else record
 
 
-def find(record: Object, service: str = "", depth: int = 0) -> Iterator[tuple[Object, str]]:
-    """Each span as it is written, with the name of its service."""
+def find(record: Object, service: str = "", depth: int = 0) -> Iterator[tuple[Object, str | None]]:
+    """Each span as it is written, with the name of its service. That is None for an item of a list that is no span."""
     resource = mapping(record.get("resource"))
     service = string(_attributes(resource.get("attributes", resource)).get("service.name")) or service
     fields = _with_context(record)
-    inner = [each for key in _CONTAINERS for each in objects(record.get(key))] if depth < 6 else []
-    is_named = "name" in fields or "operationName" in fields
-    if is_named and first(fields, *_TRACE_ID) and first(fields, *(_SPAN_ID[:-1] if inner else _SPAN_ID)):
+    inner = [each for key in _CONTAINERS for each in objects(record.get(key))] if depth < limits.DEPTH else []
+    # Only Zipkin calls a span's id `id`.
+    is_span = first(fields, *_SPAN_ID[:-1]) or {"id", "timestamp", "duration", "traceId"} <= fields.keys()
+    if is_span and first(fields, *_TRACE_ID) and not fields.keys().isdisjoint(_NAME) and "role" not in fields:
         yield fields, service
-        return
+    elif not inner and not fields.keys().isdisjoint(_ATTRIBUTES):
+        yield fields, None
     processes = mapping(record.get("processes"))
     for each in inner:
         own = string(mapping(processes.get(string(each.get("processID")))).get("serviceName"))
@@ -65,7 +69,7 @@ def find(record: Object, service: str = "", depth: int = 0) -> Iterator[tuple[Ob
 def read(fields: Object, service: str, source: Account) -> Span:
     if limits.is_too_deep(fields):
         raise limits.too_deep(source.place())
-    attributes = _attributes(first(fields, "attributes", "tags"))
+    attributes = _attributes(first(fields, *_ATTRIBUTES))
     # A table of spans has a column for each attribute.
     columns = {key.removeprefix("attributes."): value for key, value in fields.items() if key.startswith("attributes.")}
     attributes |= flattened(columns)
@@ -85,7 +89,7 @@ def read(fields: Object, service: str, source: Account) -> Span:
         trace=_id(first(fields, *_TRACE_ID)),
         id=_id(first(fields, *_SPAN_ID)),
         parent=_id(first(fields, *_PARENT_ID) or first(above, *_SPAN_ID)),
-        name=string(first(fields, "name", "operationName")),
+        name=string(first(fields, *_NAME)),
         service=service,
         start=start,
         end=_seconds(first(fields, *_END), source) or start + (_number(fields.get("duration")) or 0) / 1e6,
