@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.transcripts import KEY, Claude, Result, result, text, use, write
 
-from retape.importers import ahead, claude_code, limits
+from retape.importers import ahead, limits
+from retape.importers.agents import claude_code
 from retape.importers.files import sessions
 from retape.importers.source import Source
 from retape.model.errors import InvalidInput

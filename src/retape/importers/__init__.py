@@ -1,24 +1,19 @@
 """Other tools' files as sessions. A format is one module, and one line here; the first that knows a record has it."""
 
-from retape.importers import (
+from retape.importers import chat, event_log, otel
+from retape.importers.agents import (
     atif,
-    cassetter,
-    chat,
     claude_code,
     codex,
-    event_log,
     gemini_cli,
-    har,
     inspect_log,
-    langchain,
     mini_swe_agent,
     opencode,
-    otel,
     pi,
     swe_agent,
-    vcr,
 )
 from retape.importers.base import Format
+from retape.importers.recordings import cassetter, har, langchain, vcr
 
 FORMATS: tuple[Format, ...] = (
     claude_code.FORMAT,

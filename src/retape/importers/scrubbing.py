@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from zipfile import is_zipfile
 
 from retape.importers import files, limits
-from retape.importers.exchanges import Unusable
+from retape.importers.recordings.exchanges import Unusable
 from retape.importers.source import Source, parse
 from retape.importers.stand_ins import StandIns
 from retape.model.errors import InvalidInput

@@ -6,11 +6,11 @@ A command that is only text is a tool call all the same, and the user message af
 import re
 from collections.abc import Iterator
 
+from retape.importers.agents.swe_agent import add_unseen_calls
 from retape.importers.base import Format, Found
 from retape.importers.builder import UNKNOWN, Builder
 from retape.importers.content import call_of, number_of, parts_of, text_of, usage_of
 from retape.importers.source import Source
-from retape.importers.swe_agent import add_unseen_calls
 from retape.model import conversation
 from retape.model.conversation import Part, Reasoning, ToolCall
 from retape.model.frozen import encode

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from retape.importers.base import Format, Found
-from retape.importers.exchanges import Exchange, Unusable, decoded, session_of, status_code, without_encoding
+from retape.importers.recordings.exchanges import Exchange, Unusable, decoded, session_of, status_code, without_encoding
 from retape.importers.source import Source
 from retape.model.frozen import encode, from_bytes
 from retape.model.redaction import Redactor

@@ -6,9 +6,9 @@ What a client needs of those is worked out from the bodies.
 import re
 from collections.abc import Iterator
 
-from retape.importers import vcr
 from retape.importers.base import Format, Found
-from retape.importers.exchanges import Exchange, Unusable, decoded, session_of
+from retape.importers.recordings import vcr
+from retape.importers.recordings.exchanges import Exchange, Unusable, decoded, session_of
 from retape.importers.source import GZIP_MAGIC, Source
 from retape.model.errors import InvalidInput
 from retape.model.redaction import Redactor

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from retape.importers import vcr
 from retape.importers.base import Format, Found
-from retape.importers.exchanges import Exchange, Unusable, session_of
+from retape.importers.recordings import vcr
+from retape.importers.recordings.exchanges import Exchange, Unusable, session_of
 from retape.importers.source import Source
 from retape.model.redaction import Redactor
 from retape.wire.dialects.loose import Object, mapping, objects, string

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from retape.importers.base import Format, Found
 from retape.importers.content import number_of
-from retape.importers.exchanges import Exchange, Unusable, decoded, session_of, status_code, without_encoding
+from retape.importers.recordings.exchanges import Exchange, Unusable, decoded, session_of, status_code, without_encoding
 from retape.importers.source import Source
 from retape.model.frozen import from_bytes
 from retape.model.redaction import Redactor

@@ -1,0 +1,1 @@
+"""The transcripts and logs of agents, one program a module."""

@@ -1,0 +1,1 @@
+"""Recordings of HTTP calls, which become sessions that replay."""
