@@ -1,11 +1,13 @@
 """The pytest plugin, in a user's project. The provider runs only for the runs that record."""
 
+import os
 import shutil
 from contextlib import contextmanager
 
 import pytest
 from support.project import Project
 
+from retape.seams.readings.environment import watching
 from retape.server.mock import MockProvider, Reply
 from retape.store.bundle import read_bundle
 
@@ -310,3 +312,9 @@ def test_the_installed_plugin_loads_and_patches_nothing_for_unmarked_tests(proje
         """,
     )
     project.run("pytest", "--strict-markers")
+
+
+def test_a_subprocess_in_a_wide_fixture_gives_no_variable_a_name_in_bytes():
+    with watching(names := set()):
+        os.get_exec_path(os.environ)
+    assert names == {"PATH"}

@@ -125,6 +125,14 @@ def test_an_edit_that_the_session_hides_is_named(project):
     assert notices(project) == []
 
 
+def test_a_new_file_that_a_held_folder_hides_is_named(project):
+    project.write("agent.py", "import os; print(os.listdir('skills')); open('skills/index', 'w').close()")
+    project.write("skills/old.md", "")
+    project.record()
+    project.write("skills/old.md", "edited"), project.write("skills/new.md", "")
+    assert "listed it without these: skills/new.md\n" in project.replay().stderr
+
+
 def test_secrets_are_not_held_and_what_cannot_be_held_is_named(project):
     home = Path(project.env["HOME"])
     project.write("history.json", json.dumps({"said": f"my key is {TOKEN}"}))

@@ -6,6 +6,7 @@ import io
 import json
 import re
 import threading
+import weakref
 from email.message import EmailMessage
 
 import pytest
@@ -113,6 +114,18 @@ class Cache:
     @staticmethod
     @retape.tool(name="wipe")
     def wipe(): ...
+
+
+def test_what_a_tool_is_bound_to_is_finalized_when_the_program_drops_it(replays):
+    def use(table):
+        table.drop()
+        retape.tool(lambda: table.name, name="name")()
+        return weakref.ref(table), weakref.ref(table.lock)
+
+    def program():
+        assert [one() for one in use(Table("users"))] == [None, None]
+
+    assert replays(program, program) is None
 
 
 def test_two_tools_of_one_name_are_told_apart(replays):

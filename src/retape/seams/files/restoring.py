@@ -66,6 +66,8 @@ class Restorer(View):
         # The paths that the program has made anew, not only opened to change.
         self.made: set[str] = set()
         self._standing: dict[str, Version] = {}
+        # The folders that were listed just as the session has them, with the names that the program saw there.
+        self.listings: dict[str, set[str]] = {}
         self._readers: set[str] = set()
         self._looks: dict[str, int] = {}
         self.on_child: Callable[[], object] | None = None
@@ -189,6 +191,7 @@ class Restorer(View):
             for name in disk.names_in(overlay.stand_in(folder)):
                 if self.has_written(path := child_of(folder, name)) and self.names.of(path) not in self.versions:
                     listed.setdefault(name)
+            self.listings.setdefault(folder, set()).update(listed)
             return listed
         for name in filter(self._may_be_held, {*overlay.names(folder), *recorded}):
             self._restore(child_of(folder, name))

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from hashlib import sha256
+from math import inf
 from stat import S_IMODE, S_ISDIR
 from typing import NamedTuple
 
@@ -126,6 +127,7 @@ class WriteBack:
             outcome.notices += _capped([*map(_notice, differences)], "{} more files differ from the recording.")
         (outcome.notices if outcome.ok else outcome.hints).extend(self.restorer.notices)
         self._name_hidden_edits()
+        self._name_hidden_files()
         self.publish(self._overlay.changed(), matched=outcome.ok)
 
     def conclude_live(self) -> None:
@@ -191,6 +193,20 @@ class WriteBack:
             listed = ", ".join(_capped(edited, "and {} more"))
             self.remarks.append(f"A tool or a child changed these, so the replay used the session's copy: {listed}")
 
+    def _name_hidden_files(self) -> None:
+        """Nor does a file that was put in a held folder since the recording."""
+        manifest, restorer = self._port.manifest, self.restorer
+        paths = (disk.child_of(one, name) for one in restorer.listings for name in disk.names_in(one))
+        newer = (path for path in paths if (now := status_of(path)) and now.st_ctime > (manifest.ended or inf))
+        hidden = sorted(self._names.of(path) for path in newer if not self._is_known(path))
+        if hidden and not manifest.capture.files:
+            listed = ", ".join(_capped(hidden, "and {} more"))
+            self.remarks.append(f"The run changed their folder, so the replay listed it without these: {listed}")
+
+    def _is_known(self, path: str) -> bool:
+        listed = self.restorer.listings[parent_of(path)]
+        return path.rpartition("/")[2] in listed or self._names.of(path) in self.restorer.versions
+
     # Writing
 
     def publish(self, paths: Iterable[str], *, matched: bool = True, live: bool = False) -> None:
@@ -230,7 +246,8 @@ class WriteBack:
             return None
         if recorded and not live and recorded.by != "program" and new.digest != recorded.digest:
             # The real one has what tools and children added, and this one may not.
-            return None if matched and real_kind != "absent" else "tools or children wrote to it too"
+            why = "it is a log" if recorded.by == "logging" else "tools or children wrote to it too"
+            return None if matched and real_kind != "absent" else why
         if why := self._refusal(path, matched):
             return why
         if path in self.restorer.incomplete:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from types import CellType, FunctionType, MethodType
 from typing import Any
-from weakref import finalize
+from weakref import finalize, ref
 
 from retape.base import frames
 from retape.base.definitions import is_still_there
@@ -26,10 +26,31 @@ from retape.seams.tools.snapshots import Snapshots
 _changed_by_recording: dict[int, Any] = {}
 
 
+# Data by the id of the object that it describes, each with a function that gives that object.
+_ById = dict[int, tuple[Callable[[], Any], Any]]
+
+
+def _remember(table: _ById, value: Any, data: Any) -> Any:
+    """An object that the program drops must still be finalized then, so it is held weakly where Python allows."""
+    key = id(value)
+    try:
+        table[key] = (ref(value, lambda _: table.pop(key, None)), data)
+    except TypeError:
+        table[key] = (lambda: value, data)
+    return data
+
+
+def _is_cell_of_an_object(value: Any) -> bool:
+    """To remember such a cell would keep its object alive. The object itself is remembered instead."""
+    with suppress(ValueError):
+        return type(value) is CellType and type(value.cell_contents).__weakrefoffset__ != 0
+    return False
+
+
 class _FirstSeen(Describer):
     """Describes each object once in a run, and leaves out what has no content to compare, such as a lock."""
 
-    def __init__(self, seen: dict[int, tuple[Any, Any]]) -> None:
+    def __init__(self, seen: _ById) -> None:
         super().__init__(frames.is_user_code)
         self._first = seen
 
@@ -37,7 +58,8 @@ class _FirstSeen(Describer):
         if value is None or isinstance(value, str | int | float) or self._parts_left is not None:
             return super().dump(value, path)
         if id(value) not in self._first:
-            self._first[id(value)] = (value, super().dump(value, path))
+            data = super().dump(value, path)
+            return data if _is_cell_of_an_object(value) else _remember(self._first, value, data)
         return self._first[id(value)][1]
 
     def _compound(self, value: Any, cls: type, path: str) -> Any:
@@ -88,8 +110,8 @@ class Calls(Local):
     def __init__(self, main: Port) -> None:
         super().__init__(main)
         self._old = main.manifest.format_version == 1
-        self._first: dict[int, tuple[Any, Any]] = {}
-        self._holders: dict[int, tuple[Any, Any]] = {}
+        self._first: _ById = {}
+        self._holders: _ById = {}
         self._changed: dict[int, tuple[Any, Any]] = {}
         self._large, self._learned = Snapshots(), 0
         self._sources: dict[tuple[str, str], str] = {}
@@ -151,14 +173,15 @@ class Calls(Local):
     def _bound(self, holder: Any) -> Any:
         if id(holder) not in self._holders:
             data = _changed_by_recording.get(id(holder)) or _held_by(holder, self._first)
-            self._holders[id(holder)] = (holder, data)
+            _remember(self._holders, holder, data)
         return self._holders[id(holder)][1]
 
     def finish(self) -> None:
-        now: dict[int, tuple[Any, Any]] = {}
-        for key, (holder, data) in list(self._holders.items()) if not self.main.replaying else ():
+        now: _ById = {}
+        for key, (give, data) in self._holders.copy().items() if not self.main.replaying else ():
+            holder = give()
             with port.unrecorded(), suppress(TypeError):
-                if key not in _changed_by_recording and _held_by(holder, now) != data:
+                if holder is not None and key not in _changed_by_recording and _held_by(holder, now) != data:
                     finalize(holder, _changed_by_recording.pop, key, None).atexit = False
                     _changed_by_recording[key] = data
         # A run outlives the program, whose files and connections must still be closed as Python exits.
@@ -175,7 +198,7 @@ class Calls(Local):
         return next((old for old in free if old not in self._sources.values()), source)
 
 
-def _held_by(holder: Any, seen: dict[int, tuple[Any, Any]]) -> Any:
+def _held_by(holder: Any, seen: _ById) -> Any:
     describer = _FirstSeen(seen)
     if isinstance(holder, partial):
         return describer.dump(list(holder.args), "")
