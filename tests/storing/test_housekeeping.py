@@ -49,6 +49,16 @@ def test_prune_deletes_nothing_unless_it_is_told_clearly(project, store, flags):
     assert store.count() == 4
 
 
+def test_the_help_lists_every_command_once_under_its_job(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        app.run(["--help"])
+    sections = [section.splitlines() for section in capsys.readouterr().out.split("\n\n")]
+    jobs = {title: [line.split()[0] for line in lines] for title, *lines in sections if title.endswith(":")}
+    del jobs["Options:"]
+    assert jobs["Record and replay:"] == ["demo", "record", "replay", "serve"]
+    assert sorted(name for names in jobs.values() for name in names) == sorted(set(COMMANDS) - {"jsonl-replay"})
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_has_examples_that_use_its_real_options(name, capsys):
     with pytest.raises(SystemExit, match="0"):

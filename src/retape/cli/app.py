@@ -10,16 +10,54 @@ import click
 import retape
 from retape.model.errors import RetapeError
 
-# In the order of the help. Each is a module of `commands`, by that name unless it is given here.
-_NAMES = """demo record replay fork explore serve ls show view play analyze diff drift jsonl-replay
-    verify rm prune copy export import scrub completion"""
-COMMANDS = {name: name for name in _NAMES.split()}
+# The top-level help, which can then be printed without importing any command.
+_BY_JOB = {
+    "Record and replay": {
+        "demo": "See retape work on a small agent. Needs no key.",
+        "record": "Run a program, and record it as a session.",
+        "replay": "Run the program again from a session, offline.",
+        "serve": "Record or replay a program that retape does not start.",
+    },
+    "Try a change or a failure": {
+        "fork": "Replay up to a point, then go on live.",
+        "explore": "Replay with calls that fail, or end in another order.",
+        "drift": "Run transcripts through two runtimes. Also named jsonl-replay.",
+    },
+    "Find and read sessions": {
+        "ls": "List or search sessions.",
+        "show": "Print a session as a conversation.",
+        "view": "Step through sessions in a browser.",
+        "diff": "Say where two sessions differ.",
+        "analyze": "Sum up tokens, cost, latency, errors and loops.",
+        "play": "Print a session at its recorded pace.",
+    },
+    "Import and share": {
+        "import": "Make sessions of transcripts, traces, cassettes and bundles.",
+        "export": "Write a session as a bundle, a page, a trace or a test.",
+        "scrub": "Copy a transcript without its keys and personal details.",
+    },
+    "Look after a store": {
+        "verify": "Check sessions for damage.",
+        "copy": "Copy sessions to another store.",
+        "prune": "Delete old sessions, and free their space.",
+        "rm": "Delete the sessions that you name.",
+    },
+    "Set up your shell": {"completion": "Print the script for tab completion."},
+}
+# Each command's module in `commands`.
+COMMANDS = {name: name for commands in _BY_JOB.values() for name in commands}
 COMMANDS |= {"jsonl-replay": "drift", "import": "import_"}
 
 
 class _Lazy(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(len(name) for commands in _BY_JOB.values() for name in commands)
+        for job, commands in _BY_JOB.items():
+            with formatter.section(job):
+                formatter.write_dl([(name.ljust(width), summary) for name, summary in commands.items()])
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
@@ -47,8 +85,9 @@ class _Lazy(click.Group):
 @click.group(
     cls=_Lazy,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    epilog="SESSION is an id or its start, a name, or a bundle's path. Left out, it is the latest.\n\n"
-    "Start with: retape demo",
+    epilog="Where a command takes a SESSION, give its name, the start of its id, or a bundle's path. "
+    "Leave it out for the latest.\n\n"
+    "\b\nFor options and examples: retape COMMAND --help\nStart with: retape demo",
 )
 @click.version_option(retape.__version__, message="retape %(version)s")
 def group() -> None:
