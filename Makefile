@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --constraint requirements-dev.txt
 
-.PHONY: demo test test-agents check bench bench-parts runtimes requirements
+.PHONY: demo test test-agents check docs bench bench-parts runtimes requirements
 
 demo: .venv/core
 	$(BIN)/retape demo
@@ -15,11 +15,15 @@ test: .venv/dev
 test-agents: .venv/dev runtimes
 	$(BIN)/pytest -v tests/real_agents/test_agents.py $(ARGS)
 
-check: .venv/dev
+check: .venv/dev docs
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# The manual, as a site in site/. A broken link, or a page that mkdocs.yml does not list, fails it.
+docs: .venv/dev
+	$(BIN)/mkdocs build --strict
 
 bench: .venv/bench/installed
 	.venv/bench/bin/python benchmarks/table.py $(ARGS)

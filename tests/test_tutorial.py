@@ -1,7 +1,8 @@
-"""Follows docs/tutorial.md: writes its files, applies its edit, runs its commands, and looks for the lines it shows."""
+"""Follows docs/tutorial.md and the first screen of the README, as they are written."""
 
 import re
 import shlex
+import shutil
 
 from support.project import ROOT
 
@@ -32,3 +33,17 @@ def test_the_tutorial(project):
     assert done.args == ("pytest",)
     assert (project.folder / "refunds.log").read_text() == "17\n17\n"
     assert len(provider.requests) == 4
+
+
+def test_the_first_screen_of_the_readme(project):
+    ignored = shutil.ignore_patterns(".*", "recordings")
+    shutil.copytree(ROOT / "examples", project.folder, dirs_exist_ok=True, ignore=ignored)
+    screen = (ROOT / "README.md").read_text().split("```")[1].partition("cd examples\n")[2]
+    commands = filter(None, (shlex.split(line, comments=True) for line in screen.splitlines()))
+    recorded, replayed, _, tested, _, found, explored = (
+        project.run(*command, code=1 if "explore" in command else 0).stdout for command in commands
+    )
+    assert "Both rooms are held" in recorded and replayed == recorded
+    assert "1 passed in" in tested
+    assert found.count("booking:answer") == 1
+    assert "hold_room ran twice" in explored

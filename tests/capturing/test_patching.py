@@ -76,8 +76,8 @@ with retape.replay("a"):
 """
 
 
-def test_the_manuals_seam_records_replays_and_diverges(project):
-    example = (ROOT / "docs/seams.md").read_text().split("```")[1].removeprefix("python\n")
+def test_the_example_seam_records_replays_and_diverges(project):
+    example = (ROOT / "CONTRIBUTING.md").read_text().split("```")[1].removeprefix("python\n")
     assert example.count("\n") < 60
     project.write("seam.py", example)
     project.write("quickhttp.py", QUICKHTTP)

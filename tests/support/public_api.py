@@ -61,8 +61,8 @@ def _names():
 def _members():
     classes = {name: value for (_, name), value in exported().items()}
     classes |= {name: resolve_name(f"retape.{home}:{name}") for name, home in HOMES.items()}
-    table = PAGE.read_text().partition("## Objects")[2].partition("\n## ")[0]
-    rows = re.findall(r"^\| `(\w+)` \|.*\| (.*) \|$", table, re.MULTILINE)
+    section = PAGE.read_text().partition("## Objects")[2].partition("\n## ")[0]
+    rows = re.findall(r"^- `(\w+)`.*?: (.*)$", section, re.MULTILINE)
     listed = [classes[name] for name, _ in rows]
     for cls, (name, members) in zip(listed, rows, strict=True):
         for member in members.replace("`", "").split(", "):

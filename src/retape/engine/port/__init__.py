@@ -1,4 +1,4 @@
-"""The port: all that a seam may use of the engine. docs/seams.md explains it with an example.
+"""The port: all that a seam may use of the engine. CONTRIBUTING.md explains it with an example.
 
 `here`, `acting` and `owner` give the calling lane's `Port`, or None where the seam has to let the call through.
 """
