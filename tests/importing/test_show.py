@@ -1,16 +1,19 @@
 """`retape show`, and the turns of a recorded session."""
 
 import asyncio
+import json
 
 import openai
 import pytest
 from support.project import Project
+from support.sessions import anthropic_calls, sealed
 from support.transcripts import Claude, result, text, use, write
 
 import retape
 from retape.model.conversation import ToolCall, Usage
 from retape.model.event import Event
 from retape.server.mock import MockProvider, Reply
+from retape.store.bundle import write_bundle
 from retape.store.store import Store
 from retape.wire.transcript import entries
 from retape.wire.turns import turns
@@ -105,3 +108,44 @@ def test_a_prompt_that_a_workflow_makes_of_its_input_is_no_second_turn():
     ]
     assert [turn.prompt.text for turn in turns(events)] == ["Hello"]
     assert [message.text for entry in entries(events) for message in entry.messages] == ["Hello", "Be kind."]
+
+
+@pytest.fixture
+def chat(project):
+    call = {"type": "tool_use", "id": "c1", "name": "fare", "input": {"city": "Porto"}}
+    messages = [
+        {"role": "user", "content": "Olá"},
+        {"role": "assistant", "content": "Hello"},
+        {"role": "user", "content": "How much? " + "x" * 2000 + " Urgent \x9b2J\u202e\x7f"},
+    ]
+    result = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c1", "content": "80"}]}
+    later = [*messages, {"role": "assistant", "content": [call]}, result]
+    replies = [{"role": "assistant", "content": [part]} for part in (call, {"type": "text", "text": "It is 80."})]
+    write_bundle(
+        project.folder / "chat.jsonl", *sealed([*anthropic_calls((messages, replies[0]), (later, replies[1]))])
+    )
+    return lambda *options, **given: project.retape("show", "chat.jsonl", *options, **given).stdout
+
+
+def test_a_script_gets_the_plain_conversation_and_a_terminal_no_controls(chat):
+    printed = chat("--messages", "--json")
+    rows = json.loads(printed)
+    assert [(row["turn"], row["role"], row["content"][:9]) for row in rows] == [
+        (1, "user", "Olá"),
+        (1, "assistant", "Hello"),
+        (2, "user", "How much?"),
+        (2, "assistant", ""),
+        (2, "tool", "80"),
+        (2, "assistant", "It is 80."),
+    ]
+    assert rows[2]["content"].endswith("\x9b2J\u202e\x7f")
+    assert rows[3]["tool_calls"] == [{"id": "c1", "name": "fare", "arguments": {"city": "Porto"}}]
+    assert rows[4]["tool_call_id"] == "c1"
+    assert not set(printed + chat("--json")) & set("\x9b\u202e\x7f")
+    assert json.loads(chat("--grep", "OLÁ", "--json")) == rows[:2]
+
+
+def test_grep_shows_whole_turns_and_what_it_found_in_any_locale(chat):
+    shown = chat("--grep", "urgent", "--grep", "porto", env={"PYTHONIOENCODING": "ascii"})
+    assert ("Urgent" in shown, "It is 80." in shown, "Hello" in shown, shown.isascii()) == (True, True, False, True)
+    assert chat("--grep", "urgent", "--grep", "hello", code=1) == ""

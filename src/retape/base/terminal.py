@@ -7,8 +7,11 @@ from typing import Any, TextIO
 import msgspec
 
 from retape.model.excerpt import inert
+from retape.model.patterns import deferred
 
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "blue": 34, "magenta": 35, "cyan": 36}
+# JSON itself escapes the controls below a space. These are the others, and the signs that break or reorder a line.
+_OBEYED = deferred("[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
 
 def paint(text: str, colour: str | None, stream: TextIO | None = None) -> str:
@@ -24,9 +27,16 @@ def say(text: str, colour: str | None = None) -> None:
     print(paint(first, colour, sys.stderr) + newline + inert(rest), file=sys.stderr)
 
 
-def print_json(value: Any, *, indent: int = 0) -> None:
+def inert_json(value: Any, *, indent: int = 0) -> bytes:
+    """JSON that a terminal shows and does not obey. It reads back as the same value."""
     data = msgspec.json.encode(value)
-    sys.stdout.buffer.write((msgspec.json.format(data, indent=indent) if indent else data) + b"\n")
+    if not data.isascii() or b"\x7f" in data:
+        data = _OBEYED.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
+    return msgspec.json.format(data, indent=indent) if indent else data
+
+
+def print_json(value: Any, *, indent: int = 0) -> None:
+    sys.stdout.buffer.write(inert_json(value, indent=indent) + b"\n")
 
 
 def counted(number: int, noun: str) -> str:

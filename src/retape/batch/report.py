@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
-from retape.base.terminal import counted
+from retape.base.terminal import counted, inert_json
 from retape.batch.tally import Finding, Picked, Result, Status, Tally
 from retape.engine.runtime.outcome import Divergence, Outcome, describe_unsealed
 from retape.model import junit
@@ -114,11 +114,11 @@ def as_json(tally: Tally, again: Again) -> Iterator[bytes]:
 
 def json_in_lines(head: Mapping[str, object], lists: Mapping[str, Iterable[object]]) -> Iterator[bytes]:
     """One object with the keys of both. An item of a list is one line."""
-    yield msgspec.json.encode(head).removesuffix(b"}")
+    yield inert_json(head).removesuffix(b"}")
     for key, items in lists.items():
         yield f',\n"{key}":['.encode()
         for number, item in enumerate(items):
-            yield (b",\n" if number else b"\n") + msgspec.json.encode(item)
+            yield (b",\n" if number else b"\n") + inert_json(item)
         yield b"\n]"
     yield b"}\n"
 

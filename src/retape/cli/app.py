@@ -1,5 +1,6 @@
 """The command group. It imports only the command that is asked for, and turns errors into exit code 2."""
 
+import io
 import os
 import re
 import sys
@@ -95,6 +96,9 @@ def group() -> None:
 
 
 def run(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # The locale may lack a sign that a session holds, or one of our own.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         group(arguments, prog_name="retape")
     except RetapeError as error:

@@ -7,9 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import groupby
 
-import msgspec
-
-from retape.base.terminal import counted
+from retape.base.terminal import counted, inert_json
 from retape.drift.cells import Cell
 from retape.drift.classify import CLASSES, NONE
 from retape.drift.summary import Summary, TranscriptDrift
@@ -32,7 +30,7 @@ def make_folder(folder: str) -> None:
 def write_reports(summary: Summary, folder: str) -> None:
     suites = [junit.Suite(result.name, partial(_cases, summary, result)) for result in summary.transcripts]
     contents = {
-        "summary.json": msgspec.json.format(msgspec.json.encode(summary), indent=2) + b"\n",
+        "summary.json": inert_json(summary, indent=2) + b"\n",
         "report.md": "\n".join(_markdown(summary)).encode(),
         "junit.xml": b"".join(junit.document("retape drift", suites)),
     }

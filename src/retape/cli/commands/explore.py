@@ -6,10 +6,9 @@ from contextlib import closing
 from typing import Any
 
 import click
-import msgspec
 
 from retape.base.settings import read_settings
-from retape.base.terminal import counted, paint, say
+from retape.base.terminal import counted, inert_json, paint, say
 from retape.batch.exploring import Exploration, Explored, explore
 from retape.batch.findings import Findings
 from retape.batch.picking import pick
@@ -148,7 +147,7 @@ def command(
     _tell(findings, results, "interrupted" if signals else "out of time" if time.monotonic() > deadline else None)
     if report is not None:
         with replacing(report) as file:
-            file.write(msgspec.json.format(msgspec.json.encode(findings.as_data(fixed))) + b"\n")
+            file.write(inert_json(findings.as_data(fixed), indent=2) + b"\n")
     raise SystemExit(128 + signals[0] if signals else findings.exit_code)
 
 

@@ -6,10 +6,9 @@ from contextlib import suppress
 from typing import Any, Literal
 
 import click
-import msgspec
 
 from retape.base.settings import Settings, read_settings
-from retape.base.terminal import counted, say
+from retape.base.terminal import counted, inert_json, say
 from retape.cli.batch_options import TIMEOUT, any_given, batch_options, check_batch_options
 from retape.cli.filtering import filters_from
 from retape.cli.options import (
@@ -223,4 +222,4 @@ def write_report(outcome: Outcome, report: str | None) -> None:
             found = [as_reported(each) for each in outcome.divergences]
             content = {"ok": _passed(outcome), "divergences": found, "notices": [*outcome.notices, *outcome.hints]}
             content |= {"outcome": outcome.trial.outcome} if outcome.trial else {}
-            file.write(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
+            file.write(inert_json(content, indent=2) + b"\n")
