@@ -11,7 +11,7 @@ from retape.base.settings import Settings, read_settings
 from retape.base.system import UNSUPPORTED
 from retape.engine import opening, port
 from retape.engine.port import Port, Unwind, is_unwinding
-from retape.engine.run import Recording, Run
+from retape.engine.run import Recording, Run, Warn
 from retape.engine.runtime.outcome import ReplayDiverged, describe_hazards, describe_notices
 from retape.model.errors import InvalidInput, RetapeError, RetapeWarning
 from retape.model.manifest import Manifest, Session
@@ -231,6 +231,19 @@ def trial(bundle: os.PathLike[str], variation: Variation, baseline: Baseline | N
     return Block(
         settings, None, lambda block: Trial(block._load(bundle), settings, _warn, variation, baseline, bundle=True)
     )
+
+
+def written_by(
+    make: Callable[[Manifest, Settings, Warn], Run], name: str, files: bool | Literal["changed"] = False, **given: Any
+) -> Block:
+    """A block whose run is given the manifest of a session to write. It is not public. `given` are settings."""
+    settings = read_settings().with_(**given)
+
+    def make_run(block: Block) -> Run:
+        block.manifest = opening.new_manifest(settings, name=name, files=files)
+        return make(block.manifest, settings, _warn)
+
+    return Block(settings, None, make_run)
 
 
 def fork(

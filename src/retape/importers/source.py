@@ -90,6 +90,7 @@ class Account:
         self._noticed: set[str] = set()
         # The time of a record that has none, if no other has.
         self.modified = 0.0
+        self.size = 0
 
     def warn(self, text: str, number: int | None = None) -> None:
         if len(self.tally.warnings) < _MOST_WARNINGS:

@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-MODES = ("replay", "record", "new", "accept", "off")
+MODES = ("replay", "record", "new", "accept", "fork", "migrate", "off")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -16,13 +16,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         choices=MODES,
         default="replay",
         help="What tests marked retape do: replay from their bundles (the default), record them, record only the "
-        "new ones, accept changed requests with no live call, or run live (off).",
+        "new ones, accept changed requests with no live call, go live where they diverge and save that (fork), or run "
+        "live (off). migrate writes the bundles of tests marked vcr from their cassettes.",
     )
 
 
 def pytest_configure(config: pytest.Config) -> None:
     from retape.pytest_plugin.hooks import Hooks
     from retape.pytest_plugin.orphans import Orphans
+    from retape.pytest_plugin.summary import Summary
 
     config.addinivalue_line(
         "markers",
@@ -31,6 +33,7 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     config.pluginmanager.register(Hooks(config.getoption("retape")), "retape-hooks")
     config.pluginmanager.register(Orphans(config), "retape-orphans")
+    config.pluginmanager.register(Summary(config), "retape-summary")
 
 
 @pytest.fixture

@@ -4,8 +4,7 @@ import asyncio
 import inspect
 import os
 import shlex
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import wraps
 from pathlib import Path
@@ -14,23 +13,31 @@ from typing import Any, NoReturn
 import pytest
 
 from retape.api import blocks
-from retape.base import frames
+from retape.base import frames, machine
+from retape.base.settings import Settings
+from retape.batch import causes
+from retape.engine.core.session_index import RecordedEffect
 from retape.engine.port import Port
 from retape.engine.record.late_secrets import for_sharing
+from retape.engine.replay.fork import Fork
+from retape.engine.replay.plan import Plan
 from retape.engine.replay.run import Replay
-from retape.engine.run import Run, run_of
+from retape.engine.run import Run, Warn, run_of
 from retape.engine.runtime import lanes
 from retape.engine.runtime.lanes import Lane
-from retape.engine.runtime.outcome import ReplayDiverged
+from retape.engine.runtime.outcome import Divergence, Outcome, ReplayDiverged
 from retape.engine.trial.run import Trial
-from retape.entries.again import call_again
 from retape.model import effects
+from retape.model.compare import Comparer
 from retape.model.errors import RetapeError
 from retape.model.event import Event
-from retape.model.excerpt import inert
+from retape.model.excerpt import inert, one_line
+from retape.model.hashes import Totals
 from retape.model.manifest import Manifest
 from retape.model.trials import Tried, Variation
-from retape.pytest_plugin.places import bundle_of
+from retape.pytest_plugin.migration import Migration
+from retape.pytest_plugin.places import bundle_of, leaves_vcr
+from retape.pytest_plugin.session import SessionSoFar
 from retape.seams import stdio
 from retape.seams.concurrency import tasks
 from retape.seams.concurrency.older_threads import OlderThreads
@@ -46,52 +53,18 @@ def _fail(message: str) -> NoReturn:
     raise pytest.fail.Exception(inert(message), pytrace=False) from None
 
 
+def _can_accept(found: Divergence) -> bool:
+    """Accepting takes another request to the same endpoint, tool or program, and nothing else."""
+    is_elsewhere = found.path in ("name", "url", "method", "command[0]")
+    return found.code == "event_payload_mismatch" and found.type is not None and not is_elsewhere
+
+
+def _how_it_ended(events: Iterable[Event]) -> dict[str, Any]:
+    return {event.type: event.payload for event in events if event.type in (effects.LEFT, effects.ENDINGS)}
+
+
 class Stopped(Exception):
     """Ends a test whose trial cannot go on. The trial has its outcome already."""
-
-
-class SessionSoFar:
-    """What the `retape_session` fixture gives. `store` is where the test is being recorded, unless it is a replay."""
-
-    def __init__(self, block: blocks.Block, run: Run, store: Store | None, item: pytest.Item) -> None:
-        self._item = item
-        self._block = block
-        self._run = run
-        self._store = store
-
-    @property
-    def manifest(self) -> Manifest:
-        return self._block.manifest
-
-    @property
-    def events(self) -> Sequence[Event]:
-        """While recording, the events so far. On replay, the bundle's."""
-        if isinstance(self._run, Replay):
-            return self._run.index.events
-        assert self._store is not None
-        with lanes.unrecorded():
-            self._run.commits.commit()
-            return list(self._store.events(self.manifest.id))
-
-    def call_entry(self, entry: str, *, folder: str = ".") -> Any:
-        """Import `module:function`, and call it with the arguments in the test's bundle. Returns what it did.
-
-        The module is also looked for in `folder`, under pytest's root and under the folder that pytest was run in.
-        """
-        __tracebackhide__ = True
-        main, config = Port.main(self._run), self._item.config
-        with lanes.unrecorded():
-            events = self.events if main.replaying else read_bundle(bundle_of(self._item)).events
-            folders = (str(root / folder) for root in (config.rootpath, config.invocation_params.dir))
-            sys.path += [one for one in folders if one not in sys.path]
-        if not main.replaying:
-            with self._run.gate.lock, lanes.unrecorded():
-                self._run.commits.journal.describe(entry=entry)
-            # The new bundle needs the variables that the module reads as it is imported.
-            for event in events:
-                if event.type == effects.ENVIRONMENT:
-                    os.environ.get(event.payload["name"])
-        return call_again(main, entry, events)
 
 
 class Case:
@@ -99,10 +72,13 @@ class Case:
         """The list of a `trial` gets what comes of it, once it has departed from the recording."""
         self.passed = True
         self.diverged = False
+        # For the next report to carry to the summary.
+        self.told: dict[str, Any] = {}
         self._item = item
         self._task: asyncio.Task[Any] | None = None
         self._path = bundle_of(item)
-        self._saves = mode == "record" or (mode == "new" and not self._path.exists())
+        self._mode = mode = self._mode_for(mode)
+        self._saves = mode in ("record", "fork", "migrate")
         self._store = Store(MEMORY) if self._saves or mode == "off" else None
         self._open = ExitStack()
         outer = lanes.current.get()
@@ -121,6 +97,13 @@ class Case:
         if trial is not None and isinstance(run := self._run, Trial):
             run.on_departure = lambda: trial[1].append(run.tried)
 
+    def _mode_for(self, asked: str) -> str:
+        if self._path.exists():
+            return "replay" if asked in ("new", "migrate") else asked
+        if asked == "migrate":
+            return asked if leaves_vcr(self._item, asked) else "replay"
+        return "record" if asked in ("new", "fork") else asked
+
     @property
     def _has_departed(self) -> bool:
         """Such a run stays open to the end of teardown, whatever the test leaves out or cannot do."""
@@ -137,16 +120,32 @@ class Case:
         options.pop("explore", None)
         if variation is not None:
             return blocks.trial(self._path, variation, ignore=ignore, pass_through=pass_through, trust=trust or None)
-        if self._store is not None:
-            # Without its parameters, which may hold a secret.
-            return blocks.record(
-                self._item.name.partition("[")[0], store=self._store, pass_through=pass_through, **options
-            )
+        # Without its parameters, which may hold a secret.
+        name, store = self._item.name.partition("[")[0], self._store
+        if store is not None and mode not in ("fork", "migrate"):
+            return blocks.record(name, store=store, pass_through=pass_through, **options)
+        if store is not None:
+
+            def make(manifest: Manifest, settings: Settings, warn: Warn) -> Run:
+                if mode == "migrate":
+                    return Migration(manifest, settings, warn, store.create(manifest))
+                return Fork(read_bundle(self._path), settings, warn, Plan(), store, manifest, bundle=True)
+
+            # A fork is captured and redacted as its bundle was.
+            given = options if mode == "migrate" else {"trust": trust or None}
+            return blocks.written_by(make, name, ignore=ignore, pass_through=pass_through, **given)
         if not self._path.exists():
             _fail(f"There is no bundle at {self._shown(self._path)}. To record it: {self._command('record')}")
         return blocks.replay(
             self._path, accept=mode == "accept", ignore=ignore, pass_through=pass_through, trust=trust, exact=exact
         )
+
+    def use_cassette(self, cassette: Any) -> None:
+        if isinstance(self._run, Migration):
+            try:
+                self._run.use(cassette)
+            except RetapeError as error:
+                _fail(f"The cassette cannot be migrated: {error}")
 
     def _command(self, mode: str) -> str:
         test = f"{self._shown(self._item.path)}::{self._item.nodeid.partition('::')[2]}"
@@ -237,18 +236,27 @@ class Case:
         """Fail now, and not in teardown, if the test has left out a call."""
         __tracebackhide__ = True
         run = self._run
-        if not isinstance(run, Replay):
+        if isinstance(run, Replay) and run.replaying and not self._has_departed:
+            index = run.index
+            end = next((event.seq for event in reversed(index.events) if event.type == _TEARDOWN), len(index.events))
+            left_out = [
+                recorded
+                for seq, recorded in index.by_start.items()
+                if recorded.taken_by is None and not recorded.background and seq < end
+            ]
+            if self._mode == "fork":
+                self._fork_at(run, left_out)
+            elif run.replayer.divergences or left_out:
+                self._close()
+        if not run.replaying and not run.closed:
             self._main.note(_TEARDOWN, "system", {})
-            return
-        if self._has_departed:
-            return
-        index = run.index
-        end = next((event.seq for event in reversed(index.events) if event.type == _TEARDOWN), len(index.events))
-        if run.replayer.divergences or any(
-            recorded.taken_by is None and not recorded.background and seq < end
-            for seq, recorded in index.by_start.items()
-        ):
-            self._close()
+
+    def _fork_at(self, run: Replay, calls: Iterable[RecordedEffect]) -> None:
+        """Go live at the first of these that the test has not used up."""
+        with run.gate.lock, lanes.unrecorded():
+            for recorded in calls:
+                if run.replaying:
+                    run.replayer.give_up(recorded, [])
 
     @contextmanager
     def ending(self) -> Iterator[None]:
@@ -263,20 +271,40 @@ class Case:
         if not self.passed:
             self.abandon()
             return
+        run = self._run
+        if isinstance(run, Fork):
+            self._fork_at(run, run.index.by_start.values())
+        matched = run.replaying
         self._close()
         if self._store is not None:
             with self._store:
                 if self._saves:
-                    self._save(self._store)
+                    self._save(self._store, matched=matched)
 
-    def _save(self, store: Store) -> None:
-        manifest = self._block.manifest
+    def _save(self, store: Store, *, matched: bool) -> None:
+        manifest, run, why, is_edited = self._block.manifest, self._run, "", False
         try:
             if manifest.state != "complete":
                 raise RetapeError(f"the recording is {manifest.state}")
-            write_bundle(self._path, *for_sharing(store.load(manifest.id), os.environ)[0])
+            manifest, events = for_sharing(store.load(manifest.id), os.environ)[0]
+            if isinstance(run, Fork):
+                if matched and _how_it_ended(events) == _how_it_ended(run.index.events):
+                    return
+                why = f"live from event {manifest.forked_at}"
+                is_edited = run.manifest.edited and any(map(effects.is_start, events[: manifest.forked_at]))
+            elif isinstance(run, Migration) and run.stale:
+                why = f"marked as edited, since its cassette is stale at {one_line(', '.join(run.stale), 300)}"
+                is_edited = True
+            if is_edited:
+                totals = Totals()
+                for event in events:
+                    totals.add(event)
+                manifest = totals.seal(manifest.with_(edited=True))
+            write_bundle(self._path, manifest, events)
         except RetapeError as error:
             _fail(f"The bundle was not saved: {error}")
+        if self._item.config.getoption("retape") in ("fork", "migrate"):
+            self.told |= {"saved": str(self._path), "why": why}
 
     def _reenter(self) -> None:
         """A block has to be left from inside it. Leaving also clears any lane that an async fixture let out."""
@@ -292,11 +320,27 @@ class Case:
             self.diverged = True
             # For a unittest case, pytest would report what unwound the test instead.
             (getattr(self._item, "_excinfo", None) or []).clear()
-            report = str(error).partition(" To go live from here:")[0]
-            _fail(
-                f"{report}\nTo keep the recorded answers, if the change is harmless: {self._command('accept')}\n"
-                f"To record it again: {self._command('record')}"
+            found, report = error.divergences[0], str(error).partition(" To go live from here:")[0]
+            remedies = dict(self._remedies(found))
+            cause = causes.of_divergence(
+                found, Comparer([self._run.manifest.environment.paths, machine.paths()]).neutral
             )
+            for_all = [f"{words}: pytest --lf --retape={mode}" for mode, words in remedies.items()]
+            self.told |= {
+                "cause": [part.hex() for part in cause],
+                "report": "\n".join([Outcome(divergences=[found]).report(), *for_all[:2]]),
+            }
+            _fail("\n".join([report, *(f"{words}: {self._command(mode)}" for mode, words in remedies.items())]))
+
+    def _remedies(self, found: Divergence) -> Iterator[tuple[str, str]]:
+        """The modes that could mend a divergence. The one that has just failed to is never among them."""
+        if self._mode == "migrate":
+            return  # The test still has its cassette.
+        if self._mode == "replay" and _can_accept(found):
+            yield "accept", "To keep the recorded answers, if the change is harmless"
+        if self._mode != "fork":
+            yield "fork", "To go live from here, and save that"
+        yield "record", "To record it again"
 
     def abandon(self) -> None:
         """End the session of a test that has failed for a reason of its own, and save nothing."""

@@ -7,14 +7,14 @@ which test sets up a wider fixture depends on which tests were chosen, so no bun
 import inspect
 from collections import defaultdict
 from collections.abc import Generator, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from retape.base.system import UNSUPPORTED
-from retape.pytest_plugin import variables
-from retape.pytest_plugin.places import bundle_of, folder_of
+from retape.pytest_plugin import cassettes, variables
+from retape.pytest_plugin.places import bundle_of, folder_of, has_session, leaves_vcr
 
 if TYPE_CHECKING:
     from retape.model.trials import Tried, Variation
@@ -34,11 +34,14 @@ class Hooks:
         self._read: dict[str, set[str]] = defaultdict(set)
         self._collecting_again = False
         self._refused: pytest.Item | None = None
+        self._without_vcr = ExitStack()
+        # What the running test has for the summary.
+        self._told: dict[str, Any] = {}
         # If the next run of a test is a trial: what it changes, and the list that gets what came of it.
         self._trial: tuple[Variation, list[Tried]] | None = None
 
     def _watching(self, reader: str) -> AbstractContextManager[None]:
-        if self._mode not in ("record", "new") or UNSUPPORTED:
+        if self._mode not in ("record", "new", "fork", "migrate") or UNSUPPORTED:
             return nullcontext()
         from retape.seams.readings.environment import watching
 
@@ -55,7 +58,12 @@ class Hooks:
         is_module = isinstance(collector, pytest.Module) and not self._collecting_again
         with self._watching(_IMPORTS) if is_module else nullcontext():
             report = yield
-        if is_module and report.failed and self._mode in ("replay", "accept") and folder_of(collector.path).is_dir():
+        if (
+            is_module
+            and report.failed
+            and self._mode in ("replay", "accept", "fork")
+            and folder_of(collector.path).is_dir()
+        ):
             # It may make a client as it is imported. Not at the first try, when a placeholder could make a live
             # test think that it has a key.
             with variables.supplied(folder_of(collector.path)) as any_supplied:
@@ -87,8 +95,10 @@ class Hooks:
 
     # After pytest has looked at the marks that skip a test, and before it sets up fixtures.
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        if item.get_closest_marker("retape") is None:
+        if not has_session(item, self._mode):
             return
+        if leaves_vcr(item, self._mode):
+            self._without_vcr.enter_context(cassettes.switched_off(item, self._cassette_opened))
         if self._mode != "off" or "retape_session" in getattr(item, "fixturenames", ()):
             self._refused = item
             if UNSUPPORTED:
@@ -96,7 +106,11 @@ class Hooks:
             from retape.pytest_plugin.case import Case
 
             self.case = Case(item, self._mode, self._trial)
-            self._refused = None
+            self._refused, self._told = None, self.case.told
+
+    def _cassette_opened(self, cassette: Any) -> None:
+        if self.case is not None:
+            self.case.use_cassette(cassette)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Wrapper:
@@ -146,10 +160,8 @@ class Hooks:
     def pytest_runtest_teardown(self) -> Wrapper:
         __tracebackhide__ = True
         case = self.case
-        if case is None:
-            return (yield)
         try:
-            with case.ending():
+            with self._without_vcr, case.ending() if case else nullcontext():
                 yield
         finally:
             self.case = None
@@ -162,6 +174,9 @@ class Hooks:
             from retape.pytest_plugin.trials import note_failure
 
             note_failure(self._trial[1], call.excinfo.value)
+        if self._told:
+            report.retape = dict(self._told)
+            self._told.clear()
         # A test that skips itself needs a bundle to get that far, but must not replace a whole one.
         if self.case is not None and (report.failed or (report.skipped and bundle_of(item).exists())):
             self.case.passed = False
@@ -171,6 +186,7 @@ class Hooks:
         return report
 
     def pytest_sessionfinish(self) -> None:
+        self._without_vcr.close()
         if self.case is not None:
             # Ctrl-C: the session goes unsaved.
             self.case.abandon()

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from retape.pytest_plugin.places import FOLDER, bundle_of, folder_of
+from retape.pytest_plugin.places import FOLDER, bundle_of, folder_of, has_session
 
 
 class Orphans:
@@ -15,7 +15,7 @@ class Orphans:
         self._collectors: dict[str, Path] = {}
         self._modules: set[Path] = set()
         self._broken: set[Path] = set()
-        self._owned: set[Path] = set()
+        self._items: list[pytest.Item] = []
         self._found: set[str] = set()
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
@@ -28,10 +28,9 @@ class Orphans:
             self._broken.add(self._collectors[report.nodeid])
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        if item.get_closest_marker("retape"):
-            self._owned.add(bundle_of(item))
+        self._items.append(item)
 
-    def pytest_collection_finish(self) -> None:
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
         config = self._config
         if any(config.getoption(name, None) for name in ("lf", "keyword", "deselect")):
             return
@@ -40,7 +39,11 @@ class Orphans:
         folders = [folder_of(path) for path in self._modules.intersection(whole) - self._broken]
         for parent in {*whole} - self._modules:
             folders += [f for f in (parent / FOLDER).glob("*") if not (parent / f"{f.name}.py").exists()]
-        for path in (path for folder in folders for path in folder.glob("*.jsonl") if path not in self._owned):
+        found = {path for folder in folders for path in folder.glob("*.jsonl")}
+        # Hooks have added their marks by now, though perhaps not to the tests that were deselected.
+        chosen = set(session.items)
+        owners = (item for item in self._items if found and (item not in chosen or has_session(item, "replay")))
+        for path in found - set(map(bundle_of, owners)):
             from retape.store.bundle import is_bundle
 
             if is_bundle(path):

@@ -1,4 +1,4 @@
-"""Where a test's bundle is: `recordings/<module>/<test>.jsonl`, beside its file."""
+"""Where a test's bundle is: `recordings/<module>/<test>.jsonl`, beside its file. And which tests have one."""
 
 import re
 from pathlib import Path
@@ -21,3 +21,12 @@ def bundle_of(item: pytest.Item) -> Path:
     if plain != name or parameters != parameters.lower():
         plain += f"-{crc32(name.encode(errors='replace')):08x}"
     return folder_of(item.path) / f"{plain}.jsonl"
+
+
+def has_session(item: pytest.Item, mode: str) -> bool:
+    """A test that is marked `vcr` needs no other mark once it has been migrated."""
+    return bool(item.get_closest_marker("retape")) or leaves_vcr(item, mode)
+
+
+def leaves_vcr(item: pytest.Item, mode: str) -> bool:
+    return bool(item.get_closest_marker("vcr")) and (mode == "migrate" or bundle_of(item).exists())

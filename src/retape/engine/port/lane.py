@@ -140,7 +140,7 @@ class Port(Lane):
         value = run.take_reading(self, name, self.redactor.data(given.get("arguments", {})))
         if value is MISSING:
             run.refuse(self, "nondeterministic_underflow", lack := f"the recording has no more readings of {name!r}")
-            if run.offline:
+            if run.replaying or run.stopped:
                 raise Unwind if run.stopped else RetapeError(lack)
             run.readings.keep(place, key, value := {**real(), **given})
             return value
@@ -242,7 +242,7 @@ class Port(Lane):
         counts = not (self.background and telemetry.is_exporting())
         if counts and self.background and self.manifest.format_version == 1:
             self.notice(f"A library's thread {what}, which was refused.")
-        elif counts and (run.replaying or (run.sealed and is_hazard)):
+        elif counts and (run.offline or (run.sealed and is_hazard)):
             detail = f"the program {self.redactor.text(printable(what))}, and a replay is offline\n{remedy}"
             run.refuse(self, "event_unexpected", detail)
         if run.offline:

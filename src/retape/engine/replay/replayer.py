@@ -22,7 +22,7 @@ from retape.engine.runtime.outcome import Code, Divergence, Mode, divergence
 from retape.model import effects, headers
 from retape.model.compare import Comparer, Difference
 from retape.model.event import Event
-from retape.model.excerpt import excerpts, one_line
+from retape.model.excerpt import excerpts, one_line, spell
 from retape.model.frozen import Payload
 from retape.model.redaction.comparing import SecretComparer
 
@@ -194,6 +194,9 @@ class Replayer:
         start = expected.start
         fields: Payload = {"seq": start.seq, "type": start.type, "lane": lane.name}
         advice = "" if self.matcher.alike(expected, call) else self._advice(call)
+        old, new = (payload.get("name") for payload in (start.payload, call.payload))
+        if start.type == call.type == "tool:call" and old != new:
+            advice = f"\nIf the tool was renamed, give it its recorded name: @retape.tool(name={spell(old)})"
         if start.type != call.type:
             detail = f"the recording has {named(start.type, start.payload)}, and the program made "
             detail += named(call.type, call.payload) + advice

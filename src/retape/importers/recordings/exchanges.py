@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from retape.importers import limits, unread
 from retape.importers.base import Found
-from retape.importers.source import GZIP_MAGIC, Source
+from retape.importers.source import GZIP_MAGIC, Account
 from retape.model import effects
 from retape.model.errors import InvalidInput
 from retape.model.event import Event
@@ -60,7 +60,7 @@ def without_encoding(headers: Headers) -> Headers:
     return [(name, value) for name, value in headers if name.lower() not in ("content-encoding", "content-length")]
 
 
-def decoded(body: bytes, headers: Headers, source: Source) -> bytes:
+def decoded(body: bytes, headers: Headers, source: Account) -> bytes:
     """Recorders keep `Content-Encoding` whether or not they decompress, so the body has the last word."""
     most = limits.BODY_BYTES + 1
     for encoding in reversed(header(headers, "content-encoding").lower().replace(" ", "").split(",")):
@@ -88,7 +88,7 @@ def _inflated(body: bytes, bits: int) -> bytes:
     return plain
 
 
-def _unbrotli(body: bytes, source: Source) -> bytes:
+def _unbrotli(body: bytes, source: Account) -> bytes:
     try:
         brotli = import_module("brotli")
 
@@ -102,14 +102,14 @@ def _unbrotli(body: bytes, source: Source) -> bytes:
 
 
 def session_of(
-    entries: Iterator[Object], read: Callable[[Object], Exchange | str], source: Source, redactor: Redactor
+    entries: Iterator[Object], read: Callable[[Object], Exchange | str], source: Account, redactor: Redactor
 ) -> Found:
     """`read` gives an entry's exchange, or the rule that skips it."""
     return Found(_events(entries, read, source, redactor), {"capture": Capture(by_content=True)})
 
 
 def _events(
-    entries: Iterator[Object], read: Callable[[Object], Exchange | str], source: Source, redactor: Redactor
+    entries: Iterator[Object], read: Callable[[Object], Exchange | str], source: Account, redactor: Redactor
 ) -> Iterator[Event]:
     writer, exchanges, size = _Writer(source, redactor), [], 0
     items = ItemLimit(source.path, source.size)
@@ -137,7 +137,7 @@ def _events(
 
 
 class _Writer:
-    def __init__(self, source: Source, redactor: Redactor) -> None:
+    def __init__(self, source: Account, redactor: Redactor) -> None:
         self._source = source
         self._redactor = redactor
         self._canonical = Canonicaliser(redactor)

@@ -6,7 +6,8 @@ from typing import Any
 
 from retape.importers.base import Format, Found
 from retape.importers.recordings.exchanges import Exchange, Unusable, decoded, session_of, status_code, without_encoding
-from retape.importers.source import Source
+from retape.importers.source import Account, Source
+from retape.model.event import Event
 from retape.model.frozen import encode, from_bytes
 from retape.model.redaction import Redactor
 from retape.wire.dialects.loose import Object, mapping, objects, string
@@ -43,7 +44,7 @@ def _body(message: Object) -> bytes:
         raise Unusable(f"its body is not JSON data ({error})") from None
 
 
-def exchange(source: Source, interaction: Object) -> Exchange:
+def exchange(source: Account, interaction: Object) -> Exchange:
     request, response = mapping(interaction.get("request")), mapping(interaction.get("response"))
     method, url, status = string(request.get("method")).strip(), string(request.get("uri")), response.get("status")
     if not method or not url:
@@ -86,6 +87,12 @@ def _recognises(record: Object) -> bool:
     listed = record.get("interactions")
     # Pact's contracts have interactions too, whose requests have a path and no uri.
     return listed == [] or any("uri" in mapping(each.get("request")) for each in objects(listed))
+
+
+def events_of(path: str, interactions: list[Object], redactor: Redactor) -> list[Event]:
+    """The effects for a cassette that vcrpy has loaded: one for each interaction, or InvalidInput."""
+    source = Account(path, strict=True)
+    return [*session_of(source.items(interactions, "interaction"), partial(exchange, source), source, redactor).events]
 
 
 FORMAT = Format("vcrpy cassettes", _recognises, _read, unpack=unpack)

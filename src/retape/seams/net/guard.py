@@ -80,7 +80,11 @@ def reach(address: Any, verb: str, *, since_format: int = 1) -> None:
     sockets = lane.local(Sockets)
     if lane.passes_through(host, shown):
         sockets.allowed.update(let_through(host, number))
-    elif host not in sockets.allowed and (verb != "looked up" or lane.replaying) and not sockets.is_own(host, number):
+    elif (
+        host not in sockets.allowed
+        and (verb != "looked up" or lane.status.offline)
+        and not sockets.is_own(host, number)
+    ):
         refuse(lane, "socket", f"{verb} {shown}", since_format=since_format)
 
 

@@ -41,9 +41,9 @@ def attempt(lane: Port, key: str, work: Callable[[], Any], if_unknown: Callable[
     A replay that lacks the outcome calls `if_unknown`, which may refuse to go on, and then returns None.
     """
     known = lane.recall(key)
-    if known is None and lane.replaying:
+    if known is None and lane.status.offline:
         if_unknown()
-    if known is not None or lane.replaying:
+    if known is not None or lane.status.offline:
         with letting_others_run(lane):
             pass
         return _repeat(known)
@@ -62,11 +62,11 @@ async def aattempt(
 ) -> Any:
     """Like `attempt`, for a task. What was cancelled in the recording waits to be cancelled again."""
     asyncio, known = sys.modules["asyncio"], lane.recall(key)
-    if known is None and lane.replaying:
+    if known is None and lane.status.offline:
         if_unknown()
     if known == _CANCELLED:
         await asyncio.get_running_loop().create_future()
-    if known is not None or lane.replaying:
+    if known is not None or lane.status.offline:
         await lane.waits.aoutside(lambda: asyncio.sleep(0), busy=False)
         return _repeat(known)
     try:
