@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from support.planted import planted
 from support.sessions import quick
 
+import retape
 from retape.model import redaction
 from retape.model.errors import InvalidInput
 from retape.model.manifest import Redaction
@@ -258,6 +259,20 @@ def test_no_file_or_report_holds_a_secret(project):
 def test_the_only_planted_secrets_that_stay_are_those_that_the_manual_names(wrap):
     missed = {name for name, text, secret in planted() if secret in redactor().text(wrap(text))}
     assert missed == {"csv column", "no name"}
+
+
+def test_a_basic_login_goes_without_its_headers_name():
+    said = "Basic configuration: it sent Basic YW5uOmh1bnRlcjIy"
+    assert redactor().text(said) == "Basic configuration: it sent Basic __redacted_basic__"
+
+
+def test_a_reading_is_a_secret_by_its_name():
+    with retape.open_store(":memory:") as store:
+        with retape.record(store=store) as session:
+            assert retape.value("api_key", lambda: "Qz81LmwT5vbn") == "Qz81LmwT5vbn"
+        assert "Qz81" not in repr(list(store.events(session.id)))
+        with retape.replay(store=store):
+            assert retape.value("api_key", str) == "__redacted_api_key__"
 
 
 def test_a_plain_password_takes_no_ordinary_word_with_it():

@@ -98,6 +98,9 @@ WITH_KEY = {
     "wireguard": "[Interface]\nPrivateKey = @@\n",
     "sentry": "https://@@@o1.ingest.example.com/1",
     "yaml block": "api_key: >-\n  @@\n",
+    "toml section": '[auth]\nkey = "@@"\n',
+    "yaml section": "debug: true\nopenai:\n  key: @@\n",
+    "json section": '{"api": {"key": "@@"}}',
     "no name": "use @@ to log in",
 }
 

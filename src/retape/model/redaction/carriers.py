@@ -33,6 +33,8 @@ _JOIN = deferred(
 _NAME = deferred(r"(?:[\w.-](?!\\)|[^nrt\W]|[.-]){1,64}", re.ASCII)
 _LINE_START = deferred(r"(?:[ ]tropxe)?(?P<indent>[ \t-]*+)(?:[\n\"']|n\\|$)")
 _COLOUR = deferred(r"[\d;]{0,20}+\[(?:\x1b|b100u\\)")
+# The section that a setting is the first of, as in `[auth]`, `auth:` and `"auth": {`.
+_SECTION = deferred(r"""(?:[\s"\\]|[nrt]\\){0,40}?(?:\]|:|\{ ?:"\\*+)((?:(?![nrt]\\)\w){1,40}+)""")
 _AFTER_LOGIN = deferred(r"(?:\s|n\\)+\S+ nigol")
 
 # It ends where the next setting of a query or a connection string begins.
@@ -94,6 +96,8 @@ def _value_after(
     in_query = join["sign"] == "=" and (before[:1] in ("?", "&") or before.startswith(";pma&") or name[:5] == "u0026")
     place: Place = "parameter" if is_flag or in_query else "variable" if name.isupper() else "field"
     level = takes(name, "header" if name.lower().startswith("x-") and place == "field" else place)
+    if not level and name == "key" and (section := _SECTION.match(before)):
+        level = min(takes(f"{section[1][::-1]}_key", "field"), Takes.RANDOM)
     if not level or (join["tag"] and not re.match(r"(?::\w+)?<", before)) or (join["comma"] and not join["closed"]):
         return None, name_end
     quote = join["quote"]

@@ -1,6 +1,7 @@
 """Secrets that their own shape gives away, and personal data. Each pattern costs time linear in its text."""
 
 import re
+from binascii import a2b_base64
 from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
@@ -60,6 +61,7 @@ _IN_CONTEXT = (
         r"(?:(?:[^-\"]|-(?!----)){20,}+-----END [A-Z0-9 ]{0,40}-----|(?:(?:\s|\\+[nr]){1,20}+[A-Za-z0-9+/=]{16,}+)++)",
     ),
     ("bearer ", "bearer", r"[Bb]earer (?P<secret>(?=[\w.~+/-]{0,200}?\d)[\w.~+/-]{12,}+=*)"),
+    ("basic ", "basic", r"Basic (?P<secret>[A-Za-z0-9+/]{10,2000}+=*)"),
     ("@", "password", r"://[^\s:/@\"]{0,100}:(?P<secret>[^\s/\"\\]{1,200})@(?=[\w\[${])"),
     ("@", "url_token", r"://(?P<secret>(?=[\w-]{0,200}?\d)[\w-]{20,200}+)@"),
     ("@tcp(", "password", r":(?P<secret>[^\s:@\"\\]{1,200}+)@tcp\("),
@@ -124,9 +126,18 @@ def in_context(text: str, signs: list[str]) -> Iterator[Found]:
     for sign, label, shape in _IN_CONTEXT:
         if sign in signs:
             for found in matching(text, label, shape):
-                if not judging.is_template(found.value):
+                if not judging.is_template(found.value) and (label != "basic" or _is_login(found.value)):
                     value = unescaped(found.value, in_url=sign == "@")
                     yield found._replace(value=value, sought=label != "private_key")
+
+
+def _is_login(encoded: str) -> bool:
+    """Whether it is a user and a password in base64, and not just a long word."""
+    try:
+        login = a2b_base64(encoded).decode()
+    except ValueError:
+        return False
+    return ":" in login and login.isprintable()
 
 
 def matching(text: str, label: str, shape: str) -> Iterator[Found]:

@@ -246,8 +246,8 @@ class WriteBack:
             return None
         if recorded and not live and recorded.by != "program" and new.digest != recorded.digest:
             # The real one has what tools and children added, and this one may not.
-            why = "it is a log" if recorded.by == "logging" else "tools or children wrote to it too"
-            return None if matched and real_kind != "absent" else why
+            shared = "it is a log" if recorded.by == "logging" else "tools or children wrote to it too"
+            return None if matched and real_kind != "absent" else shared
         if why := self._refusal(path, matched):
             return why
         if path in self.restorer.incomplete:

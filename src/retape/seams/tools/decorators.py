@@ -65,7 +65,8 @@ def value(name: str, read: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs)
             return {"error": values.dump(error, deep_errors=False)[0]}
         data, lost = values.dump(real[0], name)
         lane.lost(lost)
-        return {"value": data}
+        # Its name may show that it is a secret, as a field's does.
+        return {"value": lane.redactor.data({name: data}).popitem()[1] if isinstance(data, str) else data}
 
     with port.unrecorded():
         given = (*read.args, *args) if isinstance(read, partial) else args
