@@ -4,7 +4,7 @@ import json
 import socket
 
 import pytest
-from support.batches import multiply, replay_all
+from support.batches import Dask, multiply, replay_all
 
 from retape.mock import MockProvider, Reply, ToolCall, Usage
 
@@ -118,6 +118,7 @@ def test_a_second_model_is_tried_judged_and_resumed(project, provider):
 
 def test_an_edit_is_forked_anew_and_sealed(project, provider):
     record(project, provider, "1")
+    assert "no request to a model changed" in fork_all(project)[1]
     for prompt in ("You hate", "You love"):
         project.write("agent.py", AGENT.replace("You handle", prompt))
         report, said = fork_all(project, "--control", "--judge", "checks:words", code=2)
@@ -196,3 +197,54 @@ def test_what_cannot_work_is_refused_before_any_live_call(project, provider):
     for flags, why in refused.items():
         assert why in project.retape("fork", *flags.split(), code=2).stderr
     assert (provider.requests, len(project.sessions())) == ([], 1)
+
+
+CLIENTS = """
+    import asyncio, http.client, os, aiohttp, httpx2, requests
+
+    base, path, body = os.environ["ANTHROPIC_BASE_URL"], "/v1beta/models/big:generateContent", {"contents": []}
+
+    async def main():
+        async with aiohttp.ClientSession() as session, session.post(base + path, json=body) as response:
+            await response.read()
+        async with httpx2.AsyncClient() as client:
+            await client.post(base + path, json=body)
+
+    asyncio.run(main())
+    requests.post(base + path, json=body)
+    raw = http.client.HTTPConnection(base.removeprefix("http://"))
+    raw.request("POST", path, '{"contents": []}')
+    raw.getresponse().read()
+"""
+
+
+def test_every_client_sends_the_changed_address_and_body_through_the_seal(project):
+    project.write("agent.py", CLIENTS)
+    with MockProvider(lambda _: Reply("Yes.")) as provider:
+        project.env |= provider.environ
+        project.record()
+        fork_all(project, *SMALL, "--set", "body.generationConfig.temperature=0")
+    sent = [(seen.request.model, seen.body) for seen in provider.requests[4:]]
+    assert sent == [("small", {"contents": [], "generationConfig": {"temperature": 0}})] * 4
+
+
+def test_a_cluster_shares_out_the_budget_and_the_page_opens_a_diff(project, provider, postgres_url):
+    from support.browser import CHROMIUM, chromium
+
+    if CHROMIUM is None:
+        pytest.skip("Chromium is not installed")
+    project.env["RETAPE_STORE"] = postgres_url
+    record(project, provider, "1")
+    multiply(postgres_url, 1, name="<b>bold</b>")
+    with Dask(project) as dask:
+        dask.add_workers(1)
+        flags = (*SMALL, "--cluster", dask.address, "--judge", "checks:better", "-o", "r.html")
+        report, _ = fork_all(project, *flags, "--budget", 0.002, code=1)
+        assert (column(report, "status"), len(provider.requests)) == (["unfinished"] * 2, 2)
+        assert column(fork_all(project, *flags, "--budget", 1)[0], "judge") == [True, True]
+    with chromium() as browser:
+        page = browser.new_page()
+        page.goto((project.folder / "r.html").as_uri())
+        page.get_by_text("<b>bold</b>").first.wait_for()
+        page.locator("a[href^='#/compare/']").first.click()
+        page.get_by_text("small: refunded 1").first.wait_for()

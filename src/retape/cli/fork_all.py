@@ -3,7 +3,7 @@
 import math
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -25,7 +25,7 @@ from retape.cli.replay_all import Batch, check_writable
 from retape.engine.record.late_secrets import for_sharing
 from retape.engine.replay.budget import check_budget
 from retape.engine.replay.plan import is_request
-from retape.model.errors import Damaged, InvalidInput
+from retape.model.errors import Damaged, InvalidInput, RetapeError
 from retape.model.event import Event
 from retape.model.frozen import printable
 from retape.model.manifest import Manifest
@@ -70,13 +70,16 @@ class ForkBatch(Batch):
             judging.load(self.judge)
         selection = self._select(None, filters)
         self._check(selection)
-        self._find_earlier()
+        older = {each.id: each for each in self._forks()}
+        for each in older.values():
+            if each.parent and RESULT_TAG in each.tags:
+                self._earlier.setdefault(each.parent, {}).setdefault(each.tags[WHAT_IF], each.id)
         self._waiting = len(selection.picked)
         with closing(Tally(selection.picked)) as tally:
             signals = self._replay(tally, self._jobs(selection, tally))
             redactor = Redactor(self.job.settings.redaction)
             redactor.learn_environment(os.environ)
-            summary = Summary(tally, [*map(redactor.text, self.job.changes)], control=self.control)
+            summary = Summary(tally, [*map(redactor.text, self.job.changes)], self._cost(older), control=self.control)
             try:
                 if json is not None:
                     lists = {"differences": summary.differences, "sessions": summary.rows()}
@@ -110,11 +113,23 @@ class ForkBatch(Batch):
         shaping = (self.job.changes, self.job.on_miss, self.name, self.job.settings.pass_through)
         return sha256(ascii(shaping).encode()).hexdigest()[:8]
 
-    def _find_earlier(self) -> None:
+    def _forks(self) -> Iterator[Manifest]:
+        """Those made with these options, newest first, and then their controls."""
         for key in (self._key, control_key(self._key)):
-            for _, found in find(self.store, Filters(tags=(f"{WHAT_IF}={key}", RESULT_TAG))):
-                if isinstance(found, Manifest) and found.parent:
-                    self._earlier.setdefault(found.parent, {}).setdefault(key, found.id)
+            found = find(self.store, Filters(tags=(f"{WHAT_IF}={key}",)))
+            yield from (each for _, each in found if isinstance(each, Manifest))
+
+    def _cost(self, older: Container[str]) -> float | None:
+        """What this run has spent. It is read from the store, since a job that was cut short gives no result."""
+        prices = Prices(self.job.settings.prices)
+
+        def live_part(fork: Manifest) -> float | None:
+            events = self.store.events(fork.id, types=PRICED_EVENTS)
+            return prices.of_session(event for event in events if event.seq >= (fork.forked_at or 0))
+
+        with suppress(RetapeError):
+            return total(live_part(fork) for fork in self._forks() if fork.id not in older)
+        return None
 
     def _why_not(self, manifest: Manifest, *, accepted: bool) -> str | None:
         if manifest.capture.proxy:

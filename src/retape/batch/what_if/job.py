@@ -81,8 +81,10 @@ class ForkJob(ReplayJob, kw_only=True):
             return side, None
         session, prices = store.load(side.id), Prices(job.settings.prices)
         sides.measure(side, after := sides.read(session), prices)
+        own = session.events[session.manifest.forked_at :]
+        side.live_calls = sum(map(is_request, own))
         if not side.reused:
-            side.spent_usd = prices.of_session(session.events[session.manifest.forked_at :])
+            side.spent_usd = prices.of_session(own)
             if side.status in RAN_TO_END and (failure := _model_failure(session)):
                 side.status, side.reason = "error", failure
             if side.status in _KEPT:

@@ -75,11 +75,10 @@ class Row(msgspec.Struct, kw_only=True):
 
 
 class Summary:
-    def __init__(self, tally: Tally, changes: Sequence[str], *, control: bool) -> None:
-        self._tally, self._changes = tally, changes
+    def __init__(self, tally: Tally, changes: Sequence[str], spent: float | None, *, control: bool) -> None:
+        self._tally, self._changes, self.spent = tally, changes, spent
         self.counts: Counter[str] = Counter()
         self.before, self.after, self.control = Totals(), Totals(), Totals() if control else None
-        self.spent: float | None = 0.0
         self._differences: dict[str, Difference] = {}
         self._examples: dict[str, Row] = {}
         # The sessions that have each reason for not being compared, under the words that open its line.
@@ -111,6 +110,7 @@ class Summary:
     def _add(self, row: Row) -> None:
         self.counts[row.status] += 1
         self._others["code changed"] += row.code_changed
+        self._others["unaltered"] += row.status == "finished" and row.after is not None and not row.after.live_calls
         self._note_reason(row, row.status, row.reason, "")
         if row.before is not None and row.status in RAN_TO_END:
             self.before.add(row.before)
@@ -118,7 +118,6 @@ class Summary:
             if side is None or totals is None:
                 continue
             totals.add(side)
-            self.spent = total([self.spent, side.spent_usd])
             self._others.update(reused=side.reused, missed=side.missed, scores=type(side.judge) is float)
             if side.judge_error:
                 self._others["error"] += 1
@@ -176,7 +175,7 @@ class Summary:
             yield f"Causes not shown: {len(own) - _MOST_CAUSES:,}. --report FILE lists them all."
 
     def table(self) -> Iterator[str]:
-        if not (self.after.sessions or self.after.compared):
+        if not self.after.sessions:
             return
         given = {"before": self.before, "after": self.after, "control": self.control}
         sides = {name: totals for name, totals in given.items() if totals is not None}
@@ -216,6 +215,8 @@ class Summary:
                 f"{counted(count, 'fork')} stopped at a call that the session does not hold, so the figures leave "
                 f"{'it' if count == 1 else 'them'} out. For tools, see --on-miss."
             )
+        if count := self._others["unaltered"]:
+            yield f"In {counted(count, 'session')}, no request to a model changed, so the fork asked none."
         if count := self._others["missed"]:
             yield f"--on-miss answered {counted(count, 'call')} that the sessions do not hold."
         if count := self._others["code changed"]:

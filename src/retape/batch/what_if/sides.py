@@ -39,6 +39,8 @@ class Side(msgspec.Struct, kw_only=True):
     judge_error: str | None = None
     # How many calls that the session does not hold were made live, or given the nearest answer.
     missed: int = 0
+    # How many of its model calls were not answered from the session.
+    live_calls: int = 0
     # It was made by an earlier run of the command.
     reused: bool = False
     spent_usd: float | None = 0.0

@@ -9,10 +9,14 @@ from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from retape.base import machine
+from retape.engine.runtime.answers import Source
+from retape.engine.runtime.lanes import unrecorded
 from retape.model.errors import InvalidInput
 from retape.model.event import Event
+from retape.model.frozen import Payload
 from retape.wire import changes
-from retape.wire.prices import Charge, Prices, charges
+from retape.wire.prices import Charge, Prices, charge_of, charges
 
 # The type of the divergence that ends a fork whose budget is spent.
 SPENT = "budget"
@@ -49,6 +53,18 @@ class Ledger:
         if math.isinf(self._spent):
             return UNCOUNTABLE
         return "the budget is spent" if round(self._spent, 10) >= self._limit else None
+
+
+class PaidSource(Source):
+    """A live model call that counts against a budget."""
+
+    def __init__(self, ledger: Ledger, request: Payload) -> None:
+        super().__init__()
+        self._ledger, self._request = ledger, request
+
+    def summed_up(self, summary: Payload) -> None:
+        with unrecorded():
+            self._ledger.add(charge_of(self._request, summary, machine.wall()))
 
 
 def unpriced(model: str) -> str:

@@ -16,7 +16,7 @@ from weakref import WeakSet
 
 from msgspec.structs import replace
 
-from retape.base import machine, permits
+from retape.base import permits
 from retape.base.addresses import Address
 from retape.base.settings import Settings
 from retape.engine import timing
@@ -45,23 +45,11 @@ from retape.model.manifest import Manifest, Session
 from retape.model.redaction import PLACEHOLDER, placeholder
 from retape.store.store import Store
 from retape.wire import changes
-from retape.wire.prices import Prices, charge_of
+from retape.wire.prices import Prices
 
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy")
 # Of two requests that are compared to find the nearest.
 _COMPARED_BYTES = 2000
-
-
-class _PaidSource(Source):
-    """A live model call that counts against a budget."""
-
-    def __init__(self, ledger: budget.Ledger, request: Payload) -> None:
-        super().__init__()
-        self._ledger, self._request = ledger, request
-
-    def summed_up(self, summary: Payload) -> None:
-        with unrecorded():
-            self._ledger.add(charge_of(self._request, summary, machine.wall()))
 
 
 class _ForkSource(RecordedSource):
@@ -221,7 +209,7 @@ class Fork(Replay):
                 why = budget.unpriced(model)
         if why is not None:
             self._halt(divergence("event_unexpected", where(lane), type=budget.SPENT, detail=why))
-        return _PaidSource(self._ledger, request)
+        return budget.PaidSource(self._ledger, request)
 
     def altered(self, lane: Lane, change: changes.Change) -> None:
         """The fork goes live here, even if the path is one that a replay ignores."""
