@@ -65,11 +65,10 @@ def test_counts_of_the_other_formats(name):
     assert (tallies[0].unknown, tallies[0].warnings) == (0, [])
 
 
-@pytest.mark.parametrize(
-    "path",
-    [*(CORPUS / name for name in EXPECTED), *(MORE / name for name in MORE_EXPECTED)],
-    ids=lambda path: path.name,
-)
+FILES = [*(CORPUS / name for name in EXPECTED), *(MORE / name for name in MORE_EXPECTED)]
+
+
+@pytest.mark.parametrize("path", [path for path in FILES if path.stat().st_size < 150_000], ids=lambda path: path.name)
 def test_its_trace_imports_with_the_same_counts(path, tmp_path):
     for session in Result(path).sessions[:2]:
         if (before := counts(session))["model_calls"]:

@@ -192,6 +192,14 @@ def test_a_file_that_only_looks_like_a_format_is_refused(imported, records):
         ([GO, {"role": "assistant", "content": [{"type": "tool-call", "toolName": "sh"}]}], "a block of an unknown"),
         ([GO, {"role": "assistant", "content": "Hi", "usage": {"inputTokens": 9}}], "line 2: it has token counts"),
         ([*claude("s", "a"), {"type": "new", "message": GO}], "line 6: a record of an unknown kind"),
+        (
+            [{"sessionId": "s", "projectHash": "p"}, {"type": "new", "content": "Go"}, {**GO, "type": "user"}],
+            "line 2: a record of an unknown",
+        ),
+        (
+            [*claude("s", "a"), {"type": "system", "subtype": "compact_boundary"}, {"type": "cost-state"}],
+            "compactions'",
+        ),
     ],
 )
 def test_what_was_not_read_is_named(imported, records, warning):

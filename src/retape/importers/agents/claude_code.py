@@ -28,6 +28,7 @@ _BOOKKEEPING = {
     *("last-prompt", "mode", "permission-mode", "pr-link", "queue-operation", "relocated", "tag", "worktree-state"),
     *("api-request", "api-request-blob", "api-request-route", "api-request-shape", "atis-latch", "tools-used"),
     *("attribution-snapshot", "content-replacement", "cost-state", "file-history-delta", "task-summary"),
+    *("credential_org", "history-suppression", "session-owner"),
 }
 _COMMAND_OUTPUT = ("<local-command-stdout", "<local-command-stderr")
 _INJECTED = re.compile(r"\s*<(system-reminder|ide_\w+)>(?:(?!</\1>).)*+</\1>\s*", re.DOTALL)
@@ -100,6 +101,7 @@ class _Reader:
         # The slash command that each lane's last user record was.
         self._commands: dict[str, Draft] = {}
         self._nested: set[str] = set()
+        self._has_compacted = False
         self._system_prompts: dict[str, object] = {}
 
     def records(self) -> Iterator[Object]:
@@ -129,6 +131,8 @@ class _Reader:
         kind, out = string(record.get("type")), self._out
         if kind == "progress":
             return self._progress(record)
+        if kind == "cost-state" and self._has_compacted:
+            out.source.warn_once(kind, "its compactions' tokens are only in this running total, and were not counted")
         if kind in _BOOKKEEPING:
             return "bookkeeping"
         out.at(record.get("timestamp"))
@@ -232,6 +236,7 @@ class _Reader:
     def _system(self, record: Object) -> str | None:
         out, kind, text = self._out, record.get("subtype"), string(record.get("content"))
         if kind == "compact_boundary":
+            self._has_compacted = True
             out.note(conversation.COMPACTION, text)
         elif kind == "local_command":
             command = self._commands.pop(out.lane, None)

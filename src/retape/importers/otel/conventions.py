@@ -235,7 +235,7 @@ def _event_messages(span: Span) -> Iterator[tuple[str, Object]]:
 
 
 def _messages(fields: Object) -> list[Message]:
-    role = string(fields.get("role")).lower()
+    role = string(fields.get("role")).strip().lower()
     role, content = _ROLES.get(role, role), first(fields, "parts", "content")
     # Text that a person or a tool wrote may be JSON too, so it is taken for blocks only if it has their shape.
     if (blocks := objects(_parsed(content))) and all(map(_is_block, blocks)):

@@ -165,7 +165,7 @@ class _Writer:
             model = dialect.model(exchange.url, request.get("body"))
             request = {"dialect": dialect.name, "model": model, **request}
             summary = reply_summary(dialect, body, model)
-        if "usage" not in summary and exchange.method.upper() == "POST" and unread.has_token_counts(body):
+        if "usage" not in summary and unread.has_token_counts(body):
             path = self._redactor.text(path_of(exchange.url))
             if not path.endswith(("count_tokens", "count-tokens", "count-tokens:rawPredict", "input_tokens")):
                 self._source.warn_once(path, f"the replies from {path} have token counts in a form that was not read")
