@@ -1,20 +1,28 @@
 """The viewer and the one-file report, in Chromium. Every wait is for a condition."""
 
+import json
+import random
 import re
 import shlex
 from contextlib import contextmanager
+from itertools import pairwise
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
 from support.browser import CHROMIUM, add, chat, chromium
+from support.drift import agent, installed, transcript
 from support.project import ROOT, Project
-from support.sessions import event
+from support.sessions import anthropic_calls, conversation, event
 
+import retape
+from retape.model.conversation import Usage
 from retape.server.loopback import LoopbackServer
 from retape.server.mock import MockProvider, Reply, ToolCall
-from retape.store.store import Store
 from retape.viewer.app import Viewer
+from retape.viewer.edits import edits
 from retape.viewer.library import Library
+from retape.viewer.page import render
 from retape.viewer.report import write_drift_report, write_report
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="no Chromium on PATH")
@@ -125,18 +133,6 @@ def hotels(tmp_path_factory):
         yield project
 
 
-@pytest.fixture
-def store():
-    with Store(":memory:") as opened:
-        yield opened
-
-
-@pytest.fixture
-def url(store):
-    with LoopbackServer(Viewer(Library(store))) as server:
-        yield f"{server.url}/#"
-
-
 def pane(page, name):
     return page.get_by_role("region", name=name, exact=True)
 
@@ -203,9 +199,11 @@ def test_a_concurrent_run_is_drawn_and_each_call_explained(page, hotels):
     assert one["y"] != other["y"]
     assert max(one["x"], other["x"]) < min(one["x"] + one["width"], other["x"] + other["width"])
     expect(pane(page, "State").locator(".message").last).to_contain_text("Both are held.")
-    expect(pane(page, "Response")).to_contain_text("Both are held.")
-    expect(pane(page, "New in its context")).to_contain_text("Porto is held")
-    expect(pane(page, "New in its context")).not_to_contain_text("please")
+    results = [re.compile(f'hold\\(city="{city}"\\).*{city} is held', re.DOTALL) for city in ("Lisbon", "Porto")]
+    expect(pane(page, "State").locator("[data-role=tool]")).to_have_text(results)
+    expect(pane(page, "Response")).to_contain_text("200")
+    expect(pane(page, "Event")).to_contain_text("2 messages")
+    expect(pane(page, "Event")).not_to_contain_text("held")
     expect(pane(page, "Event")).to_contain_text(re.compile(r"agent\.py:\d+ in ask"))
     page.locator(".span[data-category=tool]").first.click()
     is_at(page, "tool:result")
@@ -270,7 +268,8 @@ def test_it_plays_to_the_end_and_pauses(page, store, url):
 def test_a_long_session_draws_only_what_is_in_sight(page, store, url):
     add(store, "s", chat(4000, failing=(900,)))
     go_to(page, f"{url}/session/s/2000")
-    expect(pane(page, "New in its context")).to_contain_text("question 500")
+    expect(page.locator("article[aria-current=true]")).to_contain_text("question 500")
+    expect(page.get_by_title("e", exact=True)).to_have_text("Next of 1 error")
     assert page.locator("*").count() < 2500
     expect(page.locator("article")).to_have_count(20)
     page.get_by_role("button", name="Show earlier").click()
@@ -366,10 +365,14 @@ def test_a_report_works_offline_even_from_bundles(page, hotels, tmp_path):
     expect(page.locator("del, ins")).to_have_text(["cheapest", "largest"])
     page.get_by_role("link", name="trip").click()
     request = pane(page, "Request")
-    request.get_by_text("messages").click()
+    for name in ("body", "messages"):
+        request.locator(".key").get_by_text(name, exact=True).click()
     request.locator("summary").filter(has_text=re.compile("^0")).click()
     expect(request).to_contain_text("Hold the cheapest rooms")
     expect(pane(page, "Event")).to_contain_text(f"retape fork {bundle} --at")
+    copied = shlex.split(page.locator(".copy code").last.inner_text())
+    assert copied[-3:] == ["--", "python", "agent.py"]
+    assert "Replay diverged" in hotels.run(*copied, input="continue\n", code=1).stderr
     page.get_by_role("link", name="Analysis").click()
     expect(pane(page, "Tool calls")).to_contain_text("hold")
 
@@ -423,7 +426,8 @@ def test_a_drift_report_leads_from_its_grid_to_a_turn_and_a_session(page, store,
     read = {
         "name": "listing",
         "drift": ["none", "tool-result-shape"],
-        "differences": [None, {"path": "tool_calls[0].result.output"}],
+        "differences": [None, {"path": "forgotten_turns", "a": 0, "b": 1}],
+        "first_drift_at_turn": 2,
         "unstable": [[], ["pi"]],
         "sessions": {"pi": "left", "codex": "right"},
         "token_change": 12,
@@ -440,7 +444,7 @@ def test_a_drift_report_leads_from_its_grid_to_a_turn_and_a_session(page, store,
     page.get_by_role("link", name="none").click()
     expect(pane(page, "Turn")).to_contain_text("prompt at 0")
     page.keyboard.press("n")
-    expect(page.locator("del, ins")).to_have_text(["two", "no"])
+    expect(page.locator("del, ins")).to_have_text(["0", "1", "two", "no"])
     expect(page.locator(".line[data-kind=added]")).to_contain_text("timed out")
     page.get_by_role("link", name="codex").click()
     is_at(page, "Event 4 ")
@@ -457,6 +461,251 @@ def test_light_and_dark_and_the_list_of_keys(page, url):
     expect(page.get_by_role("dialog")).to_contain_text("Step back")
 
 
+def fits(page):
+    """Nothing on the page scrolls sideways."""
+    boxes = page.locator("html, main, header, .grid")
+    assert boxes.evaluate_all("boxes => boxes.filter((box) => box.scrollWidth > box.clientWidth).length") == 0
+
+
+def said(seq, text, role="user", type="message:user", **fields):
+    return event(
+        seq, type, "message", payload={"message": {"role": role, "parts": [{"type": "text", "text": text}]}}, **fields
+    )
+
+
+def test_the_list_finds_content_and_tags_and_back_keeps_its_filters(page, store, url):
+    add(store, "tea", [said(0, "Hello"), said(1, "A blue teapot"), said(2, "Bye")], tags={"release": "1.4"})
+    add(store, "pot", [said(0, "The teapot is blue")], tags={"release": "1.5"}, exit_code=1)
+    add(store, "other", [said(0, "Coffee")], tags={"release": "1.4"})
+    page.goto(url)
+    names = page.locator("tbody .name a:not(.tag)")
+    for search, found in [("release=1.5", ["pot"]), ('"blue teapot"', ["tea"]), ("TEAPOT blue", ["pot", "tea"])]:
+        page.get_by_label("Search").fill(search)
+        expect(names).to_have_text(found)
+    page.get_by_label("Status").select_option("complete")
+    expect(names).to_have_text(["tea"])
+    names.click()
+    expect(page.locator("mark")).to_have_text("teapot")
+    is_at(page, "Event 1 ")
+    page.go_back()
+    expect(page.get_by_label("Search")).to_have_value("TEAPOT blue")
+    expect(page.get_by_label("Status")).to_have_value("complete")
+    page.get_by_role("link", name="release=1.4").click()
+    expect(names).to_have_text(["other", "tea"])
+
+
+def test_a_run_is_searched_and_its_events_are_filtered(page, store, url, tmp_path):
+    link = {"correlation_id": "effect-1200"}
+    arguments = {"path": "x" * 300, "deep": {"er": {"still": ["a (Needle)"]}}}
+    rest = [
+        event(1200, "tool:call", "tool", payload={"name": "grep", "arguments": arguments}, **link),
+        event(1201, "tool:result", "tool", payload={"value": json.dumps({"é": "é (needle)"})}, caused_by=1200, **link),
+    ]
+    prompts = {5: "filler\n" * 200 + "the  (needle)", 290: "(NEEDLE)"}
+    add(store, "s", [*chat(1200, failing=(7,), prompt=lambda number: prompts.get(number, f"question {number}")), *rest])
+    write_report(tmp_path / "r.html", Library(store), ["s"])
+    status, listed = page.get_by_role("search").get_by_role("status"), page.locator("[role=listbox] .seq")
+    for address in (f"{url}/session/s", (tmp_path / "r.html").as_uri()):
+        go_to(page, address)
+        page.keyboard.press("/")
+        page.keyboard.type("(needle")
+        expect(status).to_have_text("1 of 4")
+        for key, seq in [("Enter", 1160), ("Enter", 1200), ("Escape", 1200), ("n", 1201), ("n", 20), ("p", 1201)]:
+            page.keyboard.press(key)
+            is_at(page, f"Event {seq} ")
+            expect(page.locator("mark").first).to_be_in_viewport()
+        for only, seqs in [("matches", "20 1160 1200 1201"), ("errors", "31"), ("tool:*", "1200 1201")]:
+            page.get_by_label("Filter").select_option(only)
+            expect(listed).to_have_text(seqs.split())
+        page.keyboard.press("Home")
+        expect(page).to_have_url(re.compile(r"/1200\?find=%28needle&only=tool"))
+    page.reload()
+    expect(listed).to_have_text(["1200", "1201"])
+    expect(status).to_have_text("3 of 4")
+    for text, found in [("é (NEEDLE", "1 of 1"), ("the (needle", "1 of 1"), ("haystack", "No match")]:
+        page.get_by_label("Search this run").fill(text)
+        expect(status).to_have_text(found)
+
+
+def test_errors_are_reached_in_the_order_of_their_times(page, store, url):
+    ask = {"role": "user", "content": "Go"}
+    uses = {"role": "assistant", "content": [{"type": "tool_use", "id": id, "name": "hold"} for id in "ab"]}
+    results = [{"type": "tool_result", "tool_use_id": id, "content": "full", "is_error": True} for id in "ab"]
+    calls = anthropic_calls(([ask], uses), ([ask, uses, {"role": "user", "content": results}], uses))
+    early = event(9, "task:failed", timestamp=1001.0, lane="main/agent-2")
+    add(store, "s", [*calls, event(8, "task:failed", lane="main/agent-1"), early])
+    go_to(page, f"{url}/session/s/0")
+    expect(page.get_by_title("e", exact=True)).to_have_text("Next of 4 errors")
+    for key, seq in [("e", 9), ("e", 4), ("e", 8), ("e", 9), ("E", 8)]:
+        page.keyboard.press(key)
+        is_at(page, f"Event {seq} ")
+
+
+def test_a_cut_reply_websocket_messages_and_held_files_are_shown(page, store, url):
+    socket, call = {"correlation_id": "effect-1", "caused_by": 1}, {"correlation_id": "effect-4"}
+    held = {"path": "notes.md", "kind": "file", "size": 10, "body": {"blocks": [{"text": "first note"}]}}
+    chunk = 'data: {"choices": [{"delta": {"content": "The refund is approved"}}]}\n\n'
+    events = [
+        event(0, "system:held", "file", payload=held),
+        event(1, "websocket:connect", payload={"url": "ws://example.com/"}, correlation_id="effect-1"),
+        event(2, "websocket:send", payload={"body": {"say": "ping"}}, **socket),
+        event(3, "websocket:chunk", payload={"text": json.dumps({"rows": [{"n": n} for n in range(99)]})}, **socket),
+        event(4, "llm:request", "llm", payload={"dialect": "openai-chat", "body": {}}, **call),
+        event(5, "llm:chunk", "llm", payload={"text": chunk}, caused_by=4, **call),
+        event(6, "system:output", payload={"text": "The refund"}),
+        event(7, "system:left", "file", payload={"files": {"notes.md": {"digest": "1", "by": "others"}}}),
+    ]
+    add(store, "s", events, state="interrupted")
+    go_to(page, f"{url}/session/s/1")
+    page.keyboard.press("End")
+    is_at(page, "Event 5 · llm:chunk")
+    shown = ['sent.*"ping"', r"received.*rows 99 items\s*$", "approved.*The reply is cut short here"]
+    expect(page.locator(".message")).to_have_text([re.compile(each, re.DOTALL) for each in shown])
+    page.get_by_role("link", name="Files").click()
+    page.get_by_text("notes.md").click()
+    expect(page.locator(".file")).to_contain_text(re.compile("written by tools or children.*first note", re.DOTALL))
+
+
+def test_values_that_differ_look_different(page, store, url):
+    def asks(text, **more):
+        return [event(0, payload={"text": text, **more})]
+
+    add(store, "a", asks("Hi", seed=1, user=None, name="a b", long="word " * 300 + "middle " + "word " * 300 + "x"))
+    add(store, "b", asks("Hi\n", seed="1", name="a\u00a0b", long="word " * 300 + "middle " + "word " * 300 + "y"))
+    page.goto(f"{url}/compare/a/b")
+    expect(page.locator("del")).to_have_text(["1", "null", "·", "x"])
+    expect(page.locator("ins")).to_have_text(["↵", '"1"', "(absent)", "\\u{a0}", "y"])
+    folded = page.locator(".part").last
+    expect(folded).not_to_contain_text("middle")
+    folded.get_by_role("button").click()
+    expect(folded).to_contain_text("middle")
+
+
+def test_money_is_shown_for_a_session_and_for_a_call(page, store, project, monkeypatch):
+    monkeypatch.chdir(project.write("pyproject.toml", "[tool.retape.prices]\nm = { input = 1e5, output = 0 }").parent)
+    priced = {"model": "m", "usage": {"input_tokens": 10}, "message": {"role": "assistant"}}
+    add(store, "s", [said(0, "Go"), *(event(seq, "llm:response", "llm", payload=priced) for seq in (1, 2))])
+    with LoopbackServer(Viewer(Library(store))) as server:
+        page.goto(server.url)
+        expect(page.locator("tbody")).to_contain_text("$2.00")
+        page.get_by_role("link", name="s", exact=True).click()
+        expect(page.locator("header")).to_contain_text("$2.00")
+        expect(pane(page, "Event")).to_contain_text("$1.00")
+        page.get_by_role("link", name="Analysis").click()
+        expect(pane(page, "Cost by model")).to_contain_text("$2.00")
+        expect(page.locator("main")).to_contain_text(
+            re.compile("2 model calls.*2 s model time.*does not time", re.DOTALL)
+        )
+        expect(pane(page, "Latency of each model call").locator("rect")).to_have_count(2)
+
+
+def test_a_report_rebuilds_each_state_from_its_edits(page, store, tmp_path):
+    chance = random.Random(0)
+
+    def changed(value, depth=0):
+        if chance.random() < 0.1 * depth:
+            return chance.choice([1, True, None, "😀é" * 60, [], {}, [[1], [2]]])
+        if isinstance(value, dict):
+            kept = {key: changed(item, depth + 1) for key, item in value.items() if chance.random() < 0.9}
+            return kept | {chance.choice(["a", "b", "__proto__"]): [1, 2, 3]} if chance.random() < 0.4 else kept
+        if not isinstance(value, list | str):
+            return value
+        at, new = chance.randrange(len(value) + 1), "x😀" if isinstance(value, str) else [chance.randrange(3)]
+        rest = value[:at] + new * chance.randrange(3) + value[at + chance.randrange(2) :]
+        return rest if isinstance(value, str) else [changed(item, depth + 1) for item in rest]
+
+    states = [None, {"a": "😀" * 200, "b": [{"a": 1}] * 5}]
+    for _ in range(200):
+        states.append(changed(states[-1]))
+    resources = {f'["state","s",{seq}]': {"edits": list(edits(*pair))} for seq, pair in enumerate(pairwise(states))}
+    resources['["states","s"]'] = list(range(len(resources)))
+    (tmp_path / "r.html").write_bytes(render({"resources": resources}, served=False))
+    page.goto((tmp_path / "r.html").as_uri())
+    rebuild = """async (seqs) => {
+        const { load } = await import("viewer/data.js");
+        return JSON.stringify(await Promise.all(seqs.map(async (seq) => (await load("state", "s", seq)).state)));
+    }"""
+    rebuilt = json.loads(page.evaluate(rebuild, resources['["states","s"]']))
+    assert json.dumps(rebuilt, sort_keys=True) == json.dumps(states[1:], sort_keys=True)
+
+
+def test_every_screen_fits_a_phone(page, hotels):
+    page.set_viewport_size({"width": 390, "height": 800})
+    for address, words in [("", "large"), ("compare/trip/large", "largest"), ("analysis/large", "Tool calls")]:
+        page.goto(hotels.url + address)
+        expect(page.locator("main")).to_contain_text(words)
+        fits(page)
+    go_to(page, f"{hotels.url}session/large")
+    fits(page)
+    for part in ("h1", "nav a >> nth=0", "nav a >> nth=1", "[type=range]", "[type=search]"):
+        expect(page.locator(part)).to_be_in_viewport(ratio=1)
+    assert page.get_by_label("Position").bounding_box()["width"] > 300
+    ticks = [tick.bounding_box() for tick in page.locator(".axis span").all()]
+    assert len(ticks) > 1
+    assert all(one["x"] + one["width"] <= other["x"] for one, other in pairwise(ticks))
+
+
+def test_a_postgresql_store_is_listed_searched_and_read(page, project, postgres_url):
+    with retape.open_store(postgres_url) as store:
+        add(store, "a", chat(40, failing=(2,)), command=("python", "agent.py"))
+        add(store, "b", conversation(3))
+    with viewing(project, "--store", postgres_url) as served:
+        page.goto(f"{served}?search=%22answer+7%22")
+        expect(page.get_by_role("status")).to_have_text("1 of 2 sessions")
+        page.get_by_role("link", name="a", exact=True).click()
+        is_at(page, "Event 31 ")
+        expect(page.locator(".span[data-category=error]")).to_have_count(1)
+        expect(page.locator(".copy").first).to_contain_text("--store postgres")
+        assert urlsplit(postgres_url).password not in page.content()
+        page.goto(f"{served}compare/a/b")
+        expect(page.locator("header")).to_contain_text("Difference 1 of")
+
+
+@installed("bwrap")
+def test_drift_with_a_live_provider_shows_what_a_runtime_forgot(page, project):
+    transcript(project.folder / "t.jsonl", [], [])
+    runtimes = ("--runtime-pair", "a,b", "--runtime", f"a={agent()}", "--runtime", f"b={agent('forget', 2)}")
+    with MockProvider(lambda request: Reply("Live words.", usage=Usage(7, 0))) as upstream:
+        live = ("--provider-mode", "live", "--provider-url", f"{upstream.url}/v1", "--transcripts", "t.jsonl")
+        project.retape("drift", *runtimes, *live, env={"OPENAI_API_KEY": "sk-fake-upstream-0123456789"}, code=1)
+    assert len(upstream.requests) == 4
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto((project.folder / ".retape/drift/report.html").as_uri())
+    expect(page.get_by_role("link", name="turn 2, structural")).to_be_visible()
+    expect(page.locator("del, ins")).to_have_text(["0", "1"])
+    expect(page.locator(".sides .dim")).to_have_text([re.compile(r"^\s*7 tokens in, 0 out")] * 2)
+    expect(pane(page, "Turn")).to_contain_text("Live words.")
+    fits(page)
+
+
+def test_the_findings_of_explore_lead_to_their_calls(page, hotels):
+    hotels.retape("explore", "large", "--faults", "500", "-o", "found.html", code=1)
+    page.goto((hotels.folder / "found.html").as_uri())
+    trials = page.get_by_role("table", name="Trials").locator("tbody tr")
+    expect(trials).to_have_count(2)
+    page.get_by_role("button", name="2 crashed").click()
+    expect(page).to_have_url(re.compile("outcome=crashed"))
+    expect(page.locator(".card .copy").first).to_contain_text("--fault 500@")
+    page.locator(".card a").first.click()
+    is_at(page, "llm:request")
+
+
+def test_the_comparison_of_fork_all_leads_to_each_diff(page, project):
+    project.write("agent.py", AGENT)
+    with MockProvider(
+        lambda request: Reply("Full.") if request.model == "tiny" and request.messages[1:] else model(request)
+    ) as provider:
+        project.record("--name", "trip", env=provider.environ)
+        project.retape("fork", "--all", "--set", "body.model=tiny", "-o", "if.html", env=provider.environ)
+    page.goto((project.folder / "if.html").as_uri())
+    expect(page.get_by_role("table", name="Figures")).to_contain_text("Same tools1 of 1")
+    page.get_by_role("button", name="it answers in other words").click()
+    page.get_by_role("link", name="Diff").click()
+    expect(page.locator("ins").last).to_have_text("Full")
+    page.go_back()
+    expect(page.get_by_role("button", pressed=True)).to_be_visible()
+
+
 TRANSCRIPT = ROOT.parent / "shared/corpus/claude-code/v1.0-parallel-subagents.jsonl"
 
 
@@ -466,7 +715,8 @@ def test_a_transcript_of_the_corpus_with_subagents(page, project):
     project.retape("export", "-o", "run.html")
     go_to(page, (project.folder / "run.html").as_uri())
     expect(page.locator(".lane")).to_have_count(6)
+    page.keyboard.press("Home")
     page.keyboard.press("e")
-    is_at(page, "tool:result")
+    is_at(page, "Event 170 · tool:result")
     expect(pane(page, "Request")).to_be_visible()
     expect(page.get_by_label("Copy the fork command")).to_have_count(0)

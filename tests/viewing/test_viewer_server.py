@@ -4,6 +4,7 @@ import json
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import httpx2
 import msgspec
@@ -11,12 +12,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.browser import add, chat
+from support.project import ROOT
 from support.sessions import conversation, event, quick
 
+import retape
 from retape.model.manifest import Manifest
 from retape.server.loopback import LoopbackServer
 from retape.store.store import Store
-from retape.viewer import reading
+from retape.viewer import reading, rows
 from retape.viewer.app import Viewer
 from retape.viewer.library import Library
 from retape.viewer.report import write_report
@@ -99,8 +102,8 @@ def test_pages_are_served_while_a_whole_session_is_being_read(store, monkeypatch
 
 
 def test_opening_reads_no_more_of_a_long_session_than_of_a_short_one(store, monkeypatch):
-    made, real = [], reading.row_of
-    monkeypatch.setattr(reading, "row_of", lambda *arguments: made.append(1) or real(*arguments))
+    made, real = [], rows.row_of
+    monkeypatch.setattr(rows, "row_of", lambda *given, **named: made.append(1) or real(*given, **named))
     counts = []
     for size in (1000, 8000):
         add(store, f"s{size}", chat(size))
@@ -121,11 +124,20 @@ def test_a_sketch_gives_way_to_the_exact_page(store):
     library = Library(store)
     sketch = plain(library.page("s", 9))
     assert (sketch["sketch"], len(sketch["rows"][0]["messages"])) == (True, 3)
-    assert library.stretch("s", 1).spans[-1][4] == "m (never ended)"
+    assert library.stretch("s", 1).read == 901
+    assert library.outline("s").spans[-1][4] == "m (never ended)"
     exact = plain(library.page("s", 9))
     assert not exact["sketch"]
     assert [message["parts"][0]["text"] for message in exact["rows"][0]["messages"]] == ["question 1"]
     assert library.stretch("s", 0).said == [first.seq, answer.seq]
+
+
+def test_the_outline_has_every_call_and_failure_without_reading_a_conversation(store, monkeypatch):
+    add(store, "s", chat(1200, failing=(299,)))
+    monkeypatch.setattr("retape.store.rows.unpack", None)
+    outline = Library(store).outline("s")
+    assert (len(outline.spans), outline.errors, outline.types["llm:chunk"][-1]) == (300, [(1199, 2199.0)], 1198)
+    assert outline.spans[-1] == (1196, "main", 2196.0, "llm", "m", 1199, 2199.0)
 
 
 def test_a_reply_that_was_cut_short_is_shown(store):
@@ -140,9 +152,9 @@ def test_a_session_that_is_being_recorded_grows_when_it_is_opened_again(store):
     writer.append(events[:4])
     assert library.session("live")["status"] == "recording"
     writer.append(events[4:])
-    assert library.stretch("live", 0).steps == [0, 3]
+    assert library.outline("live").steps == [0, 3]
     library.session("live")
-    assert library.stretch("live", 0).steps == [0, 3, 4, 7]
+    assert library.outline("live").steps == [0, 3, 4, 7]
     writer.close("complete")
 
 
@@ -175,9 +187,58 @@ def test_a_session_that_is_pruned_while_the_list_is_made_does_not_break_it(store
 def test_a_replay_that_passes_clears_the_divergence(store):
     add(store, "s", [])
     store.log("s", "diverged", '[{"seq": 3}]')
-    assert Library(store).session("s")["divergences"] == [{"seq": 3}]
+    assert Library(store).session("s")["divergences"] == [{"seq": 3, "sides": None}]
     store.log("s", "replayed")
     assert Library(store).session("s")["status"] == "complete"
+
+
+def test_a_divergence_is_kept_whole_and_without_secrets(store, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", key := "fake-Zq81hTy0Lm52xWv7")
+    book, new = retape.tool(lambda task: None, name="book"), "Find a quiet room. " * 40 + f"{key} Never pay."
+    with retape.record("s", store=store):
+        book("Find a room.")
+    with pytest.raises(retape.ReplayDiverged), retape.replay("s", store=store):
+        book(new)
+    old, now = ("".join(text for text, _ in runs) for runs in Library(store).session("s")["divergences"][0]["sides"])
+    assert (old, now[:760], now[-10:], key in now) == ("Find a room.", new[:760], "Never pay.", False)
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "typed"),
+    [
+        ("s", {"command": ("python", "a b.py")}, ""),
+        ("s.jsonl", {"command": ("python", "a b.py")}, "-- python 'a b.py'"),
+        ("s", {"command": ("python", "a.py"), "source": "s.jsonl"}, "-- python a.py"),
+        ("s.jsonl", {"command": ("python", "\x1b[201~")}, "-- python agent.py"),
+        ("s", {}, "-- python agent.py"),
+        ("s.jsonl", {"entry": "app:answer"}, "--entry app:answer"),
+    ],
+)
+def test_a_command_to_copy_has_what_would_have_to_be_typed(store, name, fields, typed):
+    add(store, "s", [], **fields)
+    commands = Library(store, names={"s": name}).session("s")["commands"]
+    assert (commands["target"], commands["typed"], bool(commands["warning"])) == (name, typed, bool(typed))
+
+
+def test_a_store_is_served_at_the_same_port_again_unless_that_is_taken(project, store):
+    with ExitStack() as stack:
+
+        def start():
+            process = stack.enter_context(project.start("retape", "view", "--no-browser"))
+            stack.callback(process.terminate)
+            return process, process.stdout.readline()
+
+        first, address = start()
+        assert start()[1] not in (address, "")
+        first.terminate()
+        first.wait(60)
+        assert start()[1] == address
+
+
+def test_a_fifth_of_the_words_changed_is_about_a_fifth_marked():
+    old = (ROOT / "docs" / "drift.md").read_text()
+    new = " ".join("the" if at % 5 == 4 else word for at, word in enumerate(old.split(" ")))
+    assert 0.1 < sum(len(text) for text, differs in marked(old, new)[0] if differs) / len(old) < 0.25
 
 
 @quick

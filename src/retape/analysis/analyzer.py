@@ -92,13 +92,14 @@ class Analyzer:
             if event.type in effects.BOOKKEEPING:
                 continue
             entry, estimate = reader.feed(event), replies.estimate(event)
-            errors = failures.of(entry or Entry(event))
+            errors = [] if entry is None else failures.of(entry)
             if effects.is_effect(event):
                 self._add_effect(event, entry, streams)
                 # How an answer arrived says nothing of what the program did.
                 if effects.step_of(event) in effects.PARTIAL:
                     if entry is not None:
                         self._add_entry(entry, loops)
+                        self._add_errors(session, event, errors)
                     continue
             before[event.lane] = self._sequences.add(before.get(event.lane, ()), event.type)
             if entry is not None:
@@ -110,8 +111,7 @@ class Analyzer:
             elif estimate and entry is not None and entry.model_calls:
                 self._counts["estimated"] += 1
                 self._model_latency.add(_model_of(event, entry), estimate)
-            for error in errors:
-                self._add_error(session, event, error)
+            self._add_errors(session, event, errors)
         for entry in reader.unfinished():
             self._add_entry(entry, loops)
         self._loops += (loop for lane in loops.values() for loop in lane.finish())
@@ -162,9 +162,10 @@ class Analyzer:
             keep = heapq.heappush if len(self._slowest) < self._top else heapq.heappushpop
             keep(self._slowest, (duration, -self._counts["slow"], found))
 
-    def _add_error(self, session: str, event: Event, error: str) -> None:
-        self._counts["errors"] += 1
-        self._errors.append(Failure(**_place(session, event), error=error[:500]))
+    def _add_errors(self, session: str, event: Event, errors: list[str]) -> None:
+        for error in errors:
+            self._counts["errors"] += 1
+            self._errors.append(Failure(**_place(session, event), error=error[:500]))
         if len(self._errors) > 2 * _MOST_ERRORS:
             self._errors = self._earliest_errors()
 

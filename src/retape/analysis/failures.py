@@ -26,7 +26,7 @@ class Failures:
     def of(self, entry: Entry) -> list[str]:
         event = entry.event
         results = [result for message in entry.messages for result in message.tool_results]
-        if effects.is_start(event):
+        if effects.is_start(event) or (results and effects.is_effect(event)):
             return [f"{each.name or 'a tool'} failed: {each.content}" for each in results if self._is_news(each)]
         status = entry.head.payload.get("status") if entry.head else None
         error = failure_of(event, status, entry.reply.error if entry.reply else None)

@@ -1,4 +1,4 @@
-"""What `retape view` and `retape export` share: the sessions and the workflow that the user has named."""
+"""What the commands that serve or write a page share: the sessions and the workflow that the user has named."""
 
 import os
 import pkgutil
@@ -8,9 +8,12 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from retape.base.settings import read_settings
+from retape.base.terminal import say
 from retape.cli.options import Source, store_for
 from retape.engine.opening import is_bundle_path
+from retape.engine.record.late_secrets import for_sharing
 from retape.model.errors import InvalidInput
+from retape.model.manifest import Session
 from retape.store.location import MEMORY, is_url
 from retape.store.store import Store, new_id
 from retape.viewer.library import Library
@@ -64,3 +67,25 @@ def library_of(
         # These go into the page and into reports, so a URL goes without its password.
         options = ("--store", named.path if is_url(location) else location) if location and named else ()
         yield Library(store, workflow=flow, ignore=settings.ignore, names=names, options=options), ids
+
+
+@contextmanager
+def scanned_for_secrets(library: Library, ids: Sequence[str]) -> Iterator[None]:
+    """For a page that will be shared. If a second scan finds anything, the library reads clean copies meanwhile."""
+    home, is_clean = library.store, True
+    shared: list[Session] = []
+    for id in dict.fromkeys(ids):
+        stored = home.load(id)
+        session, found = for_sharing(stored, os.environ)
+        shared.append(session)
+        is_clean &= session is stored
+        if found:
+            say(found)
+    with Store(MEMORY) as copies:
+        for session in () if is_clean else shared:
+            copies.add(*session)
+        library.store = home if is_clean else copies
+        try:
+            yield
+        finally:
+            library.store = home

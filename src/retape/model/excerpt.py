@@ -1,5 +1,6 @@
 """The changed words of two values, with a little context, however long the values are."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from retape.model.compare import ABSENT
@@ -33,7 +34,7 @@ def value_of(value: Any, excerpt: str) -> Any:
     return ABSENT if value is None and excerpt == repr(ABSENT) else value
 
 
-def common_prefix(a: str, b: str) -> int:
+def common_prefix(a: Sequence[str], b: Sequence[str]) -> int:
     low, high = 0, min(len(a), len(b))
     while low < high:
         middle = (low + high + 1) // 2

@@ -153,6 +153,14 @@ class _Server(uvicorn.Server):
                 raise
 
 
+def listen(*ports: int) -> socket.socket:
+    """At the first of these that can be had."""
+    for port in ports[:-1]:
+        with suppress(InvalidInput):
+            return _listen(port)
+    return _listen(ports[-1])
+
+
 def _listen(port: int) -> socket.socket:
     # asyncio sets TCP_NODELAY only on sockets that name their protocol. Without it, a response written in two pieces
     # waits 40 ms for the client's delayed acknowledgement.

@@ -1,6 +1,6 @@
 """Reads the events of a log, which may begin in the logs of its ancestors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -49,7 +49,9 @@ class LogReader:
             self._segments.insert(0, _Segment(key, prefix, end))
             key, end = parent, min(end, prefix)
 
-    def events(self, wanted: Filter, *, offset: int = 0, limit: int | None = None) -> Iterator[Event]:
+    def events(
+        self, wanted: Filter, *, offset: int = 0, limit: int | None = None, skim: bool = False
+    ) -> Iterator[Event]:
         """Stream events a page at a time, so that no read holds the store for long."""
         where, values = self._where(wanted)
         start, offset, left = 0, min(offset, ENDLESS), ENDLESS if limit is None else limit
@@ -64,7 +66,7 @@ class LogReader:
                 if not rows:
                     offset -= offset and self._database.value(f"SELECT count(*) {where}", log, first, end, *values)
                     break
-                yield from map(self._event, rows)
+                yield from self._events(rows, self.rows.skimmed if skim else self.rows.event)
                 if rows[-1][0] < first:
                     raise Damaged("its events are out of order")
                 first, offset, left = rows[-1][0] + 1, 0, left - len(rows)
@@ -88,11 +90,13 @@ class LogReader:
             tests.append(("timestamp <= ?", [float(wanted.until)]))
         return _ALL + "".join(f" AND ({sql})" for sql, _ in tests), [value for _, some in tests for value in some]
 
-    def _event(self, columns: Sequence[Any]) -> Event:
-        try:
-            return self.rows.event(Row(*columns))
-        except (zstd.ZstdError, msgspec.MsgspecError, InvalidInput, LookupError, TypeError, ValueError, EOFError):
-            raise Damaged(f"event {columns[0]} cannot be read") from None
+    def _events(self, rows: Sequence[Sequence[Any]], read: Callable[[Row], Event]) -> Iterator[Event]:
+        for columns in rows:
+            try:
+                event = read(Row(*columns))
+            except (zstd.ZstdError, msgspec.MsgspecError, InvalidInput, LookupError, TypeError, ValueError, EOFError):
+                raise Damaged(f"event {columns[0]} cannot be read") from None
+            yield event
 
     def _frame(self, frame: int) -> list[tuple[int, bytes]]:
         log, _, end = next(segment for segment in reversed(self._segments) if segment.start <= max(frame, 0))

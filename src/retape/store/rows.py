@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from retape.model.event import Category, Event
-from retape.model.frozen import Payload, encode, freeze
+from retape.model.frozen import FrozenDict, Payload, encode, freeze
 from retape.store.compression import zstd
 from retape.store.pieces import Packer, unpack
 
@@ -74,6 +74,7 @@ class Lookups(NamedTuple):
 
 
 _decode = msgspec.json.Decoder(tuple[Payload, list[Any]]).decode
+_decode_payload = msgspec.json.Decoder(tuple[Payload, msgspec.Raw]).decode
 
 
 class RowReader:
@@ -86,6 +87,13 @@ class RowReader:
         self._groups: dict[int, list[Any]] = {}
 
     def event(self, row: Row) -> Event:
+        return self._with(row, unpack(self._packed(row), self._fetch, self._groups))
+
+    def skimmed(self, row: Row) -> Event:
+        """Its payload is still packed, and a chunk's is left out."""
+        return self._with(row, FrozenDict(() if row.type.endswith(":chunk") else _decode_payload(self._data(row))[0]))
+
+    def _with(self, row: Row, payload: Payload) -> Event:
         return Event(
             seq=row.seq,
             timestamp=row.timestamp,
@@ -95,10 +103,10 @@ class RowReader:
             caused_by=row.caused_by,
             correlation_id=row.correlation_id,
             duration=row.duration,
-            payload=unpack(self._packed(row), self._fetch, self._groups),
+            payload=payload,
         )
 
-    def _packed(self, row: Row) -> Payload:
+    def _data(self, row: Row) -> bytes:
         data = row.data
         if row.blob is not None:
             data = zstd.decompress(self._lookups.blob(row.blob))
@@ -109,7 +117,10 @@ class RowReader:
                 stream = zstd.ZstdDecompressor()
                 self._frames[row.frame] = {seq: stream.decompress(part) for seq, part in self._lookups.frame(row.frame)}
             data = self._frames[row.frame][row.seq]
-        payload, new = _decode(data)
+        return data
+
+    def _packed(self, row: Row) -> Payload:
+        payload, new = _decode(self._data(row))
         if row.pieces is not None:
             for number, piece in enumerate(new, row.pieces - len(new)):
                 if number not in self.pieces:

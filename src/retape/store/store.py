@@ -104,6 +104,10 @@ class Store:
         wanted = Filter(types, categories, since, until)
         return reading.stream(self._database, self._find(session), wanted, offset=offset, limit=limit)
 
+    def skim(self, session: str, limit: int) -> Iterator[Event]:
+        """Its first events, quickly. Chunks have no payload, and headers, bodies and arguments are not unpacked."""
+        return reading.stream(self._database, self._find(session), Filter(), limit=limit, skim=True)
+
     def summary(
         self,
         session: str | None = None,

@@ -40,11 +40,15 @@ class Viewer:
 
     def __init__(self, library: Library) -> None:
         self._resources = {
-            "/api/sessions": _Resource(library.sessions, tuple[str, str, str, Number], is_slow=True),
+            "/api/sessions": _Resource(library.sessions, tuple[str, str, str, Number, str], is_slow=True),
+            "/api/costs": _Resource(library.costs, tuple[list[str]], is_slow=True),
             "/api/session": _Resource(library.session, tuple[str]),
+            "/api/outline": _Resource(library.outline, tuple[str], is_slow=True),
             "/api/stretch": _Resource(library.stretch, tuple[str, Number]),
             "/api/page": _Resource(library.page, tuple[str, Number]),
             "/api/call": _Resource(library.call, tuple[str, Number]),
+            "/api/cost": _Resource(library.cost, tuple[str, Number], is_slow=True),
+            "/api/files": _Resource(library.files, tuple[str], is_slow=True),
             "/api/analysis": _Resource(library.analysis, tuple[str], is_slow=True),
             "/api/states": _Resource(library.states, tuple[str], is_slow=True),
             "/api/state": _Resource(library.state, tuple[str, Number], is_slow=True),

@@ -10,10 +10,10 @@ from retape.analysis.diff import Difference
 from retape.analysis.diff.compare import aligned, title_of
 from retape.analysis.diff.steps import Step
 from retape.model.alignment import align, gaps
-from retape.model.excerpt import spell
+from retape.model.excerpt import as_texts, spell, value_of
 from retape.model.manifest import Session
 from retape.viewer.rows import brief
-from retape.viewer.words import Run, as_shown, marked
+from retape.viewer.words import Run, marked
 
 LINES_IN_PAGE = 50
 
@@ -64,7 +64,16 @@ def _line(old: Step | None, new: Step | None, found: Difference | None) -> Line:
         return Line("same", a, b)
     if a is None and b is None:
         a = b = Side(None, found.type, found.title)
-    return Line(found.kind, a, b, [(each.path, *marked(as_shown(each.a), as_shown(each.b))) for each in found.changes])
+    return Line(
+        found.kind, a, b, [change(one.path, *map(value_of, (one.a, one.b), one.excerpt)) for one in found.changes]
+    )
+
+
+def change(path: str, old: Any, new: Any) -> tuple[str, list[Run], list[Run]]:
+    texts = as_texts(old, new, indent=1)
+    # Word by word, `1` would be left unmarked in `"1"`.
+    is_whole = type(old) is not type(new) and not isinstance(old, dict | list) and not isinstance(new, dict | list)
+    return (path, [(texts[0], True)], [(texts[1], True)]) if is_whole else (path, *marked(*texts))
 
 
 def turn_lines(a: Mapping[str, Any], b: Mapping[str, Any]) -> list[Line]:
@@ -91,7 +100,7 @@ def _doings(cell: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         if (result := call["result"]) is not None:
             failed = "failed: " if result["is_error"] else ""
             code = f"\n(exit {result['exit_code']})" if result.get("exit_code") else ""
-            yield f"result of {call['name']}", failed + as_shown(result["output"]) + code
+            yield f"result of {call['name']}", failed + result["output"] + code
     if cell["final_text"]:
         yield "reply", cell["final_text"]
     yield from (("error", error) for error in cell["errors"])

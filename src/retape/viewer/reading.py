@@ -1,49 +1,42 @@
 """One session, read a page at a time.
 
-What is new in a request depends on all that came before, so pages are read in order and kept. The browser asks for the
-outline stretch by stretch, which drives that reading in short steps. A page that the reading has not come to is
-sketched from the events just before it, so that any position opens at once; the browser asks for it again later.
+What is new in a request depends on all that came before, so pages are read in order and kept. Once it has the outline,
+the browser asks for stretch after stretch, which drives that reading in short steps. A page that the reading has not
+come to is sketched from the events just before it, so that any position opens at once; the browser asks for it again
+later.
 """
 
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
 
 import msgspec
 
-from retape.model import conversation, effects
+from retape.analysis.timing import ReplyTimes
+from retape.model import effects
 from retape.model.errors import InvalidInput
 from retape.model.event import Event
-from retape.model.frozen import Payload
 from retape.model.manifest import Manifest
 from retape.store.store import Store
-from retape.viewer.rows import Row, row_of
-from retape.wire.dialects.loose import string
-from retape.wire.transcript import Reader
+from retape.viewer.outline import Outline, is_step, outline_of
+from retape.viewer.rows import Row, Rows
 
 PAGE = 100
 PAGES_IN_STRETCH = 5
 _LEAD_IN = 300
 
 
-class _Start(NamedTuple):
-    seq: int
-    lane: str
-    time: float
-    category: str
-    title: str
-
-
 class Stretch(msgspec.Struct):
-    """The outline of some pages: all that the timeline, the charts and the keys need. Numbers are seqs."""
+    """What the rows of some pages add to the outline."""
 
     # How many of the session's events have been read with this stretch.
     read: int = 0
+    # The chunks that are steps after all, since they add to the conversation, as those of a child agent do.
     steps: list[int] = []
-    errors: list[int] = []
-    # The events that add to the conversation.
+    # Each event that tells of failures, as (seq, time, how many).
+    errors: list[tuple[int, float, int]] = []
+    # The seqs of the events that add to the conversation.
     said: list[int] = []
-    # Each is a _Start, and then the last seq, the end time and whether it failed.
-    spans: list[tuple[int, str, float, str, str, int, float, bool]] = []
     # Each model reply, as (seq, input tokens, output tokens, seconds).
     replies: list[tuple[int, int, int, float | None]] = []
 
@@ -56,27 +49,33 @@ class Reading:
         self.page_count = -(-manifest.event_count // PAGE)
         self.stretch_count = -(-self.page_count // PAGES_IN_STRETCH)
         self._store = store
-        self._reader = Reader()
+        self._rows = Rows()
+        self._reply_times = ReplyTimes()
         self._pages: list[bytes] = []
         self._stretches: list[Stretch] = []
-        self._open: dict[int, _Start] = {}
-        self._latest: dict[str, float] = {}
 
     def events(self, first: int = 0, stop: int | None = None) -> Iterator[Event]:
         count = self.manifest.event_count
         return self._store.events(self.manifest.id, offset=first, limit=min(count, stop or count) - first)
 
+    @cached_property
+    def outline(self) -> Outline:
+        manifest = self.manifest
+        events = self._store.skim(manifest.id, manifest.event_count)
+        return outline_of(events, is_imported=bool(manifest.source), is_recording=manifest.state == "recording")
+
     def page(self, number: int) -> dict[str, Any]:
         self._check(number, self.page_count, "page")
         if number < len(self._pages):
             return {"rows": msgspec.Raw(self._pages[number]), "sketch": False}
-        first, reader = max(0, number * PAGE - _LEAD_IN), Reader()
-        rows = self._rows(reader, self.events(first, (number + 1) * PAGE))
-        return {"rows": rows[number * PAGE - first :], "sketch": first > 0}
+        first = max(0, number * PAGE - _LEAD_IN)
+        events = list(self.events(first, (number + 1) * PAGE))
+        cut = outline_of(events).cut if number == self.page_count - 1 else ()
+        return {"rows": Rows().of(events, cut)[number * PAGE - first :], "sketch": self.page_count > 1}
 
-    def call(self, seq: int) -> Payload:
+    def event(self, seq: int) -> Event:
         self._check(seq, self.manifest.event_count, "event")
-        return next(self.events(seq, seq + 1)).payload
+        return next(self.events(seq, seq + 1))
 
     def last_step(self) -> int:
         count = self.manifest.event_count
@@ -93,53 +92,26 @@ class Reading:
         if not 0 <= number < count:
             raise InvalidInput(f"session {self.manifest.label} has no {what} {number}")
 
-    def _rows(self, reader: Reader, events: Iterable[Event]) -> list[Row]:
-        rows = [row_of(event, reader.feed(event)) for event in events]
-        if rows and rows[-1].seq == self.manifest.event_count - 1:
-            # A reply that the session ends in the middle of has no event of its own to be shown at.
-            cut_short = tuple(message for entry in reader.unfinished() for message in entry.messages)
-            rows[-1].messages += cut_short
-            rows[-1].quiet &= not cut_short
-        return rows
-
     def _read_stretch(self) -> None:
         first = len(self._pages) * PAGE
         # All read before any is fed, so that a damaged event leaves the reading as it was.
         events = list(self.events(first, first + PAGES_IN_STRETCH * PAGE))
-        rows = self._rows(self._reader, events)
+        cut = set(self.outline.cut)
+        rows = self._rows.of(events, cut)
         stretch = Stretch(first + len(rows))
         for row, event in zip(rows, events, strict=True):
             if not row.quiet:
-                self._outline(stretch, row, event)
-        if stretch.read == self.manifest.event_count:
-            end = max(row.time for row in rows)
-            for start in self._open.values():
-                # An effect runs on to the session's end. A transcript's call with no result was given up.
-                until = start.time if self.manifest.source else end
-                stretch.spans.append((*start._replace(title=f"{start.title} (never ended)"), start.seq, until, False))
+                self._add(stretch, row, self._reply_times.estimate(event))
+                stretch.steps += [row.seq] * (not is_step(event) and row.seq not in cut)
         self._stretches.append(stretch)
         self._pages += (msgspec.json.encode(rows[at : at + PAGE]) for at in range(0, len(rows), PAGE))
 
-    def _outline(self, stretch: Stretch, row: Row, event: Event) -> None:
-        stretch.steps.append(row.seq)
-        if row.error is not None:
-            stretch.errors.append(row.seq)
-        if row.messages:
+    def _add(self, stretch: Stretch, row: Row, estimate: float | None) -> None:
+        if row.errors:
+            stretch.errors.append((row.seq, row.time, len(row.errors)))
+        if row.messages or row.frame:
             stretch.said.append(row.seq)
-        if row.category == "llm" and (row.usage or row.duration is not None):
+        seconds = estimate or row.duration
+        if row.category == "llm" and (row.usage or seconds is not None):
             tokens = (row.usage.input_tokens, row.usage.output_tokens) if row.usage else (0, 0)
-            stretch.replies.append((row.seq, *tokens, row.duration))
-        title = string(event.payload.get("model")) or row.title or row.type
-        if row.starts or conversation.is_imported_call(event):
-            self._open[row.seq] = _Start(row.seq, row.lane, row.time, row.category, title[:60])
-        elif not (row.effect and effects.step_of(event) in effects.OUTGOING):
-            start = self._open.pop(row.cause, None) if row.cause is not None else None
-            start = start or _Start(row.seq, row.lane, self._began(row), row.category, title[:60])
-            stretch.spans.append((*start, row.seq, row.time, row.error is not None))
-        self._latest[row.lane] = row.time
-
-    def _began(self, row: Row) -> float:
-        if row.duration is None and row.type == conversation.REPLY:
-            # A transcript does not time its replies. The model was asked when its lane last did something.
-            return min(row.time, self._latest.get(row.lane, row.time))
-        return row.time - (row.duration or 0)
+            stretch.replies.append((row.seq, *tokens, seconds))

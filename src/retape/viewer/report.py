@@ -10,11 +10,12 @@ from urllib.parse import quote
 import msgspec
 
 from retape.model import effects
+from retape.model.frozen import Payload
 from retape.store.bundle import StrPath, replacing
 from retape.store.pieces import Packer
 from retape.store.store import Store
 from retape.viewer import page
-from retape.viewer.comparison import turn_lines
+from retape.viewer.comparison import change, turn_lines
 from retape.viewer.library import Library
 
 
@@ -31,25 +32,33 @@ class _Report:
         self._packer = Packer()
         self._pieces: list[Any] = []
 
-    def add(self, resource: Any, *name: str | int) -> None:
+    def add(self, resource: Any, *name: object) -> None:
         self._resources[msgspec.json.encode(name).decode()] = resource
 
     def add_session(self, library: Library, id: str) -> None:
         session, reading = library.session(id), library.reading(id)
         self.add(session | {"hasParent": False}, "session", id)
         self.add(library.analysis(id), "analysis", id)
+        self.add(library.costs([id]), "costs", [id])
+        self.add(library.files(id), "files", id)
+        self.add(reading.outline, "outline", id)
         for number in range(reading.stretch_count):
             self.add(reading.stretch(number), "stretch", id, number)
         for number in range(reading.page_count):
             self.add(reading.page(number), "page", id, number)
-        for event in filter(effects.is_start, reading.events()):
-            packed, new = self._packer.pack(event.payload)
-            self._pieces += new
-            self.add(packed, "call", id, event.seq)
+        requests: dict[int | None, Payload] = {}
+        for event in reading.events():
+            if effects.is_start(event):
+                packed, new = self._packer.pack(event.payload)
+                self._pieces += new
+                self.add(packed, "call", id, event.seq)
+                requests[event.seq] = event.payload
+            elif event.category == "llm" and "usage" in event.payload:
+                self.add(library.cost_of_call(requests.pop(event.caused_by, {}), event), "cost", id, event.seq)
         if session["workflow"]:
             self.add(library.states(id), "states", id)
-            for seq in library.states(id):
-                self.add(library.state(id, seq), "state", id, seq)
+            for seq, edited in library.folded(reading).edited().items():
+                self.add(edited, "state", id, seq)
 
     def add_comparison(self, library: Library, a: str, b: str) -> None:
         self.add(library.comparison(a, b), "comparison", a, b)
@@ -80,8 +89,17 @@ def write_what_if_report(
         report.add_session(library, id)
     for pair in pairs:
         report.add_comparison(library, *pair)
-    report.add({**summary, "held": held}, "what-if")
+    report.add(summary, "what-if")
     report.write(path, "#/what-if")
+
+
+def write_findings_report(path: StrPath, findings: Mapping[str, Any], library: Library, ids: Sequence[str]) -> None:
+    """`findings` is the report of `explore`. A trial in one of these sessions leads to the call that it changed."""
+    report = _Report()
+    for id in ids:
+        report.add_session(library, id)
+    report.add(findings, "findings")
+    report.write(path, "#/findings")
 
 
 def write_drift_report(path: StrPath, summary: Mapping[str, Any], store: Store | None = None) -> None:
@@ -94,13 +112,16 @@ def write_drift_report(path: StrPath, summary: Mapping[str, Any], store: Store |
             ids = [transcript["sessions"].get(runtime) for runtime in runtimes]
             for id in filter(None, ids):
                 report.add_session(library, id)
-        transcripts.append({key: transcript[key] for key in ("name", "drift", "error", "token_change", "unstable")})
+        shown = ("name", "drift", "first_drift_at_turn", "error", "token_change", "unstable")
+        transcripts.append({key: transcript.get(key) for key in shown})
         for turn, cells in enumerate(zip(*(transcript["cells"].get(name, ()) for name in runtimes), strict=True)):
             sides = [
                 {"session": id, "seq": cell["seq"], "usage": cell["usage"], "seconds": cell["seconds"]}
                 for id, cell in zip(ids, cells, strict=True)
             ]
-            found = {"prompt": cells[0]["prompt"], "difference": transcript["differences"][turn], "sides": sides}
+            first = transcript["differences"][turn]
+            difference = first and change(first["path"], first.get("a"), first.get("b"))
+            found = {"prompt": cells[0]["prompt"], "difference": difference, "sides": sides}
             report.add(found | {"lines": turn_lines(*cells)}, "turn", number, turn)
     report.add({"runtimes": runtimes, "transcripts": transcripts}, "drift")
     report.write(path, "#/drift")

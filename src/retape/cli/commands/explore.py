@@ -48,6 +48,7 @@ EXAMPLES = (
 )
 
 _MOST_ORDERS = 100_000
+_MOST_IN_PAGE = 20
 
 
 @click.command(cls=WithCommand, epilog=examples(EXAMPLES))
@@ -61,6 +62,7 @@ _MOST_ORDERS = 100_000
 @click.option("--time-budget", metavar="TIME", help="Stop after this long, such as 90s or 10m.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="For each trial. Default: from a plain replay's time.")
 @click.option("--report", metavar="FILE", help="Write the trials as JSON.")
+@click.option("--output", "-o", metavar="FILE.html", help="Write the findings as a page, with their sessions.")
 @click.option("--ignore", multiple=True, metavar="PATH", help="A path not to compare, such as body.user. Repeatable.")
 @entry_option
 @pass_through_option
@@ -77,6 +79,7 @@ def command(
     time_budget: str | None,
     timeout: float | None,
     report: str | None,
+    output: str | None,
     ignore: tuple[str, ...],
     entries: tuple[str, ...],
     pass_through: tuple[str, ...],
@@ -94,8 +97,10 @@ def command(
     if everything and session is not None:
         raise InvalidInput("name a session, or give --all or filters, not both")
     check_batch_options(None, None, timeout)
-    if report is not None:
-        check_writable(report)
+    if output is not None and not output.endswith(".html"):
+        raise InvalidInput(f"--output writes a page, whose name ends in .html, and {output!r} does not")
+    for path in filter(None, (report, output)):
+        check_writable(path)
     results: list[Explored] = []
     # What names each session for good.
     fixed: dict[str, str] = {}
@@ -148,7 +153,20 @@ def command(
     if report is not None:
         with replacing(report) as file:
             file.write(inert_json(findings.as_data(fixed), indent=2) + b"\n")
+    if output is not None:
+        _write_page(output, findings, fixed, store)
     raise SystemExit(128 + signals[0] if signals else findings.exit_code)
+
+
+def _write_page(path: str, findings: Findings, fixed: dict[str, str], store: str | None) -> None:
+    from retape.cli.viewing import library_of, scanned_for_secrets
+    from retape.viewer.report import write_findings_report
+
+    worst_first = [group[0].session.id for group in findings.groups]
+    names = [fixed[id] for id in dict.fromkeys([*worst_first, *fixed])][:_MOST_IN_PAGE]
+    with library_of(names, store, None) as (library, ids), scanned_for_secrets(library, ids):
+        write_findings_report(path, findings.as_data(fixed), library, ids)
+    say(f"Wrote {path}.")
 
 
 def _seconds(budget: str | None) -> float:

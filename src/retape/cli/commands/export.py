@@ -14,7 +14,6 @@ from retape.model.errors import InvalidInput, StoreError
 from retape.model.frozen import encode
 from retape.model.manifest import Session
 from retape.store.bundle import replacing, write_bundle
-from retape.store.location import MEMORY
 from retape.store.store import Store
 
 EXAMPLES = (
@@ -145,17 +144,12 @@ def _write_test(path: str, entries: tuple[str, ...], session: str | None, store:
 
 
 def _write_page(output: str, sessions: list[str | None], store: str | None, workflow: str | None) -> int:
-    from retape.cli.viewing import library_of
+    from retape.cli.viewing import library_of, scanned_for_secrets
     from retape.viewer.report import write_report
 
-    with library_of(sessions, store, workflow) as (library, ids), Store(MEMORY) as copies:
-        home, stored = library.store, {id: library.store.load(id) for id in ids}
-        shared = {id: _scanned(session) for id, session in stored.items()}
-        if any(shared[id] is not stored[id] for id in ids):
-            library.store = copies
-            for session in shared.values():
-                copies.add(*session)
-        write_report(output, library, ids)
+    with library_of(sessions, store, workflow) as (library, ids):
+        with scanned_for_secrets(library, ids):
+            write_report(output, library, ids)
         for id in ids:
-            _log(home, id, output)
-    return sum(stored[id].manifest.event_count for id in ids)
+            _log(library.store, id, output)
+        return sum(library.store.manifest(id).event_count for id in set(ids))

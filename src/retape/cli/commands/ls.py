@@ -1,12 +1,12 @@
 """`retape ls`"""
 
 import time
-from contextlib import suppress
 from typing import Any
 
 import click
 import msgspec
 
+from retape.analysis.cost import cost_of
 from retape.analysis.search import find
 from retape.base.terminal import paint, print_json, say
 from retape.cli.filtering import filter_options, filters_from, indexing
@@ -16,8 +16,7 @@ from retape.model.excerpt import one_line
 from retape.model.manifest import Manifest
 from retape.store.filters import Filters
 from retape.store.location import NoStore
-from retape.store.store import Store
-from retape.wire.prices import PRICED_EVENTS, Prices, dollars
+from retape.wire.prices import Prices, dollars
 
 EXAMPLES = ("retape ls", "retape ls --limit 0 --json", "retape ls --grep teapot --tag release=1.4 --failed --since 2d")
 
@@ -66,15 +65,6 @@ def command(limit: int | None, json: bool, store: str | None, **given: Any) -> N
         say(f"No sessions in {label}. Make one with: retape record -- python agent.py")
     if unreadable := [str(each) for each in found if not isinstance(each, Manifest)]:
         raise RetapeError("\n".join(unreadable))
-
-
-def cost_of(store: Store, manifest: Manifest, prices: Prices) -> float | None:
-    """A session that is damaged, or has just been deleted, is still listed."""
-    if manifest.state != "recording" and not manifest.counts.get("llm"):
-        return 0.0
-    with suppress(RetapeError):
-        return prices.of_session(store.events(manifest.id, types=PRICED_EVENTS))
-    return None
 
 
 def _print_table(manifests: list[Manifest], costs: dict[str, float | None]) -> None:

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import click
 import msgspec
 
+from retape.analysis.cost import cost_of
 from retape.base.terminal import counted, paint, print_json, say
-from retape.cli.commands.ls import cost_of, state_of, tags_of, when
+from retape.cli.commands.ls import state_of, tags_of, when
 from retape.cli.options import Source, examples, session_or_latest, store_option
 from retape.cli.screen import format_line
 from retape.engine.runtime.outcome import list_hazards

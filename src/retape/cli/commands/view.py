@@ -1,8 +1,10 @@
 """`retape view`"""
 
+import os
 import signal
 import threading
 import webbrowser
+import zlib
 from contextlib import suppress
 
 import click
@@ -13,6 +15,9 @@ from retape.model.errors import InvalidInput
 
 EXAMPLES = ("retape view", "retape view triage", "retape view before after", "retape view s1 --workflow agent:flow")
 
+# Below those that the system hands out by itself.
+_PORTS = range(20_000, 30_000)
+
 workflow_option = click.option(
     "--workflow", metavar="MODULE:NAME", help="Import this Workflow, and show its state at each event."
 )
@@ -21,13 +26,15 @@ workflow_option = click.option(
 @click.command(epilog=examples(EXAMPLES))
 @click.argument("sessions", nargs=-1, metavar="[SESSION [OTHER]]", shell_complete=complete_session)
 @workflow_option
-@click.option("--port", type=click.IntRange(min=0, max=65535), default=0, help="Default: any free one.")
+@click.option("--port", type=click.IntRange(min=0, max=65535), help="Default: the same one for a store, if it is free.")
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
 @store_option
-def command(sessions: tuple[str, ...], workflow: str | None, port: int, no_browser: bool, store: str | None) -> None:
+def command(
+    sessions: tuple[str, ...], workflow: str | None, port: int | None, no_browser: bool, store: str | None
+) -> None:
     """Open the store, a session, or two side by side, in a browser. Runs until Ctrl-C."""
     from retape.cli.viewing import library_of
-    from retape.server.loopback import LoopbackServer
+    from retape.server.loopback import LoopbackServer, listen
     from retape.viewer.app import Viewer
     from retape.viewer.report import route
 
@@ -35,7 +42,7 @@ def command(sessions: tuple[str, ...], workflow: str | None, port: int, no_brows
         raise InvalidInput(f"name one session to open, or two to compare, not {len(sessions)}")
     with (
         library_of(sessions, store, workflow) as (library, ids),
-        LoopbackServer(Viewer(library), port=port) as server,
+        LoopbackServer(Viewer(library), listener=listen(*_ports(port, library.store.path))) as server,
         suppress(KeyboardInterrupt),
     ):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -47,3 +54,9 @@ def command(sessions: tuple[str, ...], workflow: str | None, port: int, no_brows
         if not no_browser:
             webbrowser.open(url)
         threading.Event().wait()
+
+
+def _ports(given: int | None, store: str) -> list[int]:
+    """Those to try. Each store has its own, so that an address outlives a restart, and never leads to another store."""
+    first = _PORTS[zlib.crc32(os.fsencode(store)) % len(_PORTS)]
+    return [*range(first, first + 10), 0] if given is None else [given]

@@ -1,12 +1,15 @@
 // The analyzer's figures, and the outline's model replies, as charts. Whatever names an event leads to it.
 
 import { peek } from "viewer/data.js";
-import { count, dollars, seconds, short } from "viewer/format.js";
+import { count, counted, dollars, seconds, short } from "viewer/format.js";
 import { html, link, range } from "viewer/ui.js";
 import { Pending } from "viewer/widgets.js";
 
 const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [600, 190, 56, 10, 22];
 const [MOST_COLUMNS, MOST_BARS] = [180, 12];
+const ESTIMATED =
+  "A transcript does not time its replies, so each is timed from the event before it. That may include other waiting.";
+const UNTIMED = "There is no model time to show: this session's times do not tell how long a reply took.";
 
 const Card = ({ name, children }) =>
   html`<section class="card" aria-label=${name}><h2>${name}</h2>${children}</section>`;
@@ -33,7 +36,7 @@ function Columns({ name, id, points, unit }) {
           <rect x=${LEFT + at * pitch} y=${y(value)} width=${pitch * 0.8} height=${y(0) - y(value)} />
         </a>`,
       )}
-      <text x=${LEFT} y=${HEIGHT - 6}>Model calls 1 to ${count(points.length)}</text>
+      <text x=${LEFT} y=${HEIGHT - 6}>${counted(points.length, "model call")}, in order</text>
     </svg>
   <//>`;
 }
@@ -65,14 +68,16 @@ export function Analysis({ outline }) {
   if (!slot.value) return html`<${Pending} slot=${slot} />`;
   const { summary, patterns, performance, conversation } = slot.value;
   const usage = conversation.token_usage;
+  const modelTime = Object.values(performance.model_latency).reduce((sum, { count, mean }) => sum + count * mean, 0);
   const figures = {
     "user turns": count(conversation.user_turns),
-    "model calls": count(replies.length),
+    "model calls": count(conversation.model_calls),
     "tool calls": count(conversation.tool_calls),
     errors: count(performance.error_count),
     "tokens in": short(usage.input_tokens),
     "of them cached": short(usage.cached_tokens),
     "tokens out": short(usage.output_tokens),
+    "model time": modelTime ? seconds(modelTime) : "unknown",
     cost: dollars(conversation.cost_usd),
     "from first to last": seconds(summary.time_span),
   };
@@ -84,10 +89,17 @@ export function Analysis({ outline }) {
   const loops = patterns.loops.map((loop) => ({ ...at(loop.seq, loop.tools.join(", ")), value: loop.count }));
   const firstTokens = latencies(performance.time_to_first_token);
   const errors = performance.error_events.slice(0, MOST_BARS).map(({ seq, error }) => at(seq, error));
+  const costs = Object.entries(conversation.cost_by_model).map(([name, cost]) => ({
+    name,
+    value: cost ?? 0,
+    text: dollars(cost),
+  }));
+  const timing = performance.estimated_latencies ? ESTIMATED : conversation.model_calls > 0 && !modelTime && UNTIMED;
   return html`<main class="sheet">
     <div class="figures">
       ${Object.entries(figures).map(([name, value]) => html`<div class="card"><strong>${value}</strong> ${name}</div>`)}
     </div>
+    ${timing && html`<p class="dim">${timing}</p>`}
     <div class="cards">
       <${Columns} name="Context growth, in input tokens" id=${id} points=${series(1)} unit=${short} />
       <${Columns} name="Latency of each model call" id=${id} points=${series(3)} unit=${seconds} />
@@ -95,6 +107,7 @@ export function Analysis({ outline }) {
       <${Bars} name="Slowest operations" category="state" bars=${slowest} />
       <${Bars} name="Model latency, median · p95" category="llm" bars=${latencies(performance.model_latency)} />
       <${Bars} name="Time to first token, median · p95" category="llm" bars=${firstTokens} />
+      <${Bars} name="Cost by model" category="llm" bars=${costs.some(({ value }) => value) ? costs : []} />
       <${Bars} name="Tool calls" category="tool" bars=${tally(conversation.tool_names)} />
       <${Bars} name="Tool latency, median · p95" category="tool" bars=${latencies(performance.tool_latency)} />
       <${Bars} name="The same calls in a row" category="error" bars=${loops} />

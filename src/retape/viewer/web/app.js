@@ -5,9 +5,10 @@ import { useErrorBoundary, useRef, useState } from "preact/hooks";
 import { Compare } from "viewer/compare.js";
 import { forget, home, useArrivals } from "viewer/data.js";
 import { Drift } from "viewer/drift.js";
-import { Session } from "viewer/session.js";
+import { Findings } from "viewer/findings.js";
+import { Session, TABS } from "viewer/session.js";
 import { Sessions } from "viewer/sessions.js";
-import { html, useKeys, useWindowEvent } from "viewer/ui.js";
+import { addressParts, html, useKeys, useWindowEvent } from "viewer/ui.js";
 import { WhatIf } from "viewer/whatif.js";
 import { Facts, Pending } from "viewer/widgets.js";
 
@@ -19,8 +20,8 @@ const KEYS = {
   "+ and -": "Play faster or slower",
   "e, E": "Go to the next or the previous error",
   c: "Go to the cause",
-  "n, p": "Go to the next or the previous difference",
-  "/": "Search the sessions",
+  "n, p": "Go to the next or the previous match or difference",
+  "/": "Search the sessions, or this run",
   t: "Switch between light and dark",
   "?": "Show these keys",
 };
@@ -34,9 +35,11 @@ function decoded(part) {
 }
 
 function currentRoute() {
-  const [screen, ...parts] = (location.hash.length > 2 ? location.hash : home).split("/").slice(1).map(decoded);
-  const named = screen === "session" || screen === "analysis" ? 1 : 2;
-  return { screen, names: parts.slice(0, named), place: parts[named] };
+  const [path, query] = addressParts(location.hash.length > 2 ? location.hash : home);
+  const [screen, ...parts] = path.split("/").slice(1).map(decoded);
+  const named = Object.hasOwn(TABS, screen) ? 1 : 2;
+  const filters = Object.fromEntries(new URLSearchParams(query));
+  return { path, screen, names: parts.slice(0, named), place: parts[named], query: filters };
 }
 
 function Screen({ route }) {
@@ -44,11 +47,12 @@ function Screen({ route }) {
   const [error] = useErrorBoundary(console.error);
   const { screen, names } = route;
   if (error) return html`<${Pending} slot=${{ error: `This could not be drawn: ${error.message}.` }} />`;
-  if (!screen) return html`<${Sessions} />`;
-  if (screen === "what-if") return html`<${WhatIf} />`;
+  if (!screen) return html`<${Sessions} route=${route} />`;
+  if (screen === "what-if") return html`<${WhatIf} route=${route} />`;
+  if (screen === "findings") return html`<${Findings} route=${route} />`;
   if (screen === "drift") return html`<${Drift} route=${route} />`;
   if (screen === "compare" && names.length === 2) return html`<${Compare} route=${route} />`;
-  if ((screen === "session" || screen === "analysis") && names.length) return html`<${Session} route=${route} />`;
+  if (Object.hasOwn(TABS, screen) && names.length) return html`<${Session} route=${route} />`;
   return html`<${Pending} slot=${{ error: "There is nothing at this address." }} />`;
 }
 

@@ -1,24 +1,27 @@
 // Two sessions side by side, in the lines of comparison.py.
 
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
-import { peek } from "viewer/data.js";
+import { holds, peek } from "viewer/data.js";
 import { count, counted, dollars, label, seconds } from "viewer/format.js";
+import { Marked } from "viewer/marks.js";
 import { clamp, countUpTo, html, link, range, useKeys, usePlace, useTitle } from "viewer/ui.js";
 import { Pending, Text } from "viewer/widgets.js";
 
 const REACH = 30;
 const MARKS = { same: "", changed: "~", missing: "−", added: "+" };
 
+/** Undefined in a report that does not hold the session. */
+export const sessionLink = (id, ...seq) => (holds("session", id) ? link("session", id, ...seq) : undefined);
+
 function Side({ side, id, changes = [], which }) {
   if (!side) return html`<div class="side absent"></div>`;
-  const words = ([text, differs]) => (differs ? html`<${which ? "ins" : "del"}>${text}<//>` : text);
   return html`<div class="side">
-    <h3>${side.seq !== null && html`<a href=${link("session", id, side.seq)}>${side.seq}</a> `}${side.type}</h3>
+    <h3>${side.seq !== null && html`<a href=${sessionLink(id, side.seq)}>${side.seq}</a> `}${side.type}</h3>
     ${side.title && html`<${Text} text=${side.title} lines=${8} />`}
     ${changes.map(
       ([path, ...runs]) => html`<div class="part">
         ${path && html`<h4>${path}</h4>`}
-        <div class="text mono">${runs[which].map(words)}</div>
+        <${Marked} runs=${runs[which]} which=${which} />
       </div>`,
     )}
   </div>`;
@@ -40,7 +43,7 @@ export function Sides({ sides }) {
       (side) => html`<div class="side">
         <strong>${side.href ? html`<a href=${side.href}>${side.name}</a>` : side.name}</strong>${" "}
         <span class="dim">
-          ${count(side.input_tokens)} tokens in, ${count(side.output_tokens)} out · ${seconds(side.seconds)}
+          ${count(side.input_tokens ?? 0)} tokens in, ${count(side.output_tokens ?? 0)} out · ${seconds(side.seconds)}
           ${side.cost_usd > 0 && ` · ${dollars(side.cost_usd)}`}
         </span>
       </div>`,
@@ -84,7 +87,7 @@ function Compared({ comparison: { a, b, count: total, pageSize, differences }, r
       <button title="n" disabled=${next === undefined} onClick=${to(next)}>Next</button>
     </header>
     <main class="lines" ref=${box}>
-      <${Sides} sides=${[a, b].map((side) => ({ ...side, name: label(side), href: link("session", side.id) }))} />
+      <${Sides} sides=${[a, b].map((side) => ({ ...side, name: label(side), href: sessionLink(side.id) }))} />
       ${at > before && widen("Show earlier", { before: before + 2 * REACH })} ${shown.map(line)}
       ${waiting && html`<${Pending} slot=${waiting} />`}
       ${at + after < total && widen("Show later", { after: after + 2 * REACH })}

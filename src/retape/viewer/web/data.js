@@ -11,6 +11,15 @@ export function parse(text) {
   return JSON.parse(text, (_, value, { source }) => (isHuge(value) ? JSON.rawJSON(source) : value));
 }
 
+/** The object or list that a text spells in JSON, or else that text. */
+export function parsed(text) {
+  try {
+    return /^\s*[[{]/.test(text) ? parse(text) : text;
+  } catch {
+    return text;
+  }
+}
+
 const embedded = parse(document.getElementById("data").textContent);
 export const isReport = "resources" in embedded;
 export const home = embedded.home ?? "#/";
@@ -37,10 +46,40 @@ function unpack(payload) {
   return whole;
 }
 
+const held = (...name) => embedded.resources[JSON.stringify(name)];
+
+/** Whether there is such a resource to lead to. A server has them all. */
+export const holds = (...name) => !isReport || held(...name) !== undefined;
+
+/** Does one of the edits of edits.py, to `root.state`. */
+function edit(root, [path, ...change]) {
+  const [value, head, tail] = structuredClone(change);
+  const steps = ["state", ...path];
+  const last = steps.pop();
+  const parent = steps.reduce((outer, step) => outer[step], root);
+  // Assigning to `__proto__` would make no field.
+  const field = { enumerable: true, configurable: true, writable: true };
+  const set = (item) => Object.defineProperty(parent, last, { value: item, ...field });
+  const old = parent[last];
+  if (!change.length) delete parent[last];
+  else if (head === undefined) set(value);
+  else if (typeof old === "string") set(old.slice(0, head) + value + old.slice(old.length - tail));
+  else [...value, ...old.splice(head).slice(tail ? -tail : Infinity)].forEach((item) => old.push(item));
+}
+
+function stateAt(id, seq) {
+  const root = {};
+  for (const each of held("states", id)) {
+    if (each <= seq) held("state", id, each).edits.forEach((one) => edit(root, one));
+  }
+  return root.state ?? null;
+}
+
 export async function load(kind, ...parts) {
   if (isReport) {
-    const resource = embedded.resources[JSON.stringify([kind, ...parts])];
+    const resource = held(kind, ...parts);
     if (resource === undefined) throw new Error("This report does not hold that.");
+    if (kind === "state") return { state: stateAt(...parts), changes: resource.changes };
     return kind === "call" ? unpack(resource) : resource;
   }
   const response = await fetch(`/api/${kind}?with=${encodeURIComponent(JSON.stringify(parts))}`).catch(() => {

@@ -1,11 +1,11 @@
-// A drift report: the grid of transcripts by turns, and under it the comparison of the chosen turn.
+// A drift report: each transcript with its turns, and under it the comparison of the chosen turn.
 
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { Line, Sides } from "viewer/compare.js";
 import { peek } from "viewer/data.js";
 import { count, counted } from "viewer/format.js";
 import { Message } from "viewer/messages.js";
-import { html, link, range, useKeys, useTitle } from "viewer/ui.js";
+import { html, link, useKeys, useTitle } from "viewer/ui.js";
 import { Badge, Pending } from "viewer/widgets.js";
 
 const address = ({ row, turn }) => link("drift", row + 1, turn + 1);
@@ -15,45 +15,48 @@ function Turn({ report: { runtimes, transcripts }, row, turn }) {
   if (!slot.value) return html`<${Pending} slot=${slot} />`;
   const { prompt, difference, sides, lines } = slot.value;
   const { name, drift, unstable } = transcripts[row];
+  const first = { seq: null, type: "They first differ at" };
   const side = ({ session, seq, usage, seconds }, which) => {
     const href = session && link("session", session, ...(seq === null ? [] : [seq]));
     return { name: runtimes[which], href, seconds, ...usage };
   };
   return html`<section class="turn" aria-label="Turn">
     <h2>${name}, turn ${turn + 1} <${Badge} kind=${drift[turn]} /></h2>
-    ${difference && html`<p>They first differ at <code>${difference.path}</code>.</p>`}
     ${unstable[turn]?.length > 0 && html`<p>Differed from itself when repeated: ${unstable[turn].join(", ")}.</p>`}
     <${Message} message=${{ role: "user", parts: [{ type: "text", text: prompt }] }} />
     <${Sides} sides=${sides.map(side)} />
+    ${difference && html`<${Line} line=${{ kind: "changed", a: first, b: first, changes: [difference] }} />`}
     ${lines.map((line) => html`<${Line} line=${line} />`)}
   </section>`;
 }
 
 function Grid({ transcripts, chosen }) {
-  const turns = range(0, Math.max(0, ...transcripts.map(({ drift }) => drift.length)));
-  const cell = (row, turn, kind) =>
-    kind &&
-    html`<a href=${address({ row, turn })} aria-current=${row === chosen?.row && turn === chosen?.turn}>
-      <${Badge} kind=${kind} />
-    </a>`;
-  return html`<table>
+  function cell(row, turn, kind) {
+    const isChosen = row === chosen?.row && turn === chosen?.turn;
+    const name = `Turn ${turn + 1}: ${kind}`;
+    const attributes = { href: address({ row, turn }), title: name, "aria-label": name, "aria-current": isChosen };
+    return html`<a class="badge" data-kind=${kind} ...${attributes}>${turn + 1}${kind !== "none" && ` ${kind}`}</a>`;
+  }
+  const firstDrift = (row, turn, drift) =>
+    turn ? html`<a href=${address({ row, turn: turn - 1 })}>turn ${turn}, ${drift[turn - 1]}</a>` : "none";
+  return html`<table class="wrapping">
     <thead>
       <tr>
         <th>Transcript</th>
+        <th>First drift</th>
         <th class="number">Change in tokens</th>
-        ${turns.map((turn) => html`<th>Turn ${turn + 1}</th>`)}
+        <th>Turns</th>
       </tr>
     </thead>
     <tbody>
       ${transcripts.map(
-        ({ name, drift, error, token_change }, row) => html`<tr>
-          <th scope="row">${name}</th>
-          <td class="number">${!error && `${token_change > 0 ? "+" : ""}${count(token_change)}`}</td>
-          ${
-            error
-              ? html`<td class="problem" colspan=${turns.length}>${error}</td>`
-              : turns.map((turn) => html`<td>${cell(row, turn, drift[turn])}</td>`)
-          }
+        ({ name, drift, first_drift_at_turn: first, error, token_change }, row) => html`<tr>
+          <th scope="row" class="name">${name}</th>
+          <td class="nowrap" data-name="first drift">${error ? "not run" : firstDrift(row, first, drift)}</td>
+          <td class="number" data-name="tokens">${!error && `${token_change > 0 ? "+" : ""}${count(token_change)}`}</td>
+          <td class=${error ? "problem" : ""}>
+            ${error ?? html`<div class="turns">${drift.map((kind, turn) => cell(row, turn, kind))}</div>`}
+          </td>
         </tr>`,
       )}
     </tbody>

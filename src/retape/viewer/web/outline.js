@@ -1,41 +1,59 @@
-// What the page knows of a session. The outline comes a stretch at a time (see reading.py), and rows by the page.
-// Until the outline has come to an event, that event counts as a step.
+// What the page knows of a session: its outline (see outline.py), then what each stretch adds to that (reading.py), and
+// rows by the page. Until the outline has come, every event counts as a step.
 
 import { useEffect, useMemo, useReducer } from "preact/hooks";
 import { load, peek } from "viewer/data.js";
 import { countUpTo, range } from "viewer/ui.js";
 
-// Laying out the timeline costs more as it grows, so it is done less often.
-const redrawAfter = (spans) => 300 + spans / 10;
+const REDRAW_MS = 500;
+
+const byTime = (one, other) => one.time - other.time || one.seq - other.seq;
 
 class Outline {
+  isDrawn = false;
   read = 0;
   error = null;
   steps = [];
-  errors = [];
+  types = {};
+  lanes = {};
   said = [];
   spans = [];
   replies = [];
   // The last event of each call, by its first.
   endOf = new Map();
+  // Each event that tells of failures, as its `seq`, its `time` and their `count`.
+  failures = new Map();
 
-  constructor({ manifest, pageSize }) {
-    this.id = manifest.id;
-    this.count = manifest.event_count;
-    this.pageSize = pageSize;
+  constructor({ manifest, pageSize, stretches }) {
+    Object.assign(this, { id: manifest.id, count: manifest.event_count, pageSize, stretches });
+  }
+
+  draw({ steps, types, lanes, spans, errors }) {
+    Object.assign(this, { steps, types, lanes, isDrawn: true });
+    this.spans = spans.map(([first, lane, start, category, title, last, end]) => {
+      this.endOf.set(first, last);
+      return { last, lane, start, end, category, title };
+    });
+    this.#fail(errors);
   }
 
   add(stretch) {
-    for (const key of ["steps", "errors", "said", "replies"]) this[key].push(...stretch[key]);
-    for (const [first, lane, start, category, title, last, end, failed] of stretch.spans) {
-      this.spans.push({ last, lane, start, end, category, title, failed });
-      this.endOf.set(first, last);
-    }
+    for (const key of ["steps", "said", "replies"]) this[key].push(...stretch[key]);
+    this.#fail(stretch.errors);
     this.read = stretch.read;
+  }
+
+  #fail(errors) {
+    for (const [seq, time, count = 1] of errors) this.failures.set(seq, { seq, time, count });
   }
 
   get complete() {
     return this.read >= this.count;
+  }
+
+  /** A transcript may hold one subagent's events after another's, so this is not the order of their seqs. */
+  failuresInTime() {
+    return [...this.failures.values()].sort(byTime);
   }
 
   page(seq) {
@@ -48,20 +66,31 @@ class Outline {
     return seq >= 0 && seq < this.count ? this.page(seq).value?.rows[seq % this.pageSize] : undefined;
   }
 
-  /** The events to list and step through: how many, the seq of each, and the last one that is not after a seq. */
-  listing(everything) {
-    const [steps, read] = everything || (this.complete && !this.steps.length) ? [[], 0] : [this.steps, this.read];
-    return {
-      length: steps.length + this.count - read,
-      seqAt: (index) => steps[index] ?? read + index - steps.length,
-      indexOf: (seq) => (seq < read ? countUpTo(steps, seq) - 1 : steps.length + seq - read),
-    };
+  /** The seqs that a filter of the event list keeps: `errors`, `lane NAME`, a type, or a family such as `llm:*`. */
+  kept(filter, everything) {
+    const inOrder = (seqs) => seqs.sort((one, other) => one - other);
+    if (!this.isDrawn) return null;
+    if (!filter) return everything || !this.steps.length ? null : inOrder([...this.steps]);
+    if (filter === "errors") return inOrder([...this.failures.keys()]);
+    const own = (table, key) => (Object.hasOwn(table, key) ? table[key] : []);
+    if (filter.startsWith("lane ")) return own(this.lanes, filter.slice(5));
+    if (!filter.endsWith(":*")) return own(this.types, filter);
+    const family = Object.entries(this.types).filter(([type]) => type.startsWith(filter.slice(0, -1)));
+    const steps = new Set(this.steps);
+    return inOrder(family.flatMap(([, seqs]) => seqs).filter((seq) => everything || steps.has(seq)));
+  }
+
+  /** Some `seqs`, or all events, to step through: how many, the seq of each, and the last that is not after a seq. */
+  listing(seqs) {
+    if (!seqs) return { length: this.count, seqAt: (index) => index, indexOf: (seq) => seq };
+    return { length: seqs.length, seqAt: (index) => seqs[index], indexOf: (seq) => countUpTo(seqs, seq) - 1 };
   }
 
   /** The last `most` events up to `seq` that add to the conversation, and whether there are earlier ones. */
   saidUpTo(seq, most) {
     if (seq >= this.read) {
-      const near = range(Math.max(0, seq - this.pageSize), seq + 1).filter((each) => this.row(each)?.messages);
+      const says = (each) => this.row(each)?.messages || this.row(each)?.frame;
+      const near = range(Math.max(0, seq - this.pageSize), seq + 1).filter(says);
       return { seqs: near.slice(-most), more: near.length > most };
     }
     const stop = countUpTo(this.said, seq);
@@ -73,11 +102,13 @@ export function useOutline(session) {
   const outline = useMemo(() => new Outline(session), [session.manifest.id]);
   const [, render] = useReducer((count) => count + 1, 0);
   useEffect(() => {
-    let [wanted, drawn] = [true, performance.now()];
+    let [wanted, drawn] = [true, -Infinity];
     async function follow() {
-      for (let number = 0; wanted && number < session.stretches; number++) {
-        outline.add(await load("stretch", outline.id, number));
-        if (performance.now() - drawn > redrawAfter(outline.spans.length)) {
+      const drawing = await load("outline", outline.id);
+      for (let number = 0; wanted && number < outline.stretches; number++) {
+        const stretch = await load("stretch", outline.id, number).finally(() => number || outline.draw(drawing));
+        outline.add(stretch);
+        if (performance.now() - drawn > REDRAW_MS) {
           render();
           drawn = performance.now();
         }

@@ -1,16 +1,18 @@
 // The state at the position: the conversation so far, or a workflow's state, with what just changed.
 
-import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { useContext, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { peek } from "viewer/data.js";
 import { laneName } from "viewer/format.js";
-import { Message } from "viewer/messages.js";
-import { countUpTo, html, useSize } from "viewer/ui.js";
+import { Sought } from "viewer/matching.js";
+import { Said } from "viewer/messages.js";
+import { countUpTo, html, reveal, useSize } from "viewer/ui.js";
 import { Pending, Tree } from "viewer/widgets.js";
 
 const AT_ONCE = 20;
 
-function Conversation({ outline, seq, go }) {
+function Conversation({ outline, seq, go, isRecording }) {
   const box = useRef();
+  const sought = useContext(Sought);
   const { height } = useSize(box);
   const [wider, setWider] = useState({});
   const most = wider.seq === seq ? wider.most : AT_ONCE;
@@ -20,13 +22,14 @@ function Conversation({ outline, seq, go }) {
     // The newest message is read from its start. After "Show earlier", the one that was first stays in place.
     const anchor = [...box.current.querySelectorAll("article")].at(most > AT_ONCE ? AT_ONCE - most : -1);
     box.current.scrollTop = anchor ? anchor.offsetTop - 8 : 0;
-  }, [seq, most, height, rows.length, rows.at(-1)]);
+    if (most === AT_ONCE) reveal(box.current, box.current.querySelector("[aria-current=true] mark"));
+  }, [seq, most, height, rows.length, rows.at(-1), sought]);
 
   function said(row, at) {
     const lane = row.lane !== (rows[at - 1]?.lane ?? "main") || row.aside ? ` · ${laneName(row.lane)}` : "";
     const note = html`<button class="plain" onClick=${() => go(row.seq)}>event ${row.seq}</button>${lane}`;
     return html`<article key=${row.seq} aria-current=${row.seq === seq} class=${row.aside ? "aside" : ""}>
-      ${row.messages.map((message) => html`<${Message} message=${message} note=${note} />`)}
+      <${Sought.Provider} value=${row.seq === seq ? sought : null}><${Said} ...${{ row, note, isRecording }} /><//>
     </article>`;
   }
   return html`<div class="body conversation" ref=${box}>
@@ -36,7 +39,7 @@ function Conversation({ outline, seq, go }) {
 }
 
 function Change({ path, ...sides }) {
-  const side = (name, tag) => name in sides && html`<${tag}>${JSON.stringify(sides[name]).slice(0, 400)}<//>`;
+  const side = (name, tag) => name in sides && html`<${tag}>${sides[name]}<//>`;
   return html`<div class="text mono">
     <span class="key">${path || "state"}</span> ${side("before", "del")} ${side("after", "ins")}
   </div>`;
@@ -59,6 +62,7 @@ function WorkflowState({ id, name, seq }) {
 
 export function State({ session, outline, seq, go }) {
   const [folded, setFolded] = useState(Boolean(session.workflow));
+  const isRecording = session.manifest.state === "recording";
   return html`<section aria-label="State">
     <div class="caption">
       <h2 class="grow">${folded ? `Workflow ${session.workflow}` : "Conversation so far"}</h2>
@@ -72,7 +76,7 @@ export function State({ session, outline, seq, go }) {
     ${
       folded
         ? html`<div class="body"><${WorkflowState} id=${outline.id} name=${session.workflow} seq=${seq} /></div>`
-        : html`<${Conversation} outline=${outline} seq=${seq} go=${go} />`
+        : html`<${Conversation} ...${{ outline, seq, go, isRecording }} />`
     }
   </section>`;
 }

@@ -5,7 +5,7 @@ import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { laneName, seconds } from "viewer/format.js";
 import { clamp, countUpTo, html, range, useSize } from "viewer/ui.js";
 
-const [ROW, LABELS, MARGIN, MOST_ROWS, THINNEST] = [20, 170, 14, 8, 3];
+const [ROW, MARGIN, MOST_ROWS, THINNEST, TICK, LETTER] = [20, 14, 8, 3, 80, 6.7];
 const IDLE_SECONDS = 30;
 const CLOCK_ERROR_SECONDS = 0.002;
 
@@ -49,27 +49,27 @@ function layOut(unsorted) {
   return { axis, rows: [...lanes.values()].flat() };
 }
 
-function Bar({ span, left, width, y, go }) {
+function Bar({ span, failed, left, width, y, go }) {
   const words = span.end > span.start ? `${seconds(span.end - span.start)} · ${span.title}` : span.title;
-  return html`<g class="span" data-category=${span.failed ? "error" : span.category} onClick=${() => go(span.last)}>
+  return html`<g class="span" data-category=${failed ? "error" : span.category} onClick=${() => go(span.last)}>
     <title>${words}</title>
     <rect x=${left} y=${y + 2} width=${width} height=${ROW - 4} rx="2" />
-    ${width > 44 && html`<text x=${left + 4} y=${y + 14}>${words.slice(0, (width - 8) / 6.7)}</text>`}
+    ${width > 44 && html`<text x=${left + 4} y=${y + 14}>${words.slice(0, (width - 8) / LETTER)}</text>`}
   </g>`;
 }
 
-function barsOf(row, y, x, right, go) {
+function barsOf(row, y, x, [labels, right], failures, go) {
   const drawn = [];
   const edges = { true: -Infinity, false: -Infinity };
   for (const { span, from, to } of row.bars) {
-    const [left, end] = [Math.max(x(from), LABELS), Math.min(x(to), right)];
-    if (x(to) < LABELS || left > right || end < edges[span.failed]) continue;
+    const [left, end, failed] = [Math.max(x(from), labels), Math.min(x(to), right), failures.has(span.last)];
+    if (x(to) < labels || left > right || end < edges[failed]) continue;
     const width = Math.max(end - left - 1, THINNEST);
-    edges[span.failed] = left + width + 1;
-    drawn.push({ span, left, width, y, go });
+    edges[failed] = left + width + 1;
+    drawn.push({ span, failed, left, width, y, go });
   }
   // Failures go last, so that nothing covers them.
-  return drawn.sort((one, other) => one.span.failed - other.span.failed).map((bar) => html`<${Bar} ...${bar} />`);
+  return drawn.sort((one, other) => one.failed - other.failed).map((bar) => html`<${Bar} ...${bar} />`);
 }
 
 export function Timeline({ outline, seq, go }) {
@@ -79,16 +79,16 @@ export function Timeline({ outline, seq, go }) {
   const [top, setTop] = useState(0);
   const [zoom, setZoom] = useState(1);
   const [panned, setPanned] = useState({ by: 0 });
-  const { axis, rows } = useMemo(() => layOut(outline.spans), [outline.read]);
+  const { axis, rows } = useMemo(() => layOut(outline.spans), [outline.spans]);
 
   const row = outline.row(seq);
-  const now = row && seq < outline.read ? clamp(axis.place(row.time), 0, axis.length) : null;
-  const [right, shown] = [width - MARGIN, axis.length / zoom];
+  const now = row && outline.isDrawn ? clamp(axis.place(row.time), 0, axis.length) : null;
+  const [labels, right, shown] = [width > 600 ? 170 : 76, width - MARGIN, axis.length / zoom];
   // Zoomed in, the view follows the position half a screen at a time, so that most steps redraw no bar.
   const centre = Math.round(((now ?? 0) / shown) * 2) * (shown / 2);
   const by = panned.centre === centre ? panned.by : 0;
   const from = clamp(centre - shown / 2 + by, 0, axis.length - shown);
-  const x = (place) => LABELS + ((place - from) / shown) * (right - LABELS);
+  const x = (place) => labels + ((place - from) / shown) * (right - labels);
   function pan(event) {
     const pixels = event.shiftKey ? event.deltaX || event.deltaY : event.deltaX;
     setPanned({ centre, by: from - centre + shown / 2 + (pixels / width) * shown });
@@ -97,7 +97,7 @@ export function Timeline({ outline, seq, go }) {
   useLayoutEffect(() => {
     const y = rows.findIndex((each) => each.lane === row?.lane) * ROW;
     if (y >= 0) box.current.scrollTop = clamp(box.current.scrollTop, y - (MOST_ROWS - 1) * ROW, y);
-  }, [row?.lane, outline.complete]);
+  }, [row?.lane, rows]);
 
   const first = Math.floor(top / ROW);
   const drawing = useMemo(() => {
@@ -108,21 +108,24 @@ export function Timeline({ outline, seq, go }) {
         return html`${
           each.first &&
           html`<line class="rule" x1="0" x2=${width} y1=${y} y2=${y} />
-          <text class="lane" x="12" y=${y + 14}><title>${each.lane}</title>${laneName(each.lane).slice(-23)}</text>`
+          <text class="lane" x="12" y=${y + 14}>
+            <title>${each.lane}</title>${laneName(each.lane).slice(Math.ceil((16 - labels) / LETTER))}
+          </text>`
         }
-        ${barsOf(each, y, x, right, jump)}`;
+        ${barsOf(each, y, x, [labels, right], outline.failures, jump)}`;
       })}
     </g>`;
-  }, [rows, first, from, shown, width]);
+  }, [rows, first, from, shown, width, outline.failures.size]);
 
   const height = Math.max(rows.length, 1) * ROW;
   const inSight = (place) => place !== null && place >= from && place <= from + shown * 1.001;
-  const ticks = range(0, 6).map((tick) => from + (shown * tick) / 6);
-  return html`<section class="timeline" aria-label="Timeline" aria-busy=${!outline.complete}>
+  const parts = outline.isDrawn ? clamp(Math.floor((right - labels) / TICK), 1, 6) : 0;
+  const ticks = range(0, parts).map((tick) => from + (shown * tick) / parts);
+  return html`<section class="timeline" aria-label="Timeline" aria-busy=${!outline.isDrawn}>
     <div class="axis">
       <button aria-label="Zoom out" disabled=${zoom === 1} onClick=${() => setZoom(zoom / 4)}>−</button>
       <button aria-label="Zoom in" disabled=${zoom > 1e5} onClick=${() => setZoom(zoom * 4)}>+</button>
-      ${outline.complete ? zoom > 1 && `${zoom}×` : `read ${Math.floor((100 * outline.read) / outline.count)}%`}
+      ${outline.isDrawn ? zoom > 1 && width > 600 && `${zoom}×` : "Loading…"}
       ${ticks.map((tick) => html`<span style=${{ left: `${x(tick)}px` }}>${seconds(axis.elapsed(tick))}</span>`)}
     </div>
     <div

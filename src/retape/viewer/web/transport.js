@@ -1,6 +1,6 @@
 // The scrubber, and the buttons and keys that move the position.
 
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useMemo, useState } from "preact/hooks";
 import { count, counted } from "viewer/format.js";
 import { clamp, countUpTo, html, useKeys } from "viewer/ui.js";
 
@@ -8,7 +8,7 @@ const SPEEDS = [0.25, 0.5, 1, 2, 4, 16, 64];
 // At 1×, a step is shown for as long as it took, but long enough to be seen, and a lunch break is not sat through.
 const [SHORTEST_SECONDS, LONGEST_SECONDS] = [0.15, 3];
 
-export function Transport({ outline, seq, go, listing }) {
+export function Transport({ outline, seq, go, listing, children }) {
   const [playing, setPlaying] = useState(false);
   const [speed, setSpeed] = useState(1);
   const index = listing.indexOf(seq);
@@ -28,13 +28,16 @@ export function Transport({ outline, seq, go, listing }) {
 
   const to = (target) => () => target !== undefined && go(target);
   function toggle() {
-    if (!playing && next === undefined) go(at(0));
+    if (!playing && next === undefined) to(at(0))();
     setPlaying(!playing);
   }
   const shift = (by) => () => setSpeed(SPEEDS[SPEEDS.indexOf(speed) + by] ?? speed);
-  const { errors } = outline;
-  const nextError = errors[countUpTo(errors, seq)] ?? errors[0];
-  const previousError = errors.at(countUpTo(errors, seq - 1) - 1);
+  const errors = useMemo(() => outline.failuresInTime(), [outline.failures.size, outline.read]);
+  const total = errors.reduce((sum, each) => sum + each.count, 0);
+  const time = outline.failures.get(seq)?.time ?? row?.time;
+  const after = (error) => (time === undefined ? 0 : error.time - time) || error.seq - seq;
+  const nextError = (errors.find((error) => after(error) > 0) ?? errors[0])?.seq;
+  const previousError = (errors.findLast((error) => after(error) < 0) ?? errors.at(-1))?.seq;
   useKeys({
     ArrowRight: to(next),
     j: to(next),
@@ -67,8 +70,9 @@ export function Transport({ outline, seq, go, listing }) {
       onInput=${(event) => go(listing.seqAt(Number(event.target.value)))}
     />
     <span class="position">step ${count(index + 1)} of ${count(listing.length)}</span>
-    <button title="e" disabled=${!errors.length} onClick=${to(nextError)}>
-      ${errors.length ? `Next of ${counted(errors.length, "error")}` : "No errors"}
+    <button title="e" disabled=${!total} onClick=${to(nextError)}>
+      ${total ? `Next of ${counted(total, "error")}` : "No errors"}${!outline.complete && " so far"}
     </button>
+    ${children}
   </div>`;
 }

@@ -22,6 +22,26 @@ export function countUpTo(numbers, limit) {
 
 export const link = (...parts) => `#/${parts.map(encodeURIComponent).join("/")}`;
 
+/** An address with the filters that are set. */
+export function withQuery(address, query) {
+  const text = new URLSearchParams(Object.entries(query).filter(([, value]) => value)).toString();
+  return text ? `${address}?${text}` : address;
+}
+
+/** The address's path, and what follows its first question mark. */
+export const addressParts = (address) => address.match(/^([^?]*)(.*)$/s).slice(1);
+
+/** The filters that the address holds, and a function to change some. That adds nothing to the browser's history. */
+export function useQuery(route) {
+  const [changed, setChanged] = useState(null);
+  const query = changed?.route === route ? changed.query : route.query;
+  function change(some) {
+    setChanged({ route, query: { ...query, ...some } });
+    history.replaceState(null, "", withQuery(addressParts(location.hash)[0] || route.path, { ...query, ...some }));
+  }
+  return [query, change];
+}
+
 /** Listen to the window with the handler of the latest render. */
 export function useWindowEvent(type, handler) {
   const latest = useRef();
@@ -57,12 +77,22 @@ export function usePlace(parts, given, fallback) {
     clearTimeout(timer.current);
     const write = () => {
       written.current = performance.now();
-      history.replaceState(null, "", link(...parts, place));
+      history.replaceState(null, "", link(...parts, place) + addressParts(location.hash)[1]);
     };
     if (performance.now() - written.current > 300) write();
     else timer.current = setTimeout(write, 300);
   }
   return [moved?.given === given ? moved.place : parsed, move];
+}
+
+/** A value as it was when it last stayed the same for a moment. */
+export function useSettled(value, milliseconds = 200) {
+  const [settled, setSettled] = useState(value);
+  useLayoutEffect(() => {
+    const timer = setTimeout(() => setSettled(value), milliseconds);
+    return () => clearTimeout(timer);
+  }, [value]);
+  return settled;
 }
 
 export function useSize(ref) {
@@ -76,6 +106,12 @@ export function useSize(ref) {
     return () => observer.disconnect();
   }, []);
   return size;
+}
+
+/** Scroll a box, and nothing around it, if an element in it is below what it shows. */
+export function reveal(box, element) {
+  const top = element ? element.getBoundingClientRect().top - box.getBoundingClientRect().top : 0;
+  if (top > box.clientHeight - 30) box.scrollTop += top - box.clientHeight / 2;
 }
 
 export function useTitle(title) {

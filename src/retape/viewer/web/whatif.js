@@ -1,10 +1,10 @@
 // The report of `fork --all`: the figures before and after, the causes, and a row for each session.
 
-import { useState } from "preact/hooks";
-import { peek } from "viewer/data.js";
+import { sessionLink } from "viewer/compare.js";
+import { holds, peek } from "viewer/data.js";
 import { count, counted, dollars, seconds } from "viewer/format.js";
-import { html, link, useTitle } from "viewer/ui.js";
-import { Badge, Pending } from "viewer/widgets.js";
+import { html, link, useQuery, useTitle } from "viewer/ui.js";
+import { Badge, Pending, Table } from "viewer/widgets.js";
 
 const FIGURES = {
   Sessions: (side) => count(side.sessions),
@@ -17,59 +17,66 @@ const FIGURES = {
   "Judge's mean": (side) => (side.judged ? String(+side.judge.toPrecision(3)) : ""),
 };
 
-const Table = ({ name, headings, rows }) =>
-  html`<table aria-label=${name}>
-    <thead>
-      <tr>
-        ${headings.map((heading) => html`<th>${heading}</th>`)}
-      </tr>
-    </thead>
-    <tbody>
-      ${rows.map((cells) => html`<tr>${cells.map((cell) => html`<td>${cell}</td>`)}</tr>`)}
-    </tbody>
-  </table>`;
-
-function Report({ report }) {
-  const [cause, setCause] = useState(null);
-  useTitle("What if");
+function Figures({ report }) {
   const sides = ["before", "after", "control"].filter((name) => report[name]);
-  const held = new Set(report.held);
-  const diff = (row, side, text) => held.has(side?.id) && html`<a href=${link("compare", row.id, side.id)}>${text}</a>`;
-  const causes = report.differences.map((found) => [
-    html`<button
-      aria-pressed=${found.cause === cause}
-      onClick=${() => setCause(found.cause === cause ? null : found.cause)}
-    >
+  const rows = Object.entries(FIGURES).map(([name, cell]) => [name, ...sides.map((side) => cell(report[side]))]);
+  const known = rows.filter(([, ...cells]) => cells.some(Boolean));
+  return html`<${Table} name="Figures" headings=${["", ...sides]} numbers=${sides} rows=${known} />`;
+}
+
+function Causes({ report, cause, choose }) {
+  const counts = report.control ? ["Forks", "Controls"] : ["Forks"];
+  const rows = report.differences.map((found) => [
+    html`<button class="plain" aria-pressed=${found.cause === cause} onClick=${() => choose(found.cause)}>
       ${found.cause}
     </button>`,
-    count(found.count),
-    report.control && count(found.control),
+    ...[found.count, found.control].slice(0, counts.length).map(count),
   ]);
-  const rows = report.sessions
-    .filter((row) => cause === null || row.difference === cause)
-    .map((row) => [
-      row.name ?? row.id,
-      html`<${Badge} kind=${row.status} />`,
-      row.difference ?? row.reason,
-      row.fork && `${dollars(row.before.cost_usd)} → ${dollars(row.after.cost_usd)}`,
-      row.after?.judge_error ?? String(row.judge ?? ""),
-      diff(row, row.after, "Diff"),
-      diff(row, row.control, "Control"),
-    ]);
-  const figures = Object.entries(FIGURES).map(([name, cell]) => [name, ...sides.map((side) => cell(report[side]))]);
+  return html`<h2>First differences</h2>
+    <${Table} name="Causes" headings=${["Cause", ...counts]} numbers=${counts} rows=${rows} />`;
+}
+
+function sessionRow(row) {
+  const diff = (side, text) =>
+    side && holds("comparison", row.id, side.id) && html`<a href=${link("compare", row.id, side.id)}>${text}</a> `;
+  // A page holds only so many pairs.
+  const command = row.fork && html`<code>retape view ${row.id} ${row.fork}</code>`;
+  return [
+    html`<a href=${sessionLink(row.id)}>${row.name ?? row.id}</a>`,
+    html`<${Badge} kind=${row.status} />`,
+    row.difference ?? (row.reason || (row.fork && "none")),
+    row.fork && `${dollars(row.before.cost_usd)} → ${dollars(row.after.cost_usd)}`,
+    row.after?.judge_error ?? String(row.judge ?? ""),
+    html`${diff(row.after, "Diff") || command}${diff(row.control, "Control")}`,
+  ];
+}
+
+function Report({ report, route }) {
+  const [{ cause }, setQuery] = useQuery(route);
+  useTitle("What if");
+  const choose = (chosen) => setQuery({ cause: chosen === cause ? "" : chosen });
+  const rows = report.sessions.filter((row) => !cause || row.difference === cause).map(sessionRow);
+  const { sessions, ...statuses } = report.counts;
+  const counts = Object.entries(statuses).flatMap(([status, number]) => (number ? `${count(number)} ${status}` : []));
+  const headings = ["Session", "Status", "First difference", "Cost", "Judge", ""];
   return html`<header>
       <h1>What if${report.changes.length > 0 && `: ${report.changes.join(", ")}`}</h1>
-      <span class="dim">${counted(report.counts.sessions, "session")}</span>
+      <span class="dim grow">
+        ${counted(sessions, "session")}: ${counts.join(", ")} · ${dollars(report.spent_usd)} spent
+      </span>
     </header>
-    <main class="sheet">
-      <${Table} name="Figures" headings=${["", ...sides]} rows=${figures} />
-      ${causes.length > 0 &&
-      html`<${Table} name="Causes" headings=${["First difference", "Forks", report.control && "Controls"]} rows=${causes} />`}
-      <${Table} name="Sessions" headings=${["Session", "Status", "First difference", "Cost", "Judge", "", ""]} rows=${rows} />
+    <main class="sheet report">
+      ${report.stopped && html`<p class="problem" role="alert">Stopped early: ${report.stopped}</p>`}
+      <${Figures} report=${report} />
+      ${report.differences.length > 0 && html`<${Causes} report=${report} cause=${cause} choose=${choose} />`}
+      <h2>Sessions ${cause && html`<button class="plain" onClick=${() => choose(cause)}>Show all</button>`}</h2>
+      <${Table} name="Sessions" headings=${headings} numbers=${["Cost", "Judge"]} rows=${rows} />
     </main>`;
 }
 
-export function WhatIf() {
+export function WhatIf({ route }) {
   const slot = peek(["what-if"]);
-  return slot.value ? html`<${Report} report=${slot.value} />` : html`<header /><${Pending} slot=${slot} />`;
+  return slot.value
+    ? html`<${Report} report=${slot.value} route=${route} />`
+    : html`<header /><${Pending} slot=${slot} />`;
 }
