@@ -64,6 +64,7 @@ def _said(events: Iterable[Event]) -> Iterator[tuple[str, str]]:
             lines += (
                 (part, spell(entry.event.payload[part])) for part in ("query", "body") if part in entry.event.payload
             )
+    lanes = {lane: lines for lane, lines in lanes.items() if lines}
     for lane, lines in sorted(lanes.items()):
         yield from [("lane", lane)] * (len(lanes) > 1)
         yield from lines
