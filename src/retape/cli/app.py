@@ -28,7 +28,7 @@ _BY_JOB = {
         "ls": "List or search sessions.",
         "show": "Print a session as a conversation.",
         "view": "Step through sessions in a browser.",
-        "diff": "Say where two sessions differ.",
+        "diff": "Say where two sessions differ, or which bundles have changed.",
         "analyze": "Sum up tokens, cost, latency, errors and loops.",
         "play": "Print a session at its recorded pace.",
     },

@@ -26,7 +26,7 @@ from retape.seams.process.variables import word
 from retape.wire import mcp
 from retape.wire.dialects.loose import decode
 
-PIPE, STDOUT = -1, -2
+PIPE = -1
 
 _BLANK = (Answer("open", {"pid": 2**22 + 1}), *[Answer(END, {"returncode": 0, "eof": True})] * 8)
 # These only ask what machine or commit they are running on.
