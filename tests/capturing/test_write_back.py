@@ -133,6 +133,14 @@ def test_a_new_file_that_a_held_folder_hides_is_named(project):
     assert "listed it without these: skills/new.md\n" in project.replay().stderr
 
 
+def test_a_search_for_installed_packages_names_no_new_file(project):
+    lines = ["import os, importlib.metadata as m", "m.entry_points()", "os.system('touch log')", "m.entry_points()"]
+    project.write("agent.py", "\n".join(lines))
+    project.record()
+    project.write("new.md", "")
+    assert "new.md" not in project.replay().stderr
+
+
 def test_secrets_are_not_held_and_what_cannot_be_held_is_named(project):
     home = Path(project.env["HOME"])
     project.write("history.json", json.dumps({"said": f"my key is {TOKEN}"}))

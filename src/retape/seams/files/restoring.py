@@ -6,6 +6,7 @@ decide nothing about where anything is written.
 
 import os
 import posix
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -13,6 +14,7 @@ from copy import copy
 from stat import S_ISREG
 from typing import Any
 
+from retape.base import frames
 from retape.model.frozen import printable
 from retape.model.held import LARGEST_FILE, START, Entry, Kind, Moment, Version
 from retape.seams.files import databases, disk
@@ -25,6 +27,12 @@ from retape.seams.files.view import View, locked
 _UNREAD = "the recorded run did not read it"
 # A blank takes no room, but a file system has a largest size.
 _LARGEST_BLANK = 2**40
+
+
+def _is_finding_packages() -> bool:
+    """Libraries list each folder of `sys.path` to learn what is installed. Other new files do not matter to that."""
+    finders = ("importlib.metadata", "importlib_metadata")
+    return any(frames.module_of(frame).startswith(finders) for frame in frames.stack(sys._getframe()))
 
 
 class Restorer(View):
@@ -191,7 +199,8 @@ class Restorer(View):
             for name in disk.names_in(overlay.stand_in(folder)):
                 if self.has_written(path := child_of(folder, name)) and self.names.of(path) not in self.versions:
                     listed.setdefault(name)
-            self.listings.setdefault(folder, set()).update(listed)
+            if not _is_finding_packages():
+                self.listings.setdefault(folder, set()).update(listed)
             return listed
         for name in filter(self._may_be_held, {*overlay.names(folder), *recorded}):
             self._restore(child_of(folder, name))
