@@ -3,11 +3,13 @@
 import gzip
 import json
 import socket
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx2
 import pytest
+import trustme
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceRequest,
     ExportTraceServiceResponse,
@@ -165,3 +167,15 @@ def test_what_a_collector_does_not_take_is_an_error_that_hides_the_password(sess
 def test_a_bad_variable_is_named(name, value, collector):
     with pytest.raises(InvalidInput, match=f"OTEL_EXPORTER_OTLP_{name}"):
         Collector("", {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, f"OTEL_EXPORTER_OTLP_{name}": value})
+
+
+def test_a_private_authority_is_trusted_only_if_its_variable_names_it(session, collector, tmp_path):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    accept, url = collector.get_request, collector.url.replace("http", "https")
+    collector.get_request = lambda: (context.wrap_socket(accept()[0], server_side=True), ("127.0.0.1", 0))
+    with pytest.raises(RetapeError, match="CERTIFICATE_VERIFY_FAILED"):
+        Collector(url, {}).send(spans_of(*session), {})
+    Collector(url, {"OTEL_EXPORTER_OTLP_CERTIFICATE": str(tmp_path / "ca.pem")}).send(spans_of(*session), {})
+    assert len(collector.seen) == 1
