@@ -24,7 +24,7 @@ def has_token_counts(text: bytes) -> bool:
 def check_value(source: Account, what: str, value: object) -> None:
     """Warn, once for each `what`, if a value that was left out of the conversation seems to be part of it."""
     text = as_text(value).encode()
-    if has_token_counts(text) or _SPEECH.search(text) or mapping(value).get("content"):
+    if has_token_counts(text) or _SPEECH.search(text) or "content" in mapping(value):
         source.warn_once(what, f"{what} seems to hold messages, tool calls or token counts, which were not counted")
 
 
