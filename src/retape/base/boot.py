@@ -21,7 +21,7 @@ def python_path() -> str:
 
 
 def leave_python_path() -> None:
-    """So that the program finds the variable as the user set it. The command may be another installation's."""
+    """Take any installation's boot folder off PYTHONPATH, so that the program finds it as the user set it."""
     entries = os.environ.pop("PYTHONPATH", "").split(os.pathsep)
     if any(rest := [entry for entry in entries if entry.split(os.sep)[-3:] != FOLDER.split(os.sep)[-3:]]):
         os.environ["PYTHONPATH"] = os.pathsep.join(rest)

@@ -58,7 +58,7 @@ class Holder(Dumper):
 
 
 def hold_self(own: Any) -> Payload:
-    """It has to be asked before every call, recorded or not, since any of them may change the object."""
+    """An entry's `self` as it was first seen. Call this before every call, since any may change the object."""
     if isinstance(own, type):
         return {"$": "class", "class": name_of(own)}
     if (known := _first_seen.get(id(own))) is not None:
@@ -81,7 +81,7 @@ def hold_self(own: Any) -> Payload:
 
 
 def _find_global(data: Payload) -> Any:
-    """Only a global of the user's code, of the recorded class, and never a function."""
+    """The named global of the user's code, if it is of the recorded class and is not a function."""
     module, _, key = (data.get("name") or "").partition(":")
     found = vars(user_modules().get(module, sys)).get(key) if module in user_modules() else None
     same = type(found).__qualname__ == data["class"].partition(":")[2]

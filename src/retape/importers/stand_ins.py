@@ -45,7 +45,7 @@ class StandIns:
         self._named: re.Pattern[str] | None = None
 
     def start_again(self) -> None:
-        """After a first pass, in which the keys and user names that turn up elsewhere have become known."""
+        """Prepare for a second pass, which replaces the keys and user names that the first found, everywhere."""
         self.counts.clear()
         names = (name for name in self.chosen.get("home folder", ()) if len(name) >= _SHORTEST_NAME)
         self._names = set(names) - _ANYONE - self._words

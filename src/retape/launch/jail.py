@@ -44,7 +44,7 @@ class Scratch:
         return "/tmp" if self.jailed else f"{self.root}/tmp"
 
     def write_home(self, name: str, text: str) -> None:
-        """Only before the runtime first starts, since later it could have left a link there."""
+        """Write a file in the home folder. Do so only before the runtime starts, since it could leave a link."""
         path = os.path.join(self.root, "home", name)
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "w", encoding="utf-8") as file:

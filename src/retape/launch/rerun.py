@@ -94,7 +94,7 @@ def _load(job: Job) -> Session:
 
 @contextmanager
 def _local_copy(job: Job) -> Iterator[Job]:
-    """So that the program needs neither the server nor a network. What it saves is sent there after it."""
+    """Give the job a local store, so that it needs no network. What it saves goes to the server afterwards."""
     import tempfile
 
     with (

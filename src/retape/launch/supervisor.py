@@ -1,4 +1,4 @@
-"""Makes a process the last parent of all that it starts, so that nothing outlives it. It needs no other package.
+"""Has a process adopt all that it starts, so that nothing outlives it. It needs no other package.
 
 `main` is the parent of a runtime, inside the jail if there is one, and holds one end of a socket. When the runtime
 ends, or the other end is closed because retape is done or dead, it kills all that the runtime started. In a jail it

@@ -181,7 +181,7 @@ def _past_limit() -> str:
 
 
 def _check_seal(file: BufferedReader) -> None:
-    """Before any line is read, since damaged bytes can decompress to anything, a newer format included."""
+    """Check a compressed bundle's hash. This comes first, since damaged bytes can decompress to anything."""
     left = max(file.seek(0, os.SEEK_END) - _SEAL_BYTES, 0)
     whole = sha256()
     file.seek(0)

@@ -101,7 +101,7 @@ class Database(ABC):
         """The bytes that the store takes, if that falls at once when sessions are deleted."""
 
     def prepare_claims(self) -> None:  # noqa: B027 (most claims need nothing)
-        """Before the transaction that makes a claim."""
+        """Do whatever has to come before the transaction that makes a claim."""
 
     @abstractmethod
     def claim(self, log: int) -> None: ...

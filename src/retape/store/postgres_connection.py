@@ -84,7 +84,7 @@ class Address:
         return f"SELECT {calls}", [[part for pair in self._settings.items() for part in pair]]
 
     def connect(self) -> tuple[Connection, bool]:
-        """Also gives whether it goes through a pooler. There nothing is set, since other programs would get it too."""
+        """Connect, and say whether it is through a pooler. If so, set nothing, since others would get it too."""
         timeout = os.environ.get("PGCONNECT_TIMEOUT", _SECONDS_TO_CONNECT)
         parameters: dict[str, Any] = {**_DEFAULTS, "connect_timeout": timeout, **self._parameters}
         parameters["client_encoding"] = "UTF8"

@@ -1,6 +1,6 @@
 """Finds a session by what the user calls it, and reads it.
 
-Reads take no lock, so what looks like damage, or like a session's end, may be somebody's deletion. It is told as that.
+Reads take no lock, so what looks like damage, or like a session's end, may be somebody's deletion. The error says so.
 """
 
 from collections.abc import Iterator, Sequence

@@ -91,7 +91,7 @@ class Thread:
 
 
 def _agree_at(index: int, one: list[Any], other: list[Any]) -> bool:
-    """Only then can two lists share more than `index` items, and it rules out most threads in one step."""
+    """Whether both lists have the same item at `index`. This one comparison rules out most threads."""
     return index < len(one) and index < len(other) and one[index] == other[index]
 
 

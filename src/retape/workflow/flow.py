@@ -231,7 +231,7 @@ class Workflow(Generic[S]):
 
 
 def definition_of(flow: Workflow[Any]) -> Definition:
-    """As it stands now: a run or a tape is not changed by what is added later."""
+    """A copy of the workflow's parts, so that what is added later changes no run or tape."""
     return flow._parts._replace(handlers=flow._parts.handlers.copy(), agents=tuple(flow._agents))
 
 

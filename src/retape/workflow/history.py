@@ -31,7 +31,7 @@ class History(NamedTuple):
         )
 
     def event(self, record: Event, given: Emitted) -> Emitted:
-        """The recorded event is the truth, unless a secret was taken out of it."""
+        """Prefer the recorded event to the new one, unless a secret was taken out of it."""
         if record.type != given.kind.name:
             raise self.mismatch(record, given.kind.name)
         json = encode(record.payload)

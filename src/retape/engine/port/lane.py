@@ -187,7 +187,7 @@ class Port(Lane):
 
     @property
     def next_seq(self) -> int:
-        """Only a run that is not replaying has one."""
+        """The `seq` of the next event to be recorded. A run that is replaying has none."""
         return self._run.commits.journal.next_seq
 
     def recorded(self, type: str) -> Sequence[Event]:

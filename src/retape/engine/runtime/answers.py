@@ -83,7 +83,7 @@ class Source:
         """The effect is being recorded as ended, with this."""
 
     def sent(self) -> None:
-        """It has done so."""
+        """The program has finished the send or the cancel that `compare` was told of."""
 
     def answers_cancel(self) -> bool:
         """The program is about to cancel. Returns whether an answer to that will come."""

@@ -87,7 +87,7 @@ def _is_users(cls: type) -> bool:
 
 
 def _namespace(holder: Any) -> Any:
-    """Only a module or a class is looked into: any attribute of a lazy proxy can run code."""
+    """The names in a module or a class. Anything else has none, since reading a lazy proxy can run code."""
     if issubclass(type(holder), type):
         return type.__dict__["__dict__"].__get__(holder)
     return object.__getattribute__(holder, "__dict__") if issubclass(type(holder), type(sys)) else {}

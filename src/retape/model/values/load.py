@@ -47,7 +47,7 @@ def _load(data: Any, classes: Classes) -> Any:
 
 
 def _items(data: Any, classes: Classes) -> list[Any]:
-    """Not just anything that can be iterated: a recorded range need never end."""
+    """Load the items of a list. Other iterables are refused, since a recorded range could be endless."""
     if not isinstance(data, list):
         raise TypeError("a list is missing")
     return [_load(item, classes) for item in data]

@@ -148,7 +148,7 @@ def safe(name: str, copy: Copy, redactor: Redactor) -> bytes:
 
 
 def _without_credentials(name: str, content: bytes, redactor: Redactor) -> bytes:
-    """Only JSON and `.env` files are known well enough to tell where their secrets may be."""
+    """Put placeholders in a credential file. Only in JSON and `.env` files is it known where secrets may be."""
 
     def masked(value: Any, field: str) -> Any:
         if isinstance(value, dict):

@@ -16,7 +16,7 @@ _LOG_FLAGS = slice(18, 20)
 
 
 class Unreadable(Exception):
-    """It is locked, damaged or encrypted."""
+    """The database is locked, damaged or encrypted."""
 
 
 def uri_of(path: str, query: str) -> str:
@@ -42,7 +42,7 @@ def _quoted(name: str) -> str:
 
 
 def _tables(database: Any) -> list[str]:
-    """Not the virtual ones, whose rows are in others."""
+    """The tables' names. Virtual tables are left out, since other tables hold their rows."""
     query = "select name from sqlite_master where type = 'table' and rootpage > 0 order by name"
     return [name for (name,) in database.execute(query)]
 

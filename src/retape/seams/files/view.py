@@ -159,7 +159,7 @@ class View:
         return found
 
     def child_will_start(self) -> None:
-        """It may change anything."""
+        """A child process is about to start, and may change any file."""
 
     def others_answered(self) -> None:
         """A tool or a child has given an answer, and may have changed anything."""

@@ -194,7 +194,7 @@ class WriteBack:
             self.remarks.append(f"A tool or a child changed these, so the replay used the session's copy: {listed}")
 
     def _name_hidden_files(self) -> None:
-        """Nor does a file that was put in a held folder since the recording."""
+        """Name the files that were added to a held folder since the recording, which the replay did not list."""
         manifest, restorer = self._port.manifest, self.restorer
         paths = (disk.child_of(one, name) for one in restorer.listings for name in disk.names_in(one))
         newer = (path for path in paths if (now := status_of(path)) and now.st_ctime > (manifest.ended or inf))

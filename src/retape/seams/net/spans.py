@@ -1,4 +1,4 @@
-"""Tracers, which a replay's spans never reach.
+"""Keeps a replay from exporting its spans to tracing services.
 
 A tracer's thread may have been started outside the run, where nothing would stop it from exporting them. While
 recording, OpenTelemetry's processors run unrecorded, so that the session holds nothing for a replay to miss.

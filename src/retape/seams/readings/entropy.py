@@ -36,7 +36,7 @@ def _urandom(real: Callable[..., bytes], size: int, *flags: int) -> bytes:
 
 
 def _drawing(real: Callable[..., Any]) -> Callable[..., Any]:
-    """Not made by `patch`, whose extra call would be a third of the cost of a draw."""
+    """Wrap a generator's method to record its draws. `patch` is not used: its extra call would cost a third."""
 
     @wraps(real)
     def draw(generator: Any, *bits: int) -> Any:

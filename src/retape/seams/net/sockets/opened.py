@@ -47,7 +47,7 @@ class Opened:
         self._frames = frames.user_frames()
 
     def check(self) -> None:
-        """Before connecting. A replay refuses an address at which the recording spoke another protocol."""
+        """Before connecting, refuse an address at which the recording spoke another protocol."""
         if self.lane.recall(table.key("other protocol", self.connection.address)):
             self.refuse(self.lane, may_be_http=True)
 
