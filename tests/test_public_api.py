@@ -6,6 +6,8 @@ import pytest
 from support import public_api
 from support.project import ROOT
 
+from retape.cli.app import group
+
 
 def test_every_promise_is_kept():
     promised = public_api.promised()
@@ -25,6 +27,17 @@ def test_the_docs_and_examples_import_only_what_is_public():
     used = {(module, name) for module, names in imports for name in names.split(", ")}
     assert ("retape.workflow", "Workflow") in used
     assert used <= set(public_api.exported())
+
+
+def test_the_docs_use_only_real_commands_and_flags():
+    text = "\n".join(file.read_text() for file in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    shown = re.findall(r"(?:`|\$ |\.py )retape ([a-z-]+)([^`#\n]*)", text)
+    for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL):
+        shown += re.findall(r"^retape ([a-z-]+)([^#\n]*)", block, re.MULTILINE)
+    assert len(shown) > 50
+    for name, rest in shown:
+        flags = {flag for parameter in group.get_command(None, name).params for flag in parameter.opts}
+        assert set(re.findall(r" (--?[a-z][\w-]*)", rest.partition(" -- ")[0])) <= flags, (name, rest)
 
 
 @pytest.mark.parametrize(
