@@ -25,7 +25,7 @@ def explored(tmp_path, monkeypatch, web):
     monkeypatch.setattr(timing, "PATIENCE", 0.5)
     monkeypatch.setattr(timing, "MOST_IDLE_SLEEPS", 300)
 
-    def explore(program, faults=None, orders=None, url=web.url):
+    def explore(program, faults=None, orders=None, url=web.url, times=1):
         def run():
             return asyncio.run(program(url)) if asyncio.iscoroutinefunction(program) else program(url)
 
@@ -50,7 +50,8 @@ def explored(tmp_path, monkeypatch, web):
         variations = plan.variations(faults, orders)
         for variation in variations:
             while (following := plan.next_to_try(variation)) is not None:
-                plan.tried[following] = trial(following, baseline)
+                for _ in range(times):
+                    plan.tried[following] = trial(following, baseline)
         assert len(web.seen) == seen
         assert {path: path.read_bytes() for path in tmp_path.iterdir()} == files
         return [plan.result(variation) for variation in variations]

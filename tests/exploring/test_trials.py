@@ -20,6 +20,7 @@ import pytest
 import tenacity
 
 import retape
+from retape.mock import MockProvider, Reply
 from retape.model.trials import FAULTS
 
 pytestmark = pytest.mark.filterwarnings("ignore::retape.RetapeWarning")
@@ -133,7 +134,7 @@ async def tasks_with_timeouts_a_heartbeat_and_a_watchful_eye_on_the_clock(url):
             times.append((time.monotonic(), time.time()))
             async for attempt in tenacity.AsyncRetrying(wait=tenacity.wait_fixed(2)):
                 with attempt:
-                    await asyncio.wait_for(awork(f"{name}{step}", seconds), 1)
+                    await asyncio.wait_for(awork(f"{name}{step}", seconds), 30)
             await asyncio.sleep(0.005)
             assert time.monotonic() - times[-1][0] >= 0
         return name
@@ -157,6 +158,19 @@ async def a_sleep_that_is_a_timeout(url):
         return call.result()
 
     print(await asyncio.gather(*map(guarded, THREE)))
+
+
+@sound
+async def a_loop_that_never_settles(url):
+    async def rounds(name):
+        count, call = 0, asyncio.create_task(retrying(awork)(name, 0.002))
+        while not call.done():
+            count += 1
+            await asyncio.sleep(0)
+        return count
+
+    await retrying(awork)("first")
+    print(await rounds("second") > 0)
 
 
 @retape.tool
@@ -232,6 +246,19 @@ def a_child_runs_again(url):
 @bug("crashed", "CalledProcessError", faults=["raise"])
 def a_child_fails(url):
     subprocess.run(["true"], check=True)
+
+
+@bug("crashed", "ReadTimeout", faults=["timeout"])
+async def a_crash_stops_a_child_early(url):
+    child = await asyncio.create_subprocess_exec("cat", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    try:
+        get(url + "/echo")
+        for line in (b"one\n", b"two\n"):
+            child.stdin.write(line)
+            await child.stdout.readline()
+    finally:
+        child.terminate()
+        await child.wait()
 
 
 @bug("different", "the output changed after a cut stream", faults=["cut"])
@@ -343,6 +370,35 @@ def test_a_bug_is_found(explored, program, wanted, outcome, words):
     assert any(words in one.summary for one in results)
 
 
+def test_a_fault_leaves_the_order_of_the_other_calls_alone(explored):
+    async def program(url):
+        @retrying
+        async def in_thread(*given):
+            return await asyncio.to_thread(work, *given)
+
+        await in_thread("first")
+        for run in (in_thread, retrying(awork)):
+            print([await one for one in asyncio.as_completed([run(*pair) for pair in reversed(THREE)])])
+        for name in "xy":
+            with futures.ThreadPoolExecutor() as pool:
+                jobs = [pool.submit(retrying(work), name + other, seconds) for other, seconds in THREE]
+                print([job.result() for job in futures.as_completed(jobs)])
+
+    assert [one.tried.outcome for one in explored(program, ["raise"])] == ["same"] * 13
+
+
+def test_a_busy_loop_gets_its_answer_at_the_recorded_moment_after_a_fault(explored):
+    async def program(url):
+        await asyncio.to_thread(retrying(get), url + "/echo")
+        count, call = 0, asyncio.create_task(awork("a"))
+        while not call.done():
+            count += 1
+            await asyncio.sleep(0)
+        print(count)
+
+    assert [one.tried.outcome for one in explored(program, ["500"])] == ["same"]
+
+
 def test_a_finding_is_shrunk_to_one_swap(explored):
     async def program(url):
         for number in range(6):
@@ -411,3 +467,59 @@ def test_each_client_meets_a_fault_in_its_own_form(explored):
             zip(FAULTS, errors.split(), strict=False)
         )
         assert {one.tried.outcome for one in results} == {"same"}
+
+
+def test_the_retries_of_urllib3_and_boto3_are_answered(explored):
+    import boto3
+    import requests
+    from urllib3 import Retry
+
+    def program(url):
+        with requests.Session() as session:
+            retry = Retry(2, status_forcelist=[429, 500], allowed_methods=None, backoff_factor=30, backoff_jitter=1)
+            session.mount("http://", requests.adapters.HTTPAdapter(max_retries=retry))
+            print(session.post(url + "/v1/messages", json={"messages": []}).json()["content"])
+        print(bedrock.converse(modelId="m", messages=[{"role": "user", "content": [{"text": "Hi"}]}])["output"])
+
+    with MockProvider(lambda request: Reply("Hello")) as provider:
+        keys = {"aws_access_key_id": "any", "aws_secret_access_key": "any"}
+        bedrock = boto3.Session(**keys).client("bedrock-runtime", "us-east-1", endpoint_url=provider.url)
+        assert [one.tried.outcome for one in explored(program, url=provider.url)] == ["same"] * 8
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_every_order_of_a_random_program_could_happen_and_comes_again(explored, seed):
+    """Each task makes calls, and sleeps where its number is negative."""
+    draw, orders = random.Random(seed), []
+    tasks = [[draw.uniform(-0.03, 0.03) for _ in range(3)] + [0.01] for _ in range(3)]
+
+    async def program(url):
+        ended, clock, naps = [], [], []
+
+        async def nap(seconds):
+            began, earlier = time.monotonic(), [one for one in naps if one[0] < seconds]
+            naps.append(own := (seconds, object()))
+            await asyncio.sleep(seconds)
+            naps.remove(own)
+            assert time.monotonic() - began > seconds - 0.002
+            assert not set(earlier) & set(naps)
+
+        async def task(name, steps):
+            for step, seconds in enumerate(steps):
+                if seconds < 0:
+                    await nap(-seconds)
+                else:
+                    ended.append(await awork(f"{name}{step}", seconds))
+                    assert ended[-1] == f"{name}{step}"
+                clock.append(time.monotonic())
+
+        await asyncio.gather(*map(task, "abc", tasks))
+        assert clock == sorted(clock)
+        orders.append(ended)
+
+    results = explored(program, orders=12, times=2)
+    assert [(one.summary, one.detail) for one in results if one.tried.outcome != "same"] == []
+    recorded, unchanged, *tried = orders
+    assert recorded == unchanged
+    assert tried[::2] == tried[1::2]
+    assert len({tuple(order) for order in tried} - {tuple(recorded)}) > 2

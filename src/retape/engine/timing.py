@@ -19,6 +19,8 @@ FEWEST_TICKS = 8
 LONGEST_TICKING = 0.05
 # On replay, a loop that settled in the recording is given this many callbacks to do so again.
 TICKS_TO_SETTLE = 100_000
+# A trial may have set it polling, and so gives it fewer.
+TICKS_IN_A_TRIAL = 4096
 
 # A replay in which nothing runs waits this long before it relaxes the recorded order, and this long before it fails.
 GRACE = 0.1

@@ -144,8 +144,8 @@ def _judge_trial(manifest: Manifest, ended: Ended, seal: Seal) -> Outcome:
     seal.report(outcome)
     for found in [*map(child_divergence, ended.notes), *outcome.divergences]:
         tried.add("unanswered", found.detail.partition("\n")[0])
-    if manifest.exit_code not in (None, code):
+    if manifest.exit_code not in (None, code) and tried.outcome in ("different", "same"):
         sides = f"recorded  {manifest.exit_code}\nnow       {code}"
-        tried.add("different", "the exit code changed", sides)
+        outcome.trial = Tried("different", "the exit code changed", sides)
     outcome.divergences, outcome.notices = [], []
     return outcome

@@ -136,15 +136,17 @@ def command(
                     Explored(one, one, "skipped" if isinstance(error, InvalidInput) else "error", str(error))
                 )
 
+    count = 1
     if everything:
         with store_for(store, settings) as opened, indexing() as show:
             selection = pick(opened, filters_from(**filters), show)
         if not selection.picked:
             raise InvalidInput("there is no session to explore")
+        count = len(selection.picked)
         explorations = each([picked.id for picked in selection.picked], selection.accepted)
     else:
         explorations = iter([prepare(session)])
-    signals = _run(explorations, results, jobs, deadline)
+    signals = _run(explorations, results, count, jobs, deadline)
     blank = Job(action="strict", settings=settings, store="")
     given.insert(0, ("--store", shown_store))
     replay_flags = flags_for(blank, typed, given + [("--ignore", path) for path in ignore])
@@ -178,8 +180,10 @@ def _seconds(budget: str | None) -> float:
     return seconds
 
 
-def _run(explorations: Iterator[Exploration], results: list[Explored], jobs: int, deadline: float) -> list[int]:
-    """Returns the signals that came."""
+def _run(
+    explorations: Iterator[Exploration], results: list[Explored], count: int, jobs: int, deadline: float
+) -> list[int]:
+    """`count` is how many sessions there are. Returns the signals that came."""
     signals: list[int] = []
     with (
         handling(STOPPING, signals.append),
@@ -191,7 +195,8 @@ def _run(explorations: Iterator[Exploration], results: list[Explored], jobs: int
             done = [done.tried for one in results for done in one.trials.values()]
             total = sum(one.planned if one.status == "explored" else len(one.trials) for one in results)
             found = sum(tried.is_finding for tried in done)
-            show(len(done), total, f"{counted(found, 'finding')}." * bool(found))
+            begun = f"Session {len(results):,} of {count:,}. " * (count > 1)
+            show(len(done), total, begun + f"{counted(found, 'finding')}." * bool(found))
             return not signals and time.monotonic() <= deadline
 
         explore(workers, explorations, goes_on)

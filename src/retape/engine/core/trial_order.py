@@ -59,6 +59,8 @@ class TrialOrder(RecordedOrder):
                 self._turns[step.lane, step.payload.get("kind")].append(step)
         # The latest recorded call that each lane has made. It will not come back to a turn from before that.
         self._reached: dict[str, int] = {}
+        # The recorded lane that each has last taken a call from. A retry's new lane changes the names of later ones.
+        self._stands_for: dict[str, str] = {}
 
     # What the trial reports
 
@@ -70,9 +72,10 @@ class TrialOrder(RecordedOrder):
     def fault_given(self) -> None:
         self._since_fault = set()
 
-    def call_made(self, start: Event) -> None:
+    def call_made(self, lane: str, start: Event) -> None:
         """The program has made a recorded call for the first time, so it is past any back-off."""
         self._since_fault, self.idle = None, 0
+        self._stands_for[lane] = start.lane
         self._reached[start.lane] = max(start.seq, self._reached.get(start.lane, -1))
 
     # What the scheduler asks
@@ -108,10 +111,15 @@ class TrialOrder(RecordedOrder):
     def overdue(self, loop: LoopState, now: float) -> Turn | None:
         if not self.departed and not self._departs_at(turn := super().overdue(loop, now)):
             return turn
-        if not loop.ticks or loop.ticks % timing.MOST_TICKS:
+        head = self.head
+        as_recorded = head is not None and loop.ticks >= head.payload.get("ticks", timing.TICKS_TO_SETTLE)
+        never_settles = loop.ticks > 0 and loop.ticks % timing.TICKS_IN_A_TRIAL == 0
+        if not (as_recorded or never_settles):
             return None
         own = [turn for turn in self._waiting if turn.loop is loop]
         choice = self._best(own)
+        if not never_settles:
+            return self._take(choice) if choice and choice.rank == _RECORDED and choice.event is head else None
         return self._take(choice) if choice else self._time_out(turn for turn in own if turn.kind == "sleep")
 
     # What the trial asks when nothing has run for a while
@@ -203,8 +211,9 @@ class TrialOrder(RecordedOrder):
         return _Choice(_AT_ONCE, turn) if turn.ready else None
 
     def _step_for(self, turn: Turn) -> Event | None:
-        steps = self._turns.get((turn.lane_name, turn.kind))
-        while steps and (steps[0].seq in self.done or steps[0].seq < self._reached.get(turn.lane_name, -1)):
+        lane = self._stands_for.get(turn.lane_name, turn.lane_name)
+        steps = self._turns.get((lane, turn.kind))
+        while steps and (steps[0].seq in self.done or steps[0].seq < self._reached.get(lane, -1)):
             self.finish([steps.popleft()])
         return steps[0] if steps and fits(turn, steps[0]) else None
 
@@ -228,5 +237,10 @@ class TrialOrder(RecordedOrder):
         return events[0] if events else None
 
 
-def _priority(choice: _Choice) -> tuple[int, float, str]:
-    return choice.rank, choice.event.seq if choice.event else choice.turn.deadline, choice.turn.lane_name
+def _priority(choice: _Choice) -> tuple[int, float, float, str]:
+    rank, turn, event = choice
+    if event is None:
+        return rank, turn.deadline, 0.0, turn.lane_name
+    # Of a lane's timers, the recorded one is that with the nearest delay.
+    distance = abs(turn.value - event.payload.get("value", 0.0)) if event.type == effects.TURN else 0.0
+    return rank, event.seq, distance, turn.lane_name

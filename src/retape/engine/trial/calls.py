@@ -5,11 +5,11 @@ gets the same answer again, and counts as repeated if it has side effects.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable
 
 from retape.engine.core.matching import Call
 from retape.engine.core.session_index import RecordedEffect
-from retape.engine.replay.replayer import Binding, Replayer
+from retape.engine.replay.replayer import Replayer
 from retape.engine.replay.source import RecordedSource
 from retape.engine.runtime.answers import END, Answer, Receipt
 from retape.engine.runtime.lanes import Lane
@@ -85,31 +85,44 @@ class Calls:
 
 
 class TrialSource(RecordedSource):
+    """A child that has failed, or that the program stops early, takes whatever it is sent and says no more."""
+
+    # The exit code of such a child.
+    returncode: int | None = None
+    has_departed: Callable[[], bool] = bool
+
     def answers_cancel(self) -> bool:
         """The recording may have cancelled the call too, but only after more of its answer."""
         return super().answers_cancel() and all(
             queue[0].seq > self._outgoing[0].seq for queue in self._answers.values() if queue
         )
 
+    def compare(self, lane: Lane, type: str, payload: Payload) -> None:
+        as_recorded = bool(self._outgoing) and self._outgoing[0].payload == payload
+        if self.returncode is None and "signal" in payload and not as_recorded and self.has_departed():
+            self._kill(payload["signal"])
+        elif self.returncode is None:
+            super().compare(lane, type, payload)
+
+    def _kill(self, signal: int) -> None:
+        order = self._replayer.order
+        order.finish(self.recorded.events if self.recorded and self.ordered else ())
+        self.returncode, self.ordered = -signal, False
+        self._answers.clear()
+        self._outgoing.clear()
+        # Those that wait are answered next, outside the recorded order.
+        for receipt in self.pending:
+            if not receipt.turn.over:
+                order.remove(receipt.turn)
+                receipt.turn.key, receipt.turn.event, receipt.turn.ready = None, None, False
+
     def _without_answer(self, receipt: Receipt, cancel: Event | None) -> None:
         """A call that the recording never answered is left waiting, where a plain replay would make up an error."""
-        if receipt.turn.may_end or self.recorded is None:
+        if self.returncode is not None and self.recorded is not None:
+            ending: Payload = {"returncode": self.returncode, "eof": True}
+            if receipt.channel == "wait":
+                status = -self.returncode if self.returncode < 0 else self.returncode << 8
+                ending["result"] = [self.recorded.events[0].payload["pid"], status]
+            receipt.answer, receipt.turn.ready = Answer(END, ending), True
+        elif receipt.turn.may_end or self.recorded is None:
             super()._without_answer(receipt, cancel)
-
-
-class FaultSource(RecordedSource):
-    """Gives a fault. A child that has failed takes whatever it is sent, and has ended however the program asks."""
-
-    def __init__(self, replayer: Replayer, family: effects.Family, fault: RecordedEffect, blank: Sequence[Answer]):
-        super().__init__(replayer, family, Binding(fault), blank)
-
-    def compare(self, lane: Lane, type: str, payload: Payload) -> None:
-        pass
-
-    def _without_answer(self, receipt: Receipt, cancel: Event | None) -> None:
-        if self._family is not effects.PROCESS:
-            return super()._without_answer(receipt, cancel)
-        assert self.recorded is not None
-        status = {"result": [self.recorded.events[0].payload["pid"], 1 << 8]} if receipt.channel == "wait" else {}
-        receipt.answer, receipt.turn.ready = Answer(END, {"returncode": 1, "eof": True, **status}), True
-        return None

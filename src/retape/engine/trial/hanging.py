@@ -56,7 +56,7 @@ class HangCheck:
         waiting = cast("list[Wait]", list(scheduler.waiting))
         # What the gate cannot see, such as a child process, may take as long as anything did in the recording.
         slack = 2 * self._longest if scheduler.stalled or self._run.has_children else 0.0
-        if seconds < (0.0 if order.idle else timing.GRACE + slack):
+        if seconds < (0.0 if order.idle else timing.GRACE) + slack:
             return None
         calls = [turn for turn in waiting if turn.kind == "effect" and not turn.background]
         # A timeout on such a call would be one that the trial has made up.

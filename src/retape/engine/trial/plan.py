@@ -91,14 +91,15 @@ class Plan:
     def result(self, variation: Variation) -> Result:
         variation = self.smallest(variation)
         tried, call = self.tried[variation], self._call_of(variation)
-        location = str(call.payload.get("location", "") if call else "").partition(" in ")[0] or None
+        location = str(call.payload.get("location", "") if call else "").partition(" in ")[0]
+        location = location.rpartition("-packages/")[2]
         summary = _summary(variation, tried, call) + (f", {location}" if location else "")
         lines = [
             f"{_named(slow.start)} ends " + (f"after {_named(until.start)}" if until else "as late as it can")
             for slow, until in self._swaps.of(variation.order or 0)
         ]
         detail = "\n".join(filter(None, [*lines, tried.detail]))
-        return Result(variation, tried, call.seq if call else None, location, summary, detail)
+        return Result(variation, tried, call.seq if call else None, location or None, summary, detail)
 
     def _call_of(self, variation: Variation) -> Event | None:
         """The start of the call that meets the fault, or of the first that is slow."""

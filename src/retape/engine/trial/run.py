@@ -27,7 +27,7 @@ from retape.engine.runtime.lanes import Lane, unrecorded
 from retape.engine.runtime.outcome import Divergence, Outcome
 from retape.engine.runtime.readings import MISSING
 from retape.engine.runtime.watchdog import Bounds
-from retape.engine.trial.calls import Calls, FaultSource, TrialSource, has_side_effects
+from retape.engine.trial.calls import Calls, TrialSource, has_side_effects
 from retape.engine.trial.hanging import HangCheck
 from retape.engine.trial.likeness import TrialComparer, alike_but_for_numbers, first_difference
 from retape.engine.trial.readings import TrialReadings
@@ -116,7 +116,11 @@ class Trial(Replay):
             return self._fault(lane, family, self._target, blank)
         else:
             binding = self.replayer.bind(lane, call)
-        return Source() if binding is None else TrialSource(self.replayer, family, binding, blank)
+        if binding is None:
+            return Source()
+        source = TrialSource(self.replayer, family, binding, blank)
+        source.has_departed = lambda: self.departed
+        return source
 
     def _as_recorded(self, call: Call) -> RecordedEffect | None:
         head = self._order.head
@@ -130,7 +134,9 @@ class Trial(Replay):
         self._fault_shows = fault.events[-1 if kind == "cut" else 0]
         self._order.depart()
         self.readings.rewind((lane.name, lane.last_effect), ids=True)
-        return FaultSource(self.replayer, family, fault, blank)
+        source = TrialSource(self.replayer, family, Binding(fault), blank)
+        source.returncode = 1 if family is effects.PROCESS else None
+        return source
 
     def _bind(self, lane: Lane, call: Call) -> Binding | None:
         same = self._calls.find(call)
@@ -141,7 +147,7 @@ class Trial(Replay):
         recorded = same[0]
         is_new = self._calls.is_new_to_the_server(recorded, call)
         if recorded.taken_by is None:
-            self._order.call_made(recorded.start)
+            self._order.call_made(lane.name, recorded.start)
             if recorded is self._calls.faulted:
                 self._recovery.append(len(self.printed.own))
             return self.replayer.give(recorded, lane)
@@ -185,7 +191,8 @@ class Trial(Replay):
         if family == "entry":
             self._note("different", "the result changed", sides)
         elif family in _ANSWERED and found.code != "event_missing":
-            self._end("unanswered", found.detail.partition("\n")[0], sides)
+            what = found.detail.partition("\n")[0]
+            self._end("unanswered", what.replace("sent to ", "it sent something else to ", 1), sides)
         return True
 
     # Turns
@@ -241,7 +248,7 @@ class Trial(Replay):
             if ending is None:
                 self._note("different", "the program did not fail as recorded")
             else:
-                self._note("crashed", f"{ending.partition(':')[0]} was not caught", crash_lines(self._error, ending))
+                self._note("crashed", *self._crash(ending))
         recorded = [one for event in self.recorded(effects.ENDINGS) for one in event.payload["endings"]]
         for one in self.endings if self.manifest.format_version > 1 else ():
             if one.startswith("a thread") and not any(same(old, one) for old in recorded):
@@ -249,6 +256,13 @@ class Trial(Replay):
         outcome = verdict.outcome_of(self.replayer)
         outcome.stopped_at_end = self.stopped
         return outcome
+
+    def _crash(self, ending: str) -> tuple[str, str]:
+        error = self._error
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+            ending = self._ending(error) or ending
+        return f"{ending.partition(':')[0]} was not caught", crash_lines(error, ending)
 
     def _lines(self, data: bytes) -> list[str]:
         return self.redactor.text(data.decode(errors="replace")).split("\n")
