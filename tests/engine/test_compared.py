@@ -5,6 +5,7 @@ import functools
 import io
 import json
 import re
+import subprocess
 import threading
 import weakref
 from email.message import EmailMessage
@@ -86,6 +87,14 @@ def method(name):
     table.drop()
 
 
+def class_attribute(name):
+    type("Shop", (Table,), {"region": name})("orders").drop()
+
+
+def child_option(name):
+    subprocess.run(["true"], umask=len(name))
+
+
 def closure(name):
     retape.tool(lambda: name, name="drop")()
 
@@ -98,7 +107,7 @@ def reading(name):
     retape.value("size", len, name)
 
 
-@pytest.mark.parametrize("call", [method, closure, partial, reading])
+@pytest.mark.parametrize("call", [method, class_attribute, child_option, closure, partial, reading])
 def test_the_data_that_a_call_is_bound_to_counts(replays, call):
     assert replays(lambda: call("scratch"), lambda: call("scratch"), exact=True) is None
     assert replays(lambda: call("scratch"), lambda: call("users")) is not None
@@ -216,9 +225,18 @@ def test_library_threads_timers_and_exit_handlers_count_and_telemetry_does_not(p
         project.replay(code=code)
 
 
+def test_a_module_that_a_child_runs_is_compared(project):
+    project.write("helper.py", "print('dry run')")
+    project.write("agent.py", "import subprocess; subprocess.run(['python', '-m', 'helper'])")
+    project.record()
+    project.edit("helper.py", "dry", "real")
+    assert project.diverges()[0][0]["path"] == "files[0].text"
+
+
 ENDINGS = """
-import sys, threading
-print("total 3")
+import os, sys, threading
+print("total 3", flush=True)
+os.write(1, b"raw 3")
 thread = threading.Thread(target=lambda: 1 / 1)
 thread.start()
 thread.join()
@@ -230,7 +248,7 @@ def test_exact_makes_each_notice_a_failure(project):
     project.write("agent.py", ENDINGS)
     project.record(code=1)
     project.replay("--exact")
-    for old, new in [("total 3", "total 4"), ("1 / 1", "1 / 0"), ("no seats", "no money")]:
+    for old, new in [("total 3", "total 4"), ("raw 3", "raw 4"), ("1 / 1", "1 / 0"), ("no seats", "no money")]:
         project.write("agent.py", ENDINGS.replace(old, new))
         assert "1 notice" in project.replay("--report", "report.json").stderr
         assert len(json.loads((project.folder / "report.json").read_text())["notices"]) == 1

@@ -60,7 +60,12 @@ def _read(real: Real, descriptor: int, size: int) -> Any:
 
 def _write(real: Real, descriptor: int, data: Any) -> Any:
     stand_in = find(descriptor) if descriptor else None
-    return real(descriptor, data) if stand_in is None else _done(stand_in.give(bytes(memoryview(data))))
+    if stand_in is not None:
+        return _done(stand_in.give(bytes(memoryview(data))))
+    written = real(descriptor, data)
+    if descriptor == 1 and (lane := port.here()) is not None and lane.manifest.format_version > 1:
+        lane.printed(bytes(memoryview(data))[:written])
+    return written
 
 
 class File(io.RawIOBase):

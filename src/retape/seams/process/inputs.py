@@ -3,6 +3,7 @@
 command, executable   as given
 cwd                   its folder, if that was given or the program has moved
 env, unset            the variables that the program has changed or removed
+options               its user, groups, umask and session, if any is given
 stdin                 the content of a file that is its standard input
 files                 its scripts or instructions, each with a path and a content
 
@@ -28,6 +29,7 @@ from retape.seams.process.variables import word
 
 DEVNULL = -3
 _LONGEST_TEXT = 2**20
+_OPTIONS = {"umask": -1, "start_new_session": False} | dict.fromkeys(("user", "group", "extra_groups"))
 
 
 def is_line(command: Any) -> bool:
@@ -141,6 +143,8 @@ def request(lane: Port, command: Any, options: Mapping[str, Any]) -> Payload:
         return payload | ({} if cwd is None else {"cwd": word(cwd)}) | variables.changed_in_format_1(lane, env)
     if options.get("executable") is not None:
         payload["executable"] = word(options["executable"])
+    if given := {name: str(options[name]) for name, usual in _OPTIONS.items() if options.get(name, usual) != usual}:
+        payload["options"] = given
     try:
         folder = os.path.abspath(os.fsdecode(cwd or "."))
     except OSError:

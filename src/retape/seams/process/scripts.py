@@ -98,6 +98,9 @@ def in_words(words: list[str], folder: str) -> Iterator[tuple[str, bool]]:
         if name.endswith("sh") and re.fullmatch(r"-[a-z]*c", word):
             yield from in_line("".join(rest[place + 1 : place + 2]), folder)
             return
+        if word == "-m" and name.startswith(("python", "pypy")):
+            module = _at(folder, "".join(rest[place + 1 : place + 2]).replace(".", "/"))
+            yield from ((path, True) for path in (f"{module}.py", f"{module}/__main__.py") if _is_file(path))
         if word in ("-c", "-m", "-", ">", ">>") or (word == "-e" and not name.endswith("sh")):
             return
         if not word.startswith("-") and _is_file(path := _at(folder, word)):

@@ -206,7 +206,19 @@ def _held_by(holder: Any, seen: _ById) -> Any:
         return describer._dict(_cells(inspect.unwrap(holder)), "")
     data = describer.dump(holder, "")
     # An object goes by its attributes, so that its class can be renamed.
-    return {} if type(data) is dict and data.get("$") in ("lost", "code") else _without_class(data)
+    if type(data) is dict and data.get("$") in ("lost", "code"):
+        return _class_settings(holder) if isinstance(holder, type) else {}
+    data = _without_class(data)
+    return _class_settings(type(holder)) | data if type(data) is dict and "$" not in data else data
+
+
+def _class_settings(cls: type) -> Payload:
+    """The texts and numbers that the user's classes hold for all their objects, such as a table's name."""
+    held = {
+        name: value for base in cls.__mro__[::-1] if frames.is_user_code(base) for name, value in vars(base).items()
+    }
+    plain = {name: value for name, value in held.items() if name[:1] != "_" and type(value) in (str, int, float, bool)}
+    return {name: values.dump(value)[0] for name, value in plain.items()}
 
 
 def _without_class(data: Any) -> Any:
