@@ -6,6 +6,7 @@ use_directory_urls: false
 theme:
   name: readthedocs
   highlightjs: false
+extra_css: [site.css]
 
 markdown_extensions:
   - pymdownx.highlight:

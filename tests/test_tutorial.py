@@ -29,7 +29,9 @@ def test_the_tutorial(project):
             for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", text, re.MULTILINE):
                 live = command.startswith(("retape record", "retape fork"))
                 done = project.run(*shlex.split(command), env=provider.environ if live else {}, code=None)
-                assert all(line in done.stdout + done.stderr for line in shown.splitlines()), (command, done)
+                for line in shown.splitlines():
+                    pattern = ".*".join(map(re.escape, line.split("…")))
+                    assert re.search(pattern, done.stdout + done.stderr), (line, done.stdout, done.stderr)
     assert done.args == ("pytest",)
     assert (project.folder / "refunds.log").read_text() == "17\n17\n"
     assert len(provider.requests) == 4
