@@ -31,6 +31,7 @@ window.until = (holds) => new Promise((resolve) => {
 });
 window.opened = until(() => document.querySelector("[aria-label=Request] .tree"));
 window.outlined = until(() => document.querySelector(".timeline[aria-busy=false]"));
+window.read = outlined.then(() => until(() => !document.querySelector("[title=e]").textContent.includes("so far")));
 """
 STEP_BACK = """async (count) => {
   const shown = () => document.querySelector(".detail .caption").textContent;
@@ -51,9 +52,12 @@ def measure(browser, store, session, *, to_the_end):
             with browser.new_page(viewport={"width": 1400, "height": 900}) as page:
                 page.add_init_script(UNTIL)
                 page.goto(server.stdout.readline().strip())
-                found = {"open": [page.evaluate("opened")], "step at once": page.evaluate(STEP_BACK, STEPS // 3)}
+                found = {"open": [page.evaluate("opened")]}
                 if to_the_end:
-                    found |= {"whole timeline": [page.evaluate("outlined")], "step": page.evaluate(STEP_BACK, STEPS)}
+                    found |= {"whole timeline": [page.evaluate("outlined")], "read to the end": [page.evaluate("read")]}
+                    found["step"] = page.evaluate(STEP_BACK, STEPS)
+                else:
+                    found["step at once"] = page.evaluate(STEP_BACK, STEPS // 2)
                 return found
         finally:
             server.terminate()

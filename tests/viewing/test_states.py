@@ -44,7 +44,7 @@ def test_no_secret_of_a_state_is_shown_or_exported(store, tmp_path, monkeypatch)
     monkeypatch.setenv("DB_PASSWORD", "tulip")
     initial = State(
         early="it will be Late7Zx90Qw31Er",
-        word=SecretStr("fake-hunter2"),
+        word=SecretStr("hunter2"),
         raw=[SecretBytes(b"fake-bytes3")],
         mine=KEY,
         plain="tulip",

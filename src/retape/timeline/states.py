@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
-from itertools import islice
+from itertools import islice, zip_longest
 from sys import getsizeof
 from typing import Any, NamedTuple
 
@@ -92,9 +92,9 @@ def changes(before: Any, after: Any, path: str = "") -> Iterator[Change]:
             where = step(path, key) if isinstance(key, str) else f"{path}[{key!r}]"
             yield from changes(old.get(key, ABSENT), new.get(key, ABSENT), where)
     elif isinstance(before, list | tuple) and type(before) is type(after):
-        for index in range(max(len(before), len(after))):
-            sides = (side[index] if index < len(side) else ABSENT for side in (before, after))
-            yield from changes(next(sides), next(sides), step(path, index))
+        for index, (one, other) in enumerate(zip_longest(before, after, fillvalue=ABSENT)):
+            if one is not other:
+                yield from changes(one, other, step(path, index))
     elif not (isinstance(before, float) and repr(before) == repr(after) == "nan"):
         yield Change(path, before, after)
 

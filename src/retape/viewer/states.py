@@ -28,7 +28,9 @@ from retape.workflow.flow import Workflow, definition_of
 _MOST_CHANGES = 50
 _MOST_DEPTH = 48
 _SHORT = 400
+_SHORTEST_SOUGHT = 6
 _MOST_REMEMBERED = 100_000
+_LONGEST_REMEMBERED = 10_000
 
 
 class States:
@@ -50,7 +52,8 @@ class States:
             raise InvalidInput(f"event {seq} is not one of the workflow's")
         tape, position = self._places[seq]
         with self._lock:
-            before, after = self._redactor.show([tape.state_at(position - 1), tape.state_at(position)])
+            both = self._redactor.show({0: tape.state_at(position - 1), 1: tape.state_at(position)})
+        before, after = both.values()
         return {"state": _for_page(after), "changes": _changes(before, after)}
 
     def edited(self) -> dict[int, dict[str, Any]]:
@@ -76,7 +79,7 @@ class _StateRedactor(Redactor):
     """Turns a state into redacted JSON data. Most of a state's texts were in the one before, and are remembered."""
 
     def __init__(self, rules: Redaction) -> None:
-        self._texts: dict[str, str] = {}
+        self._texts: dict[tuple[str, str], str] = {}
         self._texts_learned = 0
         super().__init__(rules)
         self.learn_environment(os.environ)
@@ -86,16 +89,18 @@ class _StateRedactor(Redactor):
         }
 
     def show(self, state: Any) -> Any:
-        return self.data(self._plain(state, "secret", ()))
+        return self.data({"": self._plain(state, "secret", ())})[""]
 
-    def text(self, text: str) -> str:
-        if self._texts_learned != self.learned or len(self._texts) > _MOST_REMEMBERED:
-            self._texts, self._texts_learned = {}, self.learned
-        found = self._whole.get(text) or self._texts.get(text)
+    def _data(self, value: Any, name: str, answer: bool) -> Any:
+        if type(value) is not str:
+            if self._texts_learned != self.learned or len(self._texts) > _MOST_REMEMBERED:
+                self._texts, self._texts_learned = {}, self.learned
+            return super()._data(value, name, answer)
+        found = self._whole.get(value) or self._texts.get((name, value))
         if found is None:
-            found = super().text(text)
-            if len(text) < 25 * _SHORT:
-                self._texts[text] = found
+            found = super()._data(value, name, answer)
+            if len(value) < _LONGEST_REMEMBERED:
+                self._texts[name, value] = found
         return found
 
     def _plain(self, value: Any, name: str, above: tuple[int, ...]) -> Any:
@@ -123,7 +128,9 @@ class _StateRedactor(Redactor):
         text = printable(secret.decode(errors="replace") if isinstance(secret, bytes) else str(secret))
         if not text:
             return ""
-        self.learn(name, text)
+        if len(text) >= _SHORTEST_SOUGHT:
+            # The program has called it a secret, so it is searched for even if it is a plain word.
+            self.secrets.seek(text, name)
         return self._whole.setdefault(text, self.hide(name, text))
 
 

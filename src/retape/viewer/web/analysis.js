@@ -36,7 +36,7 @@ function Columns({ name, id, points, unit }) {
           <rect x=${LEFT + at * pitch} y=${y(value)} width=${pitch * 0.8} height=${y(0) - y(value)} />
         </a>`,
       )}
-      <text x=${LEFT} y=${HEIGHT - 6}>${counted(points.length, "model call")}, in order</text>
+      <text x=${LEFT} y=${HEIGHT - 6}>${counted(points.length, "call")} with this figure, in order</text>
     </svg>
   <//>`;
 }

@@ -61,7 +61,8 @@ function Shown({ session: { manifest, commands }, outline, row, go }) {
   const request = row.effect ? peek(["call", manifest.id, first]) : {};
   const cause = outline.row(row.cause);
   const { usage, duration, seq: ending } = end ?? row;
-  const cost = usage && holds("cost", manifest.id, ending) ? peek(["cost", manifest.id, ending]).value : undefined;
+  const isPriced = usage && outline.isDrawn && holds("cost", manifest.id, ending);
+  const cost = isPriced ? peek(["cost", manifest.id, ending]).value : undefined;
   const answer = end ?? outline.row(outline.endOf.get(row.seq));
   const jump = (seq, other) =>
     html`<button class="plain" onClick=${() => go(seq)}>event ${seq} ${other?.type}</button>`;

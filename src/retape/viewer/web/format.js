@@ -10,7 +10,7 @@ export const counted = (number, noun) => `${count(number)} ${noun}${number === 1
 export const when = (timestamp) => (timestamp > 0 && timestamp < 1e12 ? date.format(timestamp * 1000) : "");
 
 export function seconds(value) {
-  if (value === 0) return "0";
+  if (value === 0) return "0 s";
   if (value < 0.01) return `${+(value * 1000).toFixed(2)} ms`;
   if (value < 1) return `${Math.round(value * 1000)} ms`;
   if (value < 120) return `${+value.toFixed(value < 10 ? 2 : 1)} s`;

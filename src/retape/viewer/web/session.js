@@ -19,7 +19,7 @@ import { Badge, Pending, Tags } from "viewer/widgets.js";
 
 function Heading({ session: { manifest, status, hasParent }, outline, screen }) {
   // Prices take a while to load, and the timeline comes first.
-  const [cost] = (outline.isDrawn && manifest.models.length && peek(["costs", [manifest.id]]).value) || [null];
+  const [cost] = (outline.isDrawn && manifest.input_tokens && peek(["costs", [manifest.id]]).value) || [null];
   const tokens =
     manifest.models.length && `${count(manifest.input_tokens)} tokens in, ${count(manifest.output_tokens)} out`;
   const facts = [

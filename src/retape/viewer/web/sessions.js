@@ -16,6 +16,7 @@ function Choice({ name, options, value, choose }) {
 }
 
 function Row({ manifest, status, depth, cost, find, picked, pick }) {
+  const tokens = manifest.input_tokens + manifest.output_tokens;
   return html`<tr data-depth=${depth}>
     <td><input type="checkbox" aria-label=${`Compare ${label(manifest)}`} checked=${picked} onChange=${pick} /></td>
     <td class="name" style=${{ paddingLeft: `${8 + 18 * Math.min(depth, 8)}px` }}>
@@ -29,8 +30,8 @@ function Row({ manifest, status, depth, cost, find, picked, pick }) {
     <td>${manifest.agent}</td>
     <td>${manifest.models.join(", ")}</td>
     <td class="number" data-name="events">${count(manifest.event_count)}</td>
-    <td class="number" data-name="tokens">${count(manifest.input_tokens + manifest.output_tokens)}</td>
-    <td class="number" data-name="cost">${cost !== undefined && manifest.models.length > 0 && dollars(cost)}</td>
+    <td class="number" data-name="tokens">${count(tokens)}</td>
+    <td class="number" data-name="cost">${cost !== undefined && tokens > 0 && dollars(cost)}</td>
     <td class="number">${took(manifest)}</td>
     <td class="number">${when(manifest.started)}</td>
   </tr>`;

@@ -46,8 +46,8 @@ function sessionRow(row) {
     html`<${Badge} kind=${row.status} />`,
     row.difference ?? (row.reason || (row.fork && "none")),
     row.fork && `${dollars(row.before.cost_usd)} → ${dollars(row.after.cost_usd)}`,
-    row.after?.judge_error ?? String(row.judge ?? ""),
-    html`${diff(row.after, "Diff") || command}${diff(row.control, "Control")}`,
+    row.after?.judge_error ? html`<span class="text problem">${row.after.judge_error}</span>` : String(row.judge ?? ""),
+    html`${diff(row.after, "Diff") || command}${diff(row.control, "(control)")}`,
   ];
 }
 
@@ -58,11 +58,12 @@ function Report({ report, route }) {
   const rows = report.sessions.filter((row) => !cause || row.difference === cause).map(sessionRow);
   const { sessions, ...statuses } = report.counts;
   const counts = Object.entries(statuses).flatMap(([status, number]) => (number ? `${count(number)} ${status}` : []));
+  const spent = report.spent_usd !== null && ` · ${dollars(report.spent_usd)} spent`;
   const headings = ["Session", "Status", "First difference", "Cost", "Judge", ""];
   return html`<header>
       <h1>What if${report.changes.length > 0 && `: ${report.changes.join(", ")}`}</h1>
       <span class="dim grow">
-        ${counted(sessions, "session")}: ${counts.join(", ")} · ${dollars(report.spent_usd)} spent
+        ${counted(sessions, "session")}: ${counts.join(", ")}${spent}
       </span>
     </header>
     <main class="sheet report">
