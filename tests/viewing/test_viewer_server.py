@@ -140,6 +140,25 @@ def test_the_outline_has_every_call_and_failure_without_reading_a_conversation(s
     assert outline.spans[-1] == (1196, "main", 2196.0, "llm", "m", 1199, 2199.0)
 
 
+def test_what_a_child_agent_says_is_a_step_and_its_failed_tool_an_error(store):
+    result = {"type": "tool_result", "tool_use_id": "t", "content": "No fares.", "is_error": True}
+    line = json.dumps({"type": "user", "message": {"role": "user", "content": [result]}}) + "\n"
+    spawn = {"command": ["claude", "--output-format", "stream-json"]}
+    chunk = {"text": line, "channel": "stdout"}
+    link = {"correlation_id": "effect-0"}
+    add(
+        store,
+        "s",
+        [
+            event(0, "process:spawn", payload=spawn, **link),
+            event(1, "process:chunk", payload=chunk, caused_by=0, **link),
+        ],
+    )
+    library = Library(store)
+    assert (library.stretch("s", 0).steps, library.stretch("s", 0).errors) == ([1], [(1, 1001.0, 1)])
+    assert library.analysis("s").performance.error_count == 1
+
+
 def test_a_reply_that_was_cut_short_is_shown(store):
     add(store, "s", list(chat(4))[:3], state="interrupted")
     last = Library(store).page("s", 0)["rows"][-1]

@@ -35,12 +35,20 @@ class _Resource(NamedTuple):
     is_slow: bool = False
 
 
+class _Search(NamedTuple):
+    text: str
+    status: str
+    model: str
+    page: Number
+    tag: str = ""
+
+
 class Viewer:
     """An ASGI app. A resource is at `/api/NAME?with=ARGUMENTS`, where the arguments are a JSON list."""
 
     def __init__(self, library: Library) -> None:
         self._resources = {
-            "/api/sessions": _Resource(library.sessions, tuple[str, str, str, Number, str], is_slow=True),
+            "/api/sessions": _Resource(library.sessions, _Search, is_slow=True),
             "/api/costs": _Resource(library.costs, tuple[list[str]], is_slow=True),
             "/api/session": _Resource(library.session, tuple[str]),
             "/api/outline": _Resource(library.outline, tuple[str], is_slow=True),
