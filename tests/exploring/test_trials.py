@@ -81,6 +81,14 @@ def a_retry_that_is_logged_and_timed(url):
 
 
 @sound
+def a_duration_with_no_name_or_unit(url):
+    began = time.perf_counter()
+    answer = retrying(get)(url + "/done")
+    wall = time.perf_counter() - began
+    print(answer, {"wall": wall, "rounded": round(wall, 2), "thousandths": int(wall * 1000)})
+
+
+@sound
 def a_retry_that_waits_for_an_event_and_for_the_clock(url):
     while True:
         with suppress(httpx2.HTTPError):

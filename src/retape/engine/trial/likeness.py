@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from retape.engine.core.recorded_order import is_answer
+from retape.engine.trial.readings import TrialReadings
 from retape.model import effects
 from retape.model.compare import Comparer
 from retape.model.event import Event
@@ -22,15 +23,16 @@ _VALUE = deferred(rf"({_UUID}|{_MOMENT}|(?<![0-9a-z])[0-9a-f]{{6,}}(?![0-9a-z]|\
 _IS_MOMENT_OR_ID = deferred(rf"{_UUID}|{_MOMENT}|[12]\d{{9}}(?:\d{{3}}){{0,3}}(?:\.\d+)?")
 _BEFORE_DURATION = deferred(r"(?i)(?:(?:elapsed|took|duration|latency|time|seconds)\w*|_m?s|_secs?)\W{0,6}$")
 _AFTER_DURATION = deferred(r"(?i) ?(?:[mµn]?s|secs?|(?:milli)?seconds?|\w*/s)\b")
+_NUMBER = deferred(r"[0-9]{1,9}(?:\.[0-9]+)?")
 _WORD_WITH_DIGIT = deferred(r"\w*\d[\w.]*")
 
 
 class TrialComparer(Comparer):
-    def __init__(self, like: Comparer, events: Sequence[Event], entropy: list[str]) -> None:
-        """It starts from the rules of `like`. `entropy` has the random bytes that the program gets, in hex."""
+    def __init__(self, like: Comparer, events: Sequence[Event], readings: TrialReadings) -> None:
+        """It starts from the rules of `like`."""
         vars(self).update(vars(like), _alike=set())
         self._events = events
-        self._entropy = entropy
+        self._readings = readings
 
     @cached_property
     def _answered(self) -> set[str]:
@@ -60,7 +62,18 @@ class TrialComparer(Comparer):
             return False
         if _IS_MOMENT_OR_ID.fullmatch(old) and _IS_MOMENT_OR_ID.fullmatch(new):
             return True
-        return len(old) == len(new) >= 6 and any(new[:8] in drawn for drawn in self._entropy)
+        if len(old) == len(new) >= 6 and any(new[:8] in drawn for drawn in self._readings.entropy):
+            return True
+        return self._are_durations(old, new)
+
+    def _are_durations(self, old: str, new: str) -> bool:
+        """Numbers with no name or unit to go by. A small whole number is more likely a count, so it is never one."""
+        if not (_NUMBER.fullmatch(old) and _NUMBER.fullmatch(new)):
+            return False
+        places = max(len(number.partition(".")[2]) for number in (old, new))
+        units = [1.0] * (places > 0) + [1e-3] * (places > 0 or len(new) > 2)
+        errors = ((unit, max(unit * 10.0**-places, 1e-6)) for unit in units)
+        return any(self._readings.was_timed(float(old) * unit, float(new) * unit, error) for unit, error in errors)
 
 
 def alike_but_for_numbers(expected: str, observed: str) -> bool:

@@ -1,9 +1,12 @@
 """A trial's readings. Once it has departed from the recording, the program takes them in another order, or again."""
 
+import sys
+from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
+from retape.base import frames
 from retape.engine.runtime.readings import MISSING, WALL, Place, Readings, index_of
 from retape.engine.runtime.renames import Index
 
@@ -22,6 +25,8 @@ class TrialReadings(Readings):
         self._ahead: dict[str, int] = defaultdict(int)
         # The random bytes and ids that the program has been given, in hex.
         self.entropy: list[str] = []
+        # The clock readings that the program has been given, by their keys.
+        self._given: dict[str, list[int]] = defaultdict(list)
         self._whole: dict[str | int, dict[Index, list[tuple[int, Any]]]] = defaultdict(dict)
         for index, queue in self._recorded.items():
             self._whole[index[0]][index] = list(queue)
@@ -55,4 +60,28 @@ class TrialReadings(Readings):
     def clock(self, place: Place, source: str, caller: str, real: Callable[[], int]) -> int:
         now = super().clock(place, source, caller, real)
         self._extra_when_read[source] = self.extra_sleep
+        self._given[f"{source} {caller}"].append(now)
         return now
+
+    def was_timed(self, old: float, new: float, error: float) -> bool:
+        """Whether the user's code could have measured `old` seconds in the recording, and `new` in this trial."""
+        for source in _CLOCKS:
+            keys = {key for key in list(self._given) if _is_users(key, source)}
+            given = [now for key in keys for now in self._given[key]]
+            taken = (taken for place in self._whole.values() for index, taken in place.items() if index[1] in keys)
+            recorded = [now for readings in taken for _, now in readings]
+            if _any_apart(recorded, old, error) and _any_apart(given, new, error):
+                return True
+        return False
+
+
+def _is_users(key: str, source: str) -> bool:
+    module = sys.modules.get(key.removeprefix(f"{source} ").partition(":")[0])
+    return module is not None and frames.is_user_module(vars(module))
+
+
+def _any_apart(readings: list[int], seconds: float, error: float) -> bool:
+    """Whether two of these readings, in nanoseconds, are so many seconds apart."""
+    readings, least, most = sorted(readings), int((seconds - error) * 1e9), int((seconds + error) * 1e9)
+    ends = ((start, bisect_left(readings, start + least, at + 1)) for at, start in enumerate(readings))
+    return any(end < len(readings) and readings[end] <= start + most for start, end in ends)

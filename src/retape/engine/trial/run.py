@@ -64,7 +64,7 @@ class Trial(Replay):
         self.on_departure: Callable[[], None] = lambda: None
         recorded = self.recorded(effects.READINGS)
         self.readings = TrialReadings(recorded, self.manifest.started, self.gate.lock, self.commits.commit)
-        self._comparer = TrialComparer(self.replayer.comparer, session.events, self.readings.entropy)
+        self._comparer = TrialComparer(self.replayer.comparer, session.events, self.readings)
         self._calls = Calls(self.replayer, self._comparer)
         self._hang = HangCheck(self.replayer, self._order, self._end)
         self._order.is_calm, self._order.on_departure = self._hang.is_calm, self._depart
