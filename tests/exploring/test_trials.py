@@ -246,6 +246,22 @@ def a_new_idempotency_key_for_each_attempt(url):
     step()
 
 
+@bug("different", "the output changed", faults=["raise"])
+def a_wrong_time_of_day_is_not_the_programs_own_time(url):
+    minutes = 0
+    with suppress(ConnectionError):
+        minutes = work(90)
+    print(f"Your train leaves at {9 + minutes // 60}:{minutes % 60:02}")
+
+
+@bug("different", "the output changed", faults=["raise"])
+def a_wrong_count_is_not_a_duration(url):
+    seats = 0
+    with suppress(ConnectionError):
+        seats = work(4)
+    print("You took", seats * 2, "seats")
+
+
 @bug("repeated", "true ran twice", faults=["timeout"])
 def a_child_runs_again(url):
     retrying(lambda: (subprocess.run(["true"]), get(url + "/echo")))()

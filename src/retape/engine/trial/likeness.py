@@ -21,10 +21,13 @@ _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _MOMENT = r"(?:\d{4}-\d\d-\d\d[T ])?\d?\d:\d\d(?::\d\d(?:[.,]\d+)?)?|20\d{6}[T_-]?\d{6}"
 _VALUE = deferred(rf"({_UUID}|{_MOMENT}|(?<![0-9a-z])[0-9a-f]{{6,}}(?![0-9a-z]|\.\d)|\d+(?:\.\d+)?(?:e-\d+)?)")
 _IS_MOMENT_OR_ID = deferred(rf"{_UUID}|{_MOMENT}|[12]\d{{9}}(?:\d{{3}}){{0,3}}(?:\.\d+)?")
-_BEFORE_DURATION = deferred(r"(?i)(?:(?:elapsed|took|duration|latency|time|seconds)\w*|_m?s|_secs?)\W{0,6}$")
+_BEFORE_DURATION = deferred(r"(?i)(?:(?:elapsed|took|duration|latency|time(?!s\b)|seconds)\w*|_m?s|_secs?)\W{0,6}$")
+_TIME_OF_DAY = deferred(r"(?:[\d-]{10}[T ])?(\d?\d):(\d\d)(?::(\d\d).*)?")
 _AFTER_DURATION = deferred(r"(?i) ?(?:[mµn]?s|secs?|(?:milli)?seconds?|\w*/s)\b")
 _NUMBER = deferred(r"[0-9]{1,9}(?:\.[0-9]+)?")
 _WORD_WITH_DIGIT = deferred(r"\w*\d[\w.]*")
+# How much later a trial may really run than the replay before it. Loggers read the real clock.
+_REAL_MINUTES = 15
 
 
 class TrialComparer(Comparer):
@@ -56,7 +59,11 @@ class TrialComparer(Comparer):
         return super()._same_leaf("".join(old), "".join(new), path)
 
     def _may_change(self, old: str, new: str, before: str, after: str) -> bool:
-        if _BEFORE_DURATION.search(before) or _AFTER_DURATION.match(after):
+        if self._are_far_apart(old, new):
+            return False
+        # A word such as "took" also stands before a count.
+        is_count = old.isdigit() and new.isdigit() and not self._readings.user_read_a_clock
+        if (_BEFORE_DURATION.search(before) and not is_count) or _AFTER_DURATION.match(after):
             return not (old in self._answered and new in self._answered)
         if new in self._answered:
             return False
@@ -65,6 +72,17 @@ class TrialComparer(Comparer):
         if len(old) == len(new) >= 6 and any(new[:8] in drawn for drawn in self._readings.entropy):
             return True
         return self._are_durations(old, new)
+
+    def _are_far_apart(self, old: str, new: str) -> bool:
+        """Whether these are times of day that differ by more than the trial's delays can explain."""
+        first, second = _TIME_OF_DAY.fullmatch(old), _TIME_OF_DAY.fullmatch(new)
+        if not (first and second):
+            return False
+        minutes = abs((int(first[1]) - int(second[1])) * 60 + int(first[2]) - int(second[2])) % (12 * 60)
+        minutes = min(minutes, 12 * 60 - minutes)
+        delay = self._readings.elapsed() + self._events[-1].timestamp - self._events[0].timestamp + 2
+        # With two parts, it may also be a duration in minutes and seconds.
+        return minutes > delay / 60 + _REAL_MINUTES and (first[3] is not None or minutes > delay)
 
     def _are_durations(self, old: str, new: str) -> bool:
         """Numbers with no name or unit to go by. A small whole number is more likely a count, so it is never one."""

@@ -63,6 +63,17 @@ class TrialReadings(Readings):
         self._given[f"{source} {caller}"].append(now)
         return now
 
+    @property
+    def user_read_a_clock(self) -> bool:
+        return any(_is_users(key, source) for key in list(self._given) for source in _CLOCKS)
+
+    def elapsed(self) -> float:
+        """The seconds that have passed so far, as the program sees it."""
+        clocks: dict[str, list[int]] = defaultdict(list)
+        for key, given in list(self._given.items()):
+            clocks[key.partition(" ")[0]] += given
+        return max(self.slept, *((max(given) - min(given)) / 1e9 for given in clocks.values()), 0.0)
+
     def was_timed(self, old: float, new: float, error: float) -> bool:
         """Whether the user's code could have measured `old` seconds in the recording, and `new` in this trial."""
         for source in _CLOCKS:
