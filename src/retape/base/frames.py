@@ -9,6 +9,7 @@ from typing import Any
 from retape.model.frozen import printable
 
 _STANDARD = os.path.dirname(os.__file__) + os.sep
+_COMMANDS = os.path.dirname(sys.executable or "?")
 _DEBUGGERS = ("bdb", "pdb", "pudb", "ipdb", "debugpy", "pydevd", "_pydevd_bundle")
 
 # Installed packages that are the program itself, as when it is started by its console script.
@@ -66,8 +67,10 @@ def user_frame() -> FrameType | None:
 
 
 def user_frames(frame: FrameType | None = None) -> list[str]:
-    """The user's frames, innermost first."""
-    return [describe(frame) for frame in stack(frame or sys._getframe(1)) if is_user_module(frame.f_globals)]
+    """The user's frames, innermost first. An installed command that led to them, such as `pytest`, is left out."""
+    own = [frame for frame in stack(frame or sys._getframe(1)) if is_user_module(frame.f_globals)]
+    inner = [frame for frame in own if os.path.dirname(frame.f_code.co_filename) != _COMMANDS]
+    return [describe(frame) for frame in inner or own]
 
 
 def location() -> str | None:
