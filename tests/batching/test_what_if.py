@@ -101,6 +101,7 @@ def test_a_second_model_is_tried_judged_and_resumed(project, provider):
     assert column(report, "difference") == causes
     assert [(found["count"], found["control"]) for found in report["differences"]] == [(1, 0)] * 3
     assert [report[side]["cost_usd"] for side in ("before", "after")] == [0.052, 0.0039]
+    assert [report["control"][key] for key in ("sessions", "cost_usd", "judged")] == [2, 0.052, 2]
     assert (report["control"]["same_tools"], report["after"]["judge"], report["spent_usd"]) == (3, 0.5, 0.0832)
     assert sorted(seen.request.model for seen in provider.requests) == ["big"] * 6 + ["small"] * 4
     assert "$0.0039" in said and "1 of 3" in said and "code has changed" not in said

@@ -34,17 +34,18 @@ class Totals(msgspec.Struct):
     # The mean, in which true counts as 1.
     judge: float | None = None
 
-    def add(self, side: Side) -> None:
+    def add(self, side: Side, *, with_figures: bool = True) -> None:
+        """A control's figures are left out where its fork's are, so that the columns are of the same sessions."""
         self.compared += side.same_tools is not None
         self.same_tools += bool(side.same_tools)
-        if side.status in RAN_TO_END:
+        if with_figures and side.status in RAN_TO_END:
             self.sessions += 1
             self.model_calls += side.model_calls
             self.input_tokens += side.input_tokens
             self.output_tokens += side.output_tokens
             self.cost_usd = total([self.cost_usd, side.cost_usd])
             self.model_seconds = round(self.model_seconds + side.model_seconds, 6)
-        if side.judge is not None:
+        if with_figures and side.judge is not None:
             self.judged += 1
             self.judge = (self.judge or 0.0) * ((self.judged - 1) / self.judged) + side.judge / self.judged
 
@@ -117,7 +118,7 @@ class Summary:
         for side, totals in ((row.after, self.after), (row.control, self.control)):
             if side is None or totals is None:
                 continue
-            totals.add(side)
+            totals.add(side, with_figures=row.status in RAN_TO_END)
             self._others.update(reused=side.reused, missed=side.missed, scores=type(side.judge) is float)
             if side.judge_error:
                 self._others["error"] += 1
