@@ -241,7 +241,7 @@ def test_a_terminal_gets_a_bar(project):
         (("Faro",), "not both"),
         (("--break-at", 1), "breakpoint"),
         (("--timeout", "nan"), "more than 0"),
-        (("--since", "yesterday"), "since must be"),
+        (("--since", "yesterday"), "an age such as 2h"),
         (("--worker-dir", "/code"), "needs --cluster"),
         (("--cluster", ""), "scheduler's address"),
         (("--junit", "agent.py/junit.xml"), "cannot write"),

@@ -54,6 +54,8 @@ def _moment(text: str | None, hour: time) -> float | str | None:
         return datetime.combine(date.fromisoformat(text), hour).timestamp()
     with suppress(InvalidInput):
         return max(machine.wall() - amounts.seconds(text, "an age"), 0)
+    if not text.strip()[:4].isdigit():
+        raise InvalidInput(f"{text!r} is not a time. Give an age such as 2h or 7d, 2030-01-31 or 2030-01-31T09:00Z")
     return text
 
 
