@@ -137,6 +137,41 @@ def test_each_call_is_a_session_with_its_own_data(app):
         assert [one["id"] for one in json.loads(app.retape("ls", "--grep", words, "--json").stdout)] == [app.ids[entry]]
 
 
+def test_a_scripts_own_variables_are_held_as_data_unless_calls_share_them(tmp_path):
+    project = Project(tmp_path / "project")
+    project.write(
+        "jobs.py",
+        """
+        import dataclasses, sys, retape
+
+        @dataclasses.dataclass
+        class Job:
+            words: list
+
+        def answer(job, history):
+            history.words.append(job.words[0])
+            return job.words
+
+        history = Job([])
+        if __name__ == "__main__":
+            if sys.argv[1:]:
+                answer, mine = retape.entry(answer), Job(["two"])
+                with retape.replay(sys.argv[1]):
+                    answer(mine, history)
+            else:
+                for job in (Job(["one"]), Job(["two"])):
+                    answer(job, history)
+        """,
+    )
+    said = project.retape("record", "--entry", "jobs:answer", "--entry", "jobs:Job", "--", "python", "jobs.py").stderr
+    assert "jobs:Job" in said and "Traceback" not in said
+    with retape.open_store(project.store) as store:
+        second = store.load(store.sessions()[0].id)
+    assert "'two'" in repr(second) and "'one'" not in repr(second)
+    assert "2 passed" in project.replay("--all").stderr
+    project.run("python", "jobs.py", second.manifest.id)
+
+
 def test_each_replays_alone_but_the_one_that_a_cache_served(app):
     report = app.folder.parent / "all.json"
     said = app.replay("--all", "--report", report, code=1).stderr
@@ -156,6 +191,12 @@ def test_another_result_is_a_divergence(app, entry, old, new, type):
     app.edit("app.py", old, new)
     [found], _ = app.diverges(app.ids[entry])
     assert found["type"] == type
+
+
+def test_a_new_exception_is_named_in_the_divergence(app):
+    app.edit("app.py", '"more": more', '"more": more[9]')
+    [found], _ = app.diverges(app.ids["plain"])
+    assert (found["path"], found["observed"]) == ("error", "IndexError: tuple index out of range")
 
 
 def test_it_can_be_stopped_in_and_forked(app):

@@ -13,7 +13,7 @@ from retape.engine.replay.replayer import Replayer, where
 from retape.engine.replay.run import Replay
 from retape.engine.run import run_of
 from retape.engine.runtime.outcome import divergence
-from retape.model.compare import Difference
+from retape.model.compare import ABSENT, Difference
 from retape.model.event import Category, Event
 from retape.model.frozen import Payload, freeze
 
@@ -123,6 +123,9 @@ class Series:
                 replayer.accepted[event.seq] = payload
             else:
                 detail = f"the program gave another {type} event"
+                # A new error says more than the value that it has taken the place of.
+                if changed.observed is ABSENT and "error" in payload and "error" not in event.payload:
+                    changed = Difference("error", ABSENT, payload["error"])
                 replayer.diverge(
                     divergence("event_payload_mismatch", where(self._lane), changed, detail=detail, **fields)
                 )

@@ -41,7 +41,7 @@ def call_again(main: Port, name: str, events: Sequence[Event], on_end: OnEnd = l
     # Importing was outside the session when it was recorded, and so were the event loop and a generator's caller.
     with port.unrecorded(), ExitStack() as stack:
         function, owner = _find(name)
-        if how.get("script") in decorators.SCRIPT_MODULES:
+        if how.get("script") in arguments.SCRIPT_MODULES:
             stack.enter_context(_as_script(name.partition(":")[0], how["script"]))
         try:
             kwargs = {key: _load(main, value, events) for key, value in request["arguments"].items()}

@@ -2,6 +2,7 @@
 
 What calls share must not bring one call's data into another's session. So an object that is a global of the user's
 code is held by its name, and a method's `self` is held as it was before its first call.
+A script's variable that holds one call's own argument, as a loop's does, is not shared.
 """
 
 import inspect
@@ -22,7 +23,14 @@ from retape.model.values.dump import Dumper
 # A larger attribute of `self` is left for its constructor to make again.
 _LARGEST_ATTRIBUTE = 2**16
 
+# What Python calls a script, in its own process and in those that multiprocessing starts.
+SCRIPT_MODULES = ("__main__", "__mp_main__")
+
 _first_seen: dict[int, Payload] = {}
+# The script's globals as they were at the first call.
+_script_globals: dict[str, Any] = {}
+
+IsShared = Callable[[str, Any], bool]
 
 
 def user_modules() -> dict[str, ModuleType]:
@@ -42,14 +50,37 @@ def global_name(value: Any) -> str | None:
     return None if inspect.isroutine(value) else next(found, None)
 
 
+def _is_shared_later(name: str, value: Any) -> bool:
+    module, _, key = name.partition(":")
+    return module not in SCRIPT_MODULES or _script_globals.get(key) is value
+
+
+def _is_shared_at_first(name: str, value: Any) -> bool:
+    """No other call has changed it yet, so a script's global is held as data if all of it can be."""
+    if name.partition(":")[0] not in SCRIPT_MODULES:
+        return True
+    holder = Holder(lambda _, other: other is not value)
+    holder.dump(value, name)
+    return bool(holder.lost)
+
+
+def sharing() -> IsShared:
+    """How to tell, from a global's name and value, that calls share it. Call this before every call."""
+    if _script_globals:
+        return _is_shared_later
+    _script_globals.update(vars(sys.modules["__main__"]))
+    return _is_shared_at_first
+
+
 class Holder(Dumper):
     """A library's object that is not data, such as a connection, is held by its class alone."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_shared: IsShared = lambda name, value: True) -> None:
+        self._is_shared = is_shared
         super().__init__(lambda cls: frames.is_user_code(cls) or is_data(cls) or cls is SimpleNamespace)
 
     def _object(self, value: Any, cls: type, path: str) -> Any:
-        if (name := global_name(value)) is not None:
+        if (name := global_name(value)) is not None and self._is_shared(name, value):
             return {"$": "global", "name": name, "class": name_of(cls)}
         return super()._object(value, cls, path)
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from retape.base import frames
 from retape.engine import opening, port
 from retape.engine.port import Local, Port
+from retape.engine.replay.run import Replay
 from retape.engine.run import run_of
 from retape.entries import arguments, call, recorder, requests
 from retape.entries.call import Call, Plain
@@ -19,8 +20,6 @@ from retape.model.frozen import Payload, printable, step
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# What Python calls a script, in its own process and in those that multiprocessing starts.
-SCRIPT_MODULES = ("__main__", "__mp_main__")
 _IS_ENTRY = "_retape_entry"
 _NOT_REBUILT = "A replay gets a stand-in. Make the entry a function that takes plain data, or a global."
 
@@ -50,7 +49,7 @@ class Entry:
             return None
         try:
             own = arguments.hold_self(args[0]) if self._is_method and args else None
-            return recording.begin(self.name, partial(self._describe, args, kwargs, own))
+            return recording.begin(self.name, partial(self._describe, args, kwargs, own, arguments.sharing()))
         except Exception as error:
             recorder.warn(f"A call was not recorded: {call.described_error(error)}")
             return None
@@ -62,16 +61,23 @@ class Entry:
             return None
         main = lane.local(Claimed).main
         with port.unrecorded():
-            _, request = self._describe(args, kwargs, None, main)
+            events = run.index.events if isinstance(run, Replay) else ()
+            recorded = repr([event.payload for event in events if event.type == call.CALL])
+            _, request = self._describe(args, kwargs, None, lambda name, _: repr(name) in recorded, main)
         return Call(main, request, lambda error: None)
 
     def _describe(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], own: Payload | None, main: Port
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        own: Payload | None,
+        is_shared: arguments.IsShared,
+        main: Port,
     ) -> tuple[Payload, Payload]:
         """How to call it again, and what a replay compares."""
         names = [*self._positional[: len(args)], *map(str, range(len(self._positional), len(args)))]
         given = dict(list(zip(names, args, strict=True))[self._is_method :])
-        holder = arguments.Holder()
+        holder = arguments.Holder(is_shared)
         held = {
             key: requests.hold(main, one) if requests.is_request(one) else holder.dump(one, step("arguments", key))
             for key, one in (given | kwargs).items()
@@ -86,7 +92,7 @@ class Entry:
 def _home(name: str, defined_in: str) -> Payload:
     """The folder that the entry's module was imported from, and what it was called if it was run as a script."""
     module = name.partition(":")[0]
-    is_script = defined_in in SCRIPT_MODULES and module not in sys.modules
+    is_script = defined_in in arguments.SCRIPT_MODULES and module not in sys.modules
     path = getattr(sys.modules.get(defined_in if is_script else module), "__file__", None) or ""
     for _ in range(module.count(".") + 1 + path.endswith("__init__.py")):
         path = os.path.dirname(path)
@@ -95,7 +101,7 @@ def _home(name: str, defined_in: str) -> Payload:
 
 def _name_of(function: Any) -> str:
     module = function.__module__
-    if module in SCRIPT_MODULES:
+    if module in arguments.SCRIPT_MODULES:
         space = getattr(inspect.unwrap(function), "__globals__", {})
         script = os.path.basename(space.get("__file__") or module).removesuffix(".py")
         module = getattr(space.get("__spec__"), "name", None) or script
@@ -160,11 +166,20 @@ def entry(function: F, /) -> F:
     return made
 
 
+def _as_named_entry(name: str, function: Any) -> Any:
+    """A wrong name in the options must not stop a server."""
+    try:
+        return as_entry(name, function)
+    except InvalidInput:
+        recorder.warn(f"The entry {name} is not recorded, since it is not a function. For a class, name a method.")
+        return function
+
+
 def wrap_when_defined(name: str) -> None:
     from retape.seams.tools import named_tools
 
     frames.add_own_package(name.partition(":")[0])
-    named_tools.watch([name], partial(as_entry, name))
+    named_tools.watch([name], partial(_as_named_entry, name))
 
 
 @cache
