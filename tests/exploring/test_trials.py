@@ -85,7 +85,7 @@ def a_duration_with_no_name_or_unit(url):
     began = time.perf_counter()
     answer = retrying(get)(url + "/done")
     wall = time.perf_counter() - began
-    print(answer, {"wall": wall, "rounded": round(wall, 2), "thousandths": int(wall * 1000)})
+    print(answer, {"wall": wall, "rounded": round(wall, 2), "thousandths": int(wall * 1000)}, f"avg {wall / 3:.3f}")
 
 
 @sound
@@ -260,6 +260,17 @@ def a_wrong_count_is_not_a_duration(url):
     with suppress(ConnectionError):
         seats = work(4)
     print("You took", seats * 2, "seats")
+
+
+@bug("different", "the output changed", faults=["raise"])
+def a_wrong_amount_is_not_a_duration_in_a_program_that_times_itself(url):
+    began = time.monotonic()
+    try:
+        price = work(2)
+    except ConnectionError:
+        time.sleep(5)
+        price = 3
+    print(f"{price / 4:.2f} to pay", time.monotonic() - began)
 
 
 @bug("repeated", "true ran twice", faults=["timeout"])

@@ -89,6 +89,8 @@ class TrialComparer(Comparer):
         if not (_NUMBER.fullmatch(old) and _NUMBER.fullmatch(new)):
             return False
         places = max(len(number.partition(".")[2]) for number in (old, new))
+        if places and self._readings.is_share_of_time(float(old), float(new), max(10.0**-places / 2, 1e-6)):
+            return True
         units = [1.0] * (places > 0) + [1e-3] * (places > 0 or len(new) > 2)
         errors = ((unit, max(unit * 10.0**-places, 1e-6)) for unit in units)
         return any(self._readings.was_timed(float(old) * unit, float(new) * unit, error) for unit, error in errors)

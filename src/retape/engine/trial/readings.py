@@ -3,7 +3,7 @@
 import sys
 from bisect import bisect_left
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from retape.base import frames
@@ -76,14 +76,27 @@ class TrialReadings(Readings):
 
     def was_timed(self, old: float, new: float, error: float) -> bool:
         """Whether the user's code could have measured `old` seconds in the recording, and `new` in this trial."""
+        return any(_any_apart(was, old, error) and _any_apart(now, new, error) for was, now in self._users_clocks())
+
+    def is_share_of_time(self, old: float, new: float, error: float) -> bool:
+        """Whether both are one fraction of all the time that the user's code measured, as an average is."""
+        for was, now in self._users_clocks():
+            spans = [(max(readings) - min(readings)) / 1e9 for readings in (was, now)]
+            if all(spans):
+                least = max((old - error) / spans[0], (new - error) / spans[1])
+                if least <= min((old + error) / spans[0], (new + error) / spans[1], 1):
+                    return True
+        return False
+
+    def _users_clocks(self) -> Iterator[tuple[list[int], list[int]]]:
+        """For each clock that the user's code reads, its readings in the recording and in this trial."""
         for source in _CLOCKS:
             keys = {key for key in list(self._given) if _is_users(key, source)}
             given = [now for key in keys for now in self._given[key]]
             taken = (taken for place in self._whole.values() for index, taken in place.items() if index[1] in keys)
             recorded = [now for readings in taken for _, now in readings]
-            if _any_apart(recorded, old, error) and _any_apart(given, new, error):
-                return True
-        return False
+            if recorded and given:
+                yield recorded, given
 
 
 def _is_users(key: str, source: str) -> bool:
