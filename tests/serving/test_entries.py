@@ -172,6 +172,27 @@ def test_a_scripts_own_variables_are_held_as_data_unless_calls_share_them(tmp_pa
     project.run("python", "jobs.py", second.manifest.id)
 
 
+def test_a_handler_gets_a_new_response_and_background_tasks_to_fill_in(tmp_path):
+    project = Project(tmp_path / "project")
+    project.write(
+        "web.py",
+        """
+        from starlette.background import BackgroundTasks
+        from starlette.responses import Response
+
+        def answer(response, tasks):
+            response.headers["x-answer"] = "yes"
+            tasks.add_task(print, "later")
+            return response.headers["x-answer"], len(tasks.tasks)
+
+        if __name__ == "__main__":
+            answer(Response(), BackgroundTasks())
+        """,
+    )
+    assert "cannot" not in project.retape("record", "--entry", "web:answer", "--", "python", "web.py").stderr
+    assert "1 passed" in project.replay("--all").stderr
+
+
 def test_each_replays_alone_but_the_one_that_a_cache_served(app):
     report = app.folder.parent / "all.json"
     said = app.replay("--all", "--report", report, code=1).stderr

@@ -57,8 +57,10 @@ def call_again(main: Port, name: str, events: Sequence[Event], on_end: OnEnd = l
 
 
 def _load(main: Port, held: Any, events: Sequence[Event]) -> Any:
-    is_request = isinstance(held, dict) and held.get("$") == requests.KIND
-    return requests.load(main, held, events) if is_request else arguments.load(held)
+    kind = held.get("$") if isinstance(held, dict) else None
+    if kind == requests.BLANK:
+        return requests.load_blank(held)
+    return requests.load(main, held, events) if kind == requests.KIND else arguments.load(held)
 
 
 def _find(name: str) -> tuple[Any, Any]:

@@ -79,7 +79,7 @@ class Entry:
         given = dict(list(zip(names, args, strict=True))[self._is_method :])
         holder = arguments.Holder(is_shared)
         held = {
-            key: requests.hold(main, one) if requests.is_request(one) else holder.dump(one, step("arguments", key))
+            key: requests.hold_if_known(main, one) or holder.dump(one, step("arguments", key))
             for key, one in (given | kwargs).items()
         }
         for problem in holder.lost[:3]:

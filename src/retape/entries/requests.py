@@ -1,11 +1,12 @@
 """Starlette's `Request`, which is also FastAPI's, as an entry's argument.
 
 Its head is held with the other arguments. Its body arrives later, so each part is an `entry:body` event, noted as the
-entry reads it.
+entry reads it. The `Response` and `BackgroundTasks` that FastAPI gives a handler to fill in are made anew, empty.
 """
 
 import sys
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any
 
 from retape.engine import port
@@ -14,13 +15,32 @@ from retape.entries import arguments
 from retape.model import values
 from retape.model.event import Event
 from retape.model.frozen import Payload
+from retape.model.values.classes import name_of
 
-KIND, _BODY = "request", "entry:body"
+KIND, BLANK, _BODY = "request", "blank", "entry:body"
+_BLANKS = ("starlette.responses:Response", "starlette.background:BackgroundTasks", "fastapi.background:BackgroundTasks")
 _SCOPE = ("type", "http_version", "method", "scheme", "server", "client", "root_path", "path", "query_string")
 
 
 def is_request(value: Any) -> bool:
     return type(value) is getattr(sys.modules.get("starlette.requests"), "Request", None)
+
+
+def hold_if_known(main: Port, value: Any) -> Payload | None:
+    if is_request(value):
+        return hold(main, value)
+    name = name_of(type(value))
+    return {"$": BLANK, "class": name} if name in _BLANKS and not getattr(value, "body", None) else None
+
+
+def load_blank(held: Payload) -> Any:
+    """Tasks that the entry adds are never run: in the recording they ran after the session had ended."""
+    module, _, name = _BLANKS[_BLANKS.index(held["class"])].partition(":")
+    made = getattr(import_module(module), name)()
+    if name == "Response":
+        del made.headers["content-length"]
+        made.status_code = None
+    return made
 
 
 def _noting(main: Port, receive: Callable[[], Any]) -> Callable[[], Any]:
