@@ -197,6 +197,18 @@ async def each_task_reads_the_file_that_its_tool_wrote(url):
 
 
 @sound
+def a_job_that_starts_while_a_loop_is_being_closed(url):
+    async def submit(pool):
+        await asyncio.to_thread(retrying(work), "a")
+        asyncio.get_running_loop().call_soon(pool.submit, print, "job")
+
+    with futures.ThreadPoolExecutor() as pool:
+        for _ in range(3):
+            asyncio.run(submit(pool))
+            print("closed")
+
+
+@sound
 def children(url):
     async def run(words):
         child = await asyncio.create_subprocess_shell(words, stdout=subprocess.PIPE)

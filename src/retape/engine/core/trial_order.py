@@ -102,7 +102,7 @@ class TrialOrder(RecordedOrder):
         if not self.departed and not self._departs_at(turn := super().next()):
             return turn
         choice = self._best(turn for turn in self._waiting if turn.available)
-        if choice is not None and (self._is_sure(choice) or self.is_calm()):
+        if choice is not None and (self._is_sure(choice) or (self.is_calm() and not self._comes_first(choice))):
             return self._take(choice)
         # A program that has only been polling for so long need not be waited for each time.
         polls = choice is None and timing.SLEEPS_BEFORE_SKIPPING <= self.idle < timing.MOST_IDLE_SLEEPS
@@ -124,9 +124,16 @@ class TrialOrder(RecordedOrder):
 
     # What the trial asks when nothing has run for a while
 
-    def choose(self) -> Turn | None:
+    def choose(self, *, patient: bool) -> Turn | None:
+        """While it is `patient`, this waits for what really happens on replay too, if that was recorded earlier."""
         choice = self._best(turn for turn in self._waiting if turn.available)
-        return self._take(choice) if choice else None
+        if choice is None or ((late := self._comes_first(choice)) and patient):
+            return None
+        self.finish(late)
+        return self._take(choice)
+
+    def has_choice(self) -> bool:
+        return any(turn.available and self._rank(turn) for turn in self._waiting)
 
     def time_out(self) -> Turn | None:
         return self._time_out(turn for turn in self._waiting if turn.available)
@@ -155,6 +162,14 @@ class TrialOrder(RecordedOrder):
         if choice.rank == _AT_ONCE:
             return choice.turn.kind == "effect"
         return choice.rank == _RECORDED and choice.event is self.head
+
+    def _comes_first(self, choice: _Choice) -> list[Event]:
+        """The earlier steps at which a lane came back from something real, such as closing a loop's executor."""
+        if choice.event is None:
+            return []
+        away = (turn.lane_name for turn in self._waiting if turn.kind == "resume" and not turn.ready)
+        steps = [self.head, *(self._first_left(self._turns[lane, "resume"]) for lane in away)]
+        return [one for one in steps if one and one.payload.get("kind") == "resume" and one.seq < choice.event.seq]
 
     def _take(self, choice: _Choice) -> Turn:
         _, turn, event = choice

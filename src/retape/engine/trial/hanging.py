@@ -51,8 +51,10 @@ class HangCheck:
         """Nothing has run for this long."""
         order, gate = self._order, self._run.gate
         scheduler = gate.scheduler
-        if turn := order.choose():
+        if turn := order.choose(patient=seconds < timing.PATIENCE / 2):
             return gate.carry_out(scheduler.grant(turn))
+        if order.has_choice():
+            return None
         waiting = cast("list[Wait]", list(scheduler.waiting))
         # What the gate cannot see, such as a child process, may take as long as anything did in the recording.
         slack = 2 * self._longest if scheduler.stalled or self._run.has_children else 0.0
