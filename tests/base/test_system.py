@@ -55,3 +55,24 @@ def test_only_linux_names_the_owner_of_a_connection(half):
     with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()) as client:
         ports = (client.getsockname()[1], server.getsockname()[1])
         assert half.connection_owner(ports, []) == (os.getpid() if half is linux else None)
+
+
+def test_listing_frames_survives_a_garbage_collection(project):
+    """Freeing a thread-local takes the lock that Python 3.11 holds while it lists frames."""
+    program = """
+    import gc, threading
+    from retape.base import frames
+
+    def look():
+        gc.collect()
+        garbage = [threading.local()]
+        garbage.append(garbage)
+        del garbage
+        return frames.tops()
+
+    for threshold in range(1, 20):
+        gc.set_threshold(threshold)
+        assert threading.get_ident() in look()
+    assert gc.isenabled()
+    """
+    project.run("python", project.write("look.py", program), timeout=60)

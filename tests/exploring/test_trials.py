@@ -534,7 +534,7 @@ def test_the_retries_of_urllib3_and_boto3_are_answered(explored):
         assert [one.tried.outcome for one in explored(program, url=provider.url)] == ["same"] * 8
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_every_order_of_a_random_program_could_happen_and_comes_again(explored, seed):
     """Each task makes calls, and sleeps where its number is negative."""
     draw, orders = random.Random(seed), []

@@ -1,5 +1,6 @@
 """Tells the user's frames from those of libraries, the standard library and retape."""
 
+import gc
 import os
 import sys
 from collections.abc import Iterator
@@ -48,6 +49,17 @@ def is_user_code(thing: object) -> bool:
 def module_of(frame: FrameType) -> str:
     name = frame.f_globals.get("__name__")
     return name if type(name) is str else ""
+
+
+def tops() -> dict[int, FrameType]:
+    """Each thread's innermost frame. Python 3.11 can deadlock if it collects garbage while it lists them."""
+    if sys.version_info >= (3, 12) or not gc.isenabled():
+        return sys._current_frames()
+    gc.disable()
+    try:
+        return sys._current_frames()
+    finally:
+        gc.enable()
 
 
 def stack(frame: FrameType | None) -> Iterator[FrameType]:
@@ -102,7 +114,7 @@ def importing(frame: FrameType | None) -> str | None:
 
 def in_debugger() -> bool:
     """Whether any thread is stopped in a debugger."""
-    for top in sys._current_frames().values():
+    for top in tops().values():
         inner = [frame for frame in stack(top) if module_of(frame).partition(".")[0] in _DEBUGGERS]
         if any(frame.f_code.co_name in ("interaction", "do_wait_suspend") for frame in inner):
             return True

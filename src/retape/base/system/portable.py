@@ -1,14 +1,15 @@
 """What any POSIX system can do, such as macOS. Each function's docstring holds for `linux` too."""
 
 import os
-import sys
 import time
 from collections.abc import Callable, Sequence
+
+from retape.base import frames
 
 
 def thread_clock(ident: int) -> int | None:
     # Asking after a thread that has ended is undefined, and can crash.
-    if not hasattr(time, "pthread_getcpuclockid") or ident not in sys._current_frames():
+    if not hasattr(time, "pthread_getcpuclockid") or ident not in frames.tops():
         return None
     return time.pthread_getcpuclockid(ident)
 

@@ -1,6 +1,5 @@
 """What a replay does when nothing is running: it relaxes the recorded order, and then reports who waits for what."""
 
-import sys
 from typing import cast
 
 from retape.base import frames, machine
@@ -55,7 +54,7 @@ class StuckCheck:
 
     def _report(self, head: Event | None, waiting: list[Wait]) -> None:
         replayer, run = self._replayer, self._replayer.run
-        tops = sys._current_frames()
+        tops = frames.tops()
         lines = []
         at: list[str] = []
         for turn in sorted(waiting, key=lambda turn: turn.kind != "effect")[:8]:

@@ -1,6 +1,5 @@
 """What a trial does when the program gets nowhere: it lets time pass, and then says whether the program has hung."""
 
-import sys
 import time
 from collections.abc import Callable
 from itertools import pairwise
@@ -78,6 +77,6 @@ class HangCheck:
 
     def _places(self) -> str:
         """Where the program's threads are, and where its waiting tasks began."""
-        places = [found[0] for top in sys._current_frames().values() if (found := frames.user_frames(top))]
+        places = [found[0] for top in frames.tops().values() if (found := frames.user_frames(top))]
         places += [origin for turn in self._run.gate.scheduler.waiting if (origin := cast("Wait", turn).lane.origin)]
         return "\n".join(f"at {place}" for place in list(dict.fromkeys(places))[:4])

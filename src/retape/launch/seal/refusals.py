@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sys
 import threading
 from _thread import start_new_thread
 from contextlib import suppress
@@ -77,5 +76,5 @@ def _frames_of(refusal: Refusal) -> list[str]:
     # After a fork, Python still has the parent's id for the main thread.
     idents = {thread.native_id: thread.ident for thread in threading.enumerate()}
     ident = threading.main_thread().ident if refusal.thread == os.getpid() else idents.get(refusal.thread)
-    top = sys._current_frames().get(ident or 0) if refusal.pid == os.getpid() else None
+    top = frames.tops().get(ident or 0) if refusal.pid == os.getpid() else None
     return frames.user_frames(top) if top else []
