@@ -100,8 +100,9 @@ def assert_has_mcp_calls(project, recorded):
 
 
 def test_mcp_over_stdio(project):
+    project.edit("mcp_server.py", "import sys\n", "import sys\nopen('started', 'w')\n")
     recorded = project.record(script="mcp_client.py")
-    project.write("mcp_server.py", "open('started', 'w')")
+    (project.folder / "started").unlink()
     project.same_again(recorded)
     assert not (project.folder / "started").exists()
     assert_has_mcp_calls(project, recorded)

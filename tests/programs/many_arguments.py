@@ -30,4 +30,4 @@ print(requests.post(WEB + "/echo", data={"note": "hello"}, files={"report": ("a.
 print(urllib.request.urlopen(urllib.request.Request(WEB + "/echo", b"raw", {"If-Match": "v1"})).read())
 print(upload(io.BytesIO(b"bytes"), labels={"size": (3, "kg")}), upload(letter("Hello"), labels=None))
 print(subprocess.run(["env"], env={"MODE": "dry"}, cwd="/usr", capture_output=True).stdout)
-print(retape.value("load", os.times) is not None)
+print(retape.value("size", os.path.getsize, "/usr"))

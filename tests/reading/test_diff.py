@@ -177,7 +177,7 @@ def test_what_a_generator_yields_and_how_a_call_fails_count():
         with MockProvider([Reply("no", status=status)]) as provider:
             return recorded(lambda: httpx2.post(provider.url + "/v1/chat/completions", json={"messages": []}))
 
-    assert brief(retape.diff(yields(1), yields(2))) == [("changed", "tool:call", "yielded[0]")]
+    assert brief(retape.diff(yields(1), yields(2))) == [("changed", "tool:call", "bound.closure.value", "yielded[0]")]
     assert brief(retape.diff(answers(429), answers(500)))[0][:3] == ("changed", "llm:request", "status")
 
 

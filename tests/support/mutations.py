@@ -5,7 +5,7 @@ import builtins
 
 # Calls that leave the program, by their last name. Tools are found by their decorator.
 LEAVING = {"run", "call", "check_output", "getoutput", "system", "popen", "Popen", "run_process", "communicate"}
-LEAVING |= {"create_subprocess_shell", "create_subprocess_exec", "get", "post", "stream", "Request"}
+LEAVING |= {"create_subprocess_shell", "create_subprocess_exec", "get", "post", "stream", "Request", "value"}
 # Arguments that stay inside the program. `source` is one that its tool refuses.
 STAYING = {"timeout", "bufsize", "source"}
 

@@ -8,6 +8,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+from support import commands
+
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
 
@@ -35,6 +37,8 @@ class Project:
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "HOME": str(self.folder.parent / "home"),
             "LANG": "C.UTF-8",
+            # These plugins come with the tests' packages, and are slow to load.
+            "PYTEST_ADDOPTS": "-p no:langsmith_plugin -p no:hypothesispytest -p no:huggingface_hub -p no:respx",
             **QUIET,
         }
 
@@ -69,8 +73,15 @@ class Project:
         assert code in (None, process.returncode), f"exit {process.returncode}\n{stdout}\n{stderr}"
         return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
 
-    def retape(self, *arguments, **options):
-        return self.run("retape", *arguments, **options)
+    def retape(self, *arguments, env=None, input="", code=0, timeout=90, **options):
+        """Like `run`. Unless something is to be different about Python's start, it skips that."""
+        env = self.env | (env or {})
+        starting = [name for name in env if name.startswith(("PYTHON", "LC_", "LD_"))]
+        if options or starting or env.get("LANG") != "C.UTF-8" or not env["PATH"].startswith(str(BIN)):
+            return self.run("retape", *arguments, env=env, input=input, code=code, timeout=timeout, **options)
+        done = commands.run([str(BIN / "retape"), *map(str, arguments)], self.folder, env, input, timeout)
+        assert code in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+        return done
 
     def record(self, *flags, script="agent.py", args=(), **options):
         return self.retape("record", *flags, "--", "python", script, *args, **options)

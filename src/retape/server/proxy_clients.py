@@ -33,7 +33,9 @@ def http_only(session: Session) -> Session:
     """What a proxy can serve of a session: its HTTP calls, to be matched by their content."""
     starts = {event.seq for event in session.events if is_request(event)}
     events = [event for event in session.events if event.seq in starts or event.caused_by in starts]
-    capture = msgspec.structs.replace(session.manifest.capture, proxy=True, by_content=True)
+    # An imported cassette stays one, since its headers are compared by another rule.
+    own = session.manifest.capture
+    capture = msgspec.structs.replace(own, proxy=own.proxy or not own.by_content, by_content=True)
     return Session(session.manifest.with_(capture=capture), events)
 
 

@@ -6,7 +6,8 @@ A session holds a body decompressed, so that it can be redacted and read, and no
 import sys
 import zlib
 from collections.abc import Callable
-from importlib import import_module, util
+from contextlib import suppress
+from importlib import import_module
 from typing import NamedTuple
 
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
@@ -30,9 +31,10 @@ def encoder(encoding: str) -> Encoder | None:
     if encoding == "zstd":
         zstd = import_module(_ZSTD).ZstdCompressor()
         return Encoder(lambda data: bytes(zstd.compress(data, zstd.FLUSH_BLOCK)), zstd.flush)
-    if encoding == "br" and util.find_spec("brotli"):
-        brotli = import_module("brotli").Compressor(quality=1)
-        return Encoder(lambda data: bytes(brotli.process(data) + brotli.flush()), brotli.finish)
+    if encoding == "br":
+        with suppress(ImportError):
+            brotli = import_module("brotli").Compressor(quality=1)
+            return Encoder(lambda data: bytes(brotli.process(data) + brotli.flush()), brotli.finish)
     return None
 
 

@@ -106,11 +106,77 @@ def _har():
     return [{"log": {"entries": [entry]}}]
 
 
+def _gemini_cli():
+    answer = {"functionResponse": {"id": "c", "name": "ls", "response": {"output": "a.py"}}}
+    reply = {"id": "2", "type": "gemini", "content": "Hi", "timestamp": TIME, "tokens": {"input": 9, "output": 5}}
+    reply["toolCalls"] = [{"id": "c", "name": "ls", "args": {}, "result": [answer], "status": "success"}]
+    asked = {"id": "1", "type": "user", "content": [{"text": "List"}]}
+    return [{"sessionId": "s", "projectHash": "p"}, asked, reply, {"$rewindTo": "2"}, {"$set": {"messages": [asked]}}]
+
+
+def _opencode():
+    tokens = {"input": 10, "output": 4, "cache": {"read": 100, "write": 20}}
+    tool = {"type": "tool", "callID": "c", "tool": "bash", "state": {"status": "error", "input": {}, "error": "no"}}
+    steps = [{"type": "step-start"}, tool, text("Done"), {"type": "step-finish", "tokens": tokens}]
+    said = {"user": [text("Go")], "assistant": steps}
+    messages = [{"info": {"id": role, "role": role, "time": {"created": 1.9e12}}, "parts": said[role]} for role in said]
+    return [{"info": {"id": "s"}, "messages": messages}]
+
+
+def _swe_agent():
+    history = [{"role": "user", "content": "Fix it"}, {"role": "assistant", "content": "Done", "action": "submit"}]
+    stats = {"tokens_sent": 900, "tokens_received": 30, "api_calls": 3}
+    return [{"history": history, "trajectory": [{"observation": "diff"}], "info": {"model_stats": stats}}]
+
+
+def _inspect():
+    ask, done = {"role": "user", "content": "attachment://a"}, {"role": "assistant", "content": "Done"}
+    output = {"choices": [{"message": done}], "usage": {"input_tokens": 60, "output_tokens": 5}}
+    events = [{"event": "model", "timestamp": TIME, "input": [ask], "output": output}]
+    sample = {"id": 1, "epoch": 1, "messages": [ask, done], "attachments": {"a": "List"}, "events": events}
+    return [{"version": 2, "eval": {"task": "t", "model": "m"}, "samples": [sample]}]
+
+
+def _cassetter():
+    request = {"method": "POST", "uri": URL, "body": {"type": "json", "content": json.loads(ASKED)}}
+    response = {"status": 200, "body": {"type": "binary", "content": PACKED.hex()}}
+    return [{"interactions": [{"request": request, "response": response}]}]
+
+
+def _langchain():
+    exchanges = _cassette()[0]["interactions"]
+    return [{f"{side}s": [exchange[side] for exchange in exchanges] for side in ("request", "response")}]
+
+
+def _trace():
+    messages = json.dumps([{"role": "user", "parts": [{"type": "text", "content": "Hi"}]}])
+    said = {
+        "operation.name": "chat",
+        "input.messages": messages,
+        "output.messages": messages,
+        "usage.input_tokens": "9",
+    }
+    attributes = [{"key": f"gen_ai.{key}", "value": {"stringValue": value}} for key, value in said.items()]
+    span = {"traceId": "a" * 32, "name": "chat m", "startTimeUnixNano": "1", "endTimeUnixNano": "2"}
+    spans = [
+        span | {"spanId": "b" * 16},
+        span | {"spanId": "c" * 16, "parentSpanId": "b" * 16, "attributes": attributes},
+    ]
+    return [{"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}]
+
+
 SAMPLES = {
     "Claude Code": _claude_code(),
     "Codex": _codex(),
     "Pi and OpenClaw": _pi(),
     "ATIF": _atif(),
+    "Gemini CLI": _gemini_cli(),
+    "OpenCode": _opencode(),
+    "SWE-agent": _swe_agent(),
+    "mini-swe-agent": [{"trajectory_format": "mini-swe-agent-1.1", "messages": CHAT}],
+    "Inspect": _inspect(),
+    "cassetter cassettes": _cassetter(),
+    "LangChain cassettes": _langchain(),
     "vcrpy cassettes": _cassette(),
     "HAR": _har(),
     "event logs": [
@@ -118,6 +184,7 @@ SAMPLES = {
         {"seq": 1, "ts": TIME, "category": "tool", "type": "tool:call", "data": {"name": "ls"}, "durationMs": 5},
         {"seq": 2, "ts": TIME, "type": "message:user", "data": {"message": {"role": "user"}}, "correlationId": "c"},
     ],
+    "OpenTelemetry": _trace(),
     "OpenAI chat": [{"messages": CHAT, "model": "m", "system": "Be brief."}] * 2,
     "chat messages": CHAT,
 }
@@ -125,7 +192,7 @@ assert list(SAMPLES) == [format.name for format in FORMATS]
 
 
 def _saved(chance, name, records):
-    if name == "vcrpy cassettes":
+    if name.endswith("cassettes"):
         return yaml.dump(records[0], Dumper=yaml.CSafeDumper).encode()
     if chance.random() < 0.2:
         return json.dumps(records[0] if len(records) == 1 else records, indent=1).encode()

@@ -394,7 +394,7 @@ class Fork(Replay):
             entry.correlation = f"{effects.PREFIX}{renumber(recorded.start.seq)}"
             step, binary = effects.step_of(event), len(payload) < len(event.payload)
             if binary and caused_by is not None and step not in effects.OUTGOING:
-                entry.payload, entry.data = payload, recorded.data(event) if step == "chunk" else None
+                entry.payload, entry.data = recorded.payload(event), recorded.data(event) if step == "chunk" else None
         elif "effect" in payload:
             entry.payload, entry.data = {**payload, "effect": renumber(payload["effect"])}, to_bytes(event.payload)
         return entry

@@ -20,6 +20,7 @@ from retape.seams.net import guard
 from retape.seams.net.sockets import outcomes, table
 from retape.seams.net.sockets.outcomes import OWN_WORK
 from retape.seams.patching import patch
+from retape.seams.readings import facts
 
 if TYPE_CHECKING:
     from retape.seams.net.sockets.stand_in import StandIn
@@ -41,6 +42,8 @@ class _Live:
 def is_recorded_name(lane: Port, host: Any, number: Any) -> bool:
     """This machine's names are answered without the network, and are left alone."""
     if not isinstance(host, str) or is_number(host) or host in ("localhost", os.uname().nodename):
+        return False
+    if lane.replaying and host == (facts.given(lane, "gethostname") or {}).get("result"):
         return False
     return table.is_recorded(lane, Address(host, number))
 
