@@ -229,9 +229,10 @@ class Redactor:
         for flag, word in zip(["", *words], words, strict=False):
             end = at + len(word)
             if flag.startswith("--") and "=" not in flag and self._takes(flag, "parameter") and word[:1] != "-":
-                is_token = judging.words(flag).endswith("token") and judging.is_distinctive(word)
-                is_secret = is_token and not (judging.is_template(word) or judging.is_path(word))
-                redacted.append(self._hide(flag, word) if is_secret else self.parameter(flag, word))
+                is_token = judging.words(flag).endswith("token")
+                if is_token and not (judging.is_template(word) or judging.is_path(word)):
+                    self.learn(flag, word)
+                redacted.append(self.parameter(flag, word))
             else:
                 own = [span for span in spans if span.start < end and span.end > at]
                 moved = [span._replace(start=max(span.start - at, 0), end=span.end - at) for span in own]
