@@ -61,14 +61,14 @@ def test_listing_frames_survives_a_garbage_collection(project):
     """Freeing a thread-local takes the lock that Python 3.11 holds while it lists frames."""
     program = """
     import gc, threading
-    from retape.base import frames
+    from retape.base import system
 
     def look():
         gc.collect()
         garbage = [threading.local()]
         garbage.append(garbage)
         del garbage
-        return frames.tops()
+        return system.top_frames()
 
     for threshold in range(1, 20):
         gc.set_threshold(threshold)

@@ -1,12 +1,12 @@
 """Tells the user's frames from those of libraries, the standard library and retape."""
 
-import gc
 import os
 import sys
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+from retape.base import system
 from retape.model.frozen import printable
 
 _STANDARD = os.path.dirname(os.__file__) + os.sep
@@ -49,17 +49,6 @@ def is_user_code(thing: object) -> bool:
 def module_of(frame: FrameType) -> str:
     name = frame.f_globals.get("__name__")
     return name if type(name) is str else ""
-
-
-def tops() -> dict[int, FrameType]:
-    """Each thread's innermost frame. Python 3.11 can deadlock if it collects garbage while it lists them."""
-    if sys.version_info >= (3, 12) or not gc.isenabled():
-        return sys._current_frames()
-    gc.disable()
-    try:
-        return sys._current_frames()
-    finally:
-        gc.enable()
 
 
 def stack(frame: FrameType | None) -> Iterator[FrameType]:
@@ -114,7 +103,7 @@ def importing(frame: FrameType | None) -> str | None:
 
 def in_debugger() -> bool:
     """Whether any thread is stopped in a debugger."""
-    for top in tops().values():
+    for top in system.top_frames().values():
         inner = [frame for frame in stack(top) if module_of(frame).partition(".")[0] in _DEBUGGERS]
         if any(frame.f_code.co_name in ("interaction", "do_wait_suspend") for frame in inner):
             return True

@@ -14,6 +14,7 @@ else:
     _here = portable
 
 thread_cpu_seconds = portable.thread_cpu_seconds
+top_frames = portable.top_frames
 is_thread_runnable = _here.is_thread_runnable
 children = _here.children
 adopt_orphans = _here.adopt_orphans

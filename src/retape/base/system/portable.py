@@ -1,15 +1,27 @@
 """What any POSIX system can do, such as macOS. Each function's docstring holds for `linux` too."""
 
+import gc
 import os
+import sys
 import time
 from collections.abc import Callable, Sequence
+from types import FrameType
 
-from retape.base import frames
+
+def top_frames() -> dict[int, FrameType]:
+    """Each thread's innermost frame. Python 3.11 can deadlock if it collects garbage while it lists them."""
+    if sys.version_info >= (3, 12) or not gc.isenabled():
+        return sys._current_frames()
+    gc.disable()
+    try:
+        return sys._current_frames()
+    finally:
+        gc.enable()
 
 
 def thread_clock(ident: int) -> int | None:
     # Asking after a thread that has ended is undefined, and can crash.
-    if not hasattr(time, "pthread_getcpuclockid") or ident not in frames.tops():
+    if not hasattr(time, "pthread_getcpuclockid") or ident not in top_frames():
         return None
     return time.pthread_getcpuclockid(ident)
 

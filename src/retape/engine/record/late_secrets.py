@@ -19,7 +19,7 @@ from retape.model.frozen import FrozenDict, FrozenList, Payload, freeze, from_by
 from retape.model.hashes import Totals
 from retape.model.manifest import Late, Manifest, Redaction, Session
 from retape.model.redaction import Redactor, shapes
-from retape.model.redaction.redactor import Span
+from retape.model.redaction.spans import Span
 from retape.model.redaction.texts import Stream, as_text, is_entropy, names_in, stream_of, texts
 
 

@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from retape.base import frames, machine
+from retape.base import frames, machine, system
 from retape.engine.replay.replayer import Replayer, named
 from retape.engine.runtime.gate import Wait
 from retape.engine.runtime.outcome import divergence
@@ -54,7 +54,7 @@ class StuckCheck:
 
     def _report(self, head: Event | None, waiting: list[Wait]) -> None:
         replayer, run = self._replayer, self._replayer.run
-        tops = frames.tops()
+        tops = system.top_frames()
         lines = []
         at: list[str] = []
         for turn in sorted(waiting, key=lambda turn: turn.kind != "effect")[:8]:

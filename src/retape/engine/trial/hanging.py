@@ -5,7 +5,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import cast
 
-from retape.base import frames
+from retape.base import frames, system
 from retape.engine import timing
 from retape.engine.core.swaps import listens
 from retape.engine.core.trial_order import TrialOrder
@@ -77,6 +77,6 @@ class HangCheck:
 
     def _places(self) -> str:
         """Where the program's threads are, and where its waiting tasks began."""
-        places = [found[0] for top in frames.tops().values() if (found := frames.user_frames(top))]
+        places = [found[0] for top in system.top_frames().values() if (found := frames.user_frames(top))]
         places += [origin for turn in self._run.gate.scheduler.waiting if (origin := cast("Wait", turn).lane.origin)]
         return "\n".join(f"at {place}" for place in list(dict.fromkeys(places))[:4])

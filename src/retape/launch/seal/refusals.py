@@ -9,7 +9,7 @@ from select import POLLIN, poll
 
 import msgspec
 
-from retape.base import frames, permits
+from retape.base import frames, permits, system
 from retape.engine.port import Port
 from retape.engine.run import Run
 from retape.engine.runtime import lanes
@@ -76,5 +76,5 @@ def _frames_of(refusal: Refusal) -> list[str]:
     # After a fork, Python still has the parent's id for the main thread.
     idents = {thread.native_id: thread.ident for thread in threading.enumerate()}
     ident = threading.main_thread().ident if refusal.thread == os.getpid() else idents.get(refusal.thread)
-    top = frames.tops().get(ident or 0) if refusal.pid == os.getpid() else None
+    top = system.top_frames().get(ident or 0) if refusal.pid == os.getpid() else None
     return frames.user_frames(top) if top else []

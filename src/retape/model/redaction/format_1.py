@@ -10,8 +10,9 @@ from retape.model.frozen import FrozenDict, FrozenList, printable
 from retape.model.manifest import Redaction
 from retape.model.redaction import shapes
 from retape.model.redaction.placeholders import PLACEHOLDER, Secrets, placeholder
-from retape.model.redaction.redactor import Redactor, marked
+from retape.model.redaction.redactor import Redactor
 from retape.model.redaction.shapes import Found
+from retape.model.redaction.spans import marked
 
 # Each has texts that are looked for first.
 _KEYS = (

@@ -5,12 +5,12 @@ removed wherever else it turns up, unless it is so like a plain word that ordina
 """
 
 import re
-from base64 import b64decode, b64encode
+from base64 import b64decode
 from bisect import bisect
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import accumulate, pairwise
-from typing import Any, NamedTuple, Self
+from itertools import accumulate
+from typing import Any, Self
 
 import msgspec
 
@@ -23,24 +23,13 @@ from retape.model.redaction import binary, carriers, compressed, judging, manage
 from retape.model.redaction.judging import Place, Takes
 from retape.model.redaction.placeholders import PLACEHOLDER, Secrets, placeholder
 from retape.model.redaction.shapes import Found
+from retape.model.redaction.spans import Span, cut_like, in_bytes, marked, replaced
 
 _SCHEME = deferred(rf"{judging.SCHEME_WORDS} (?=\S+$)")
 # The fields in which `model.values` keeps the content of bytes, a string's subclass or a wrapper like `SecretStr`.
 _CONTENT = ("text", "value", "items", "state")
 _LONGEST_REMEMBERED, _MOST_REMEMBERED = 4096, 512
 _UNCHANGED = frozenset({int, float, bool, type(None), FrozenDict, FrozenList})
-
-
-class Span(NamedTuple):
-    start: int
-    end: int
-    name: str
-    in_base64: bool = False
-
-    @property
-    def replacement(self) -> str:
-        text = placeholder(self.name)
-        return b64encode(text.encode()).decode() if self.in_base64 else text
 
 
 class Redactor:
@@ -236,7 +225,7 @@ class Redactor:
             else:
                 own = [span for span in spans if span.start < end and span.end > at]
                 moved = [span._replace(start=max(span.start - at, 0), end=span.end - at) for span in own]
-                redacted.append(self.text(_replaced(word, moved)))
+                redacted.append(self.text(replaced(word, moved)))
             at = end + 1
         return redacted
 
@@ -308,26 +297,26 @@ class Redactor:
 
     def text(self, text: str) -> str:
         spans = self.spans(text)
-        return _replaced(text, spans) if spans else text
+        return replaced(text, spans) if spans else text
 
     def chunks(self, chunks: Sequence[bytes]) -> list[bytes]:
         """Redact across borders. A placeholder goes in the chunk where its secret began; no other border moves."""
         whole = b"".join(chunks)
         if self.is_active and (inside := compressed.opened(whole)):
             [content] = self._plain_chunks([inside.content])
-            return list(chunks) if content == inside.content else _cut_like(inside.compress(content), chunks)
+            return list(chunks) if content == inside.content else cut_like(inside.compress(content), chunks)
         return self._plain_chunks(chunks)
 
     def _spans_in_bytes(self, data: bytes) -> Iterator[Span]:
         if self._patterns or not (self.secrets.are_ascii and binary.is_binary(data)):
             text = data.decode(errors="surrogateescape")
-            yield from _in_bytes(text, self.spans(text))
+            yield from in_bytes(text, self.spans(text))
             return
         parts = list(binary.readable_parts(data))
         # One search of them all, since a search has a fixed cost. Each part is followed by a line's end.
         starts = [0, *accumulate(end - start + 1 for start, end in parts)]
         text = b"\n".join(data[start:end] for start, end in parts).decode(errors="surrogateescape")
-        for span in _in_bytes(text, self.spans(text)):
+        for span in in_bytes(text, self.spans(text)):
             start, end = parts[number := bisect(starts, span.start) - 1]
             shift = start - starts[number]
             yield span._replace(start=span.start + shift, end=min(span.end + shift, end))
@@ -424,34 +413,3 @@ def _text_of(value: Any) -> str:
     """Text, or bytes as `model.values` keeps them."""
     text = value.get("text") if isinstance(value, dict) and "$" in value else value
     return text if type(text) is str else ""
-
-
-def _replaced(text: str, spans: Sequence[Span]) -> str:
-    starts = [0, *(span.end for span in spans)]
-    parts = (text[at : span.start] + span.replacement for at, span in zip(starts, spans, strict=False))
-    return "".join(parts) + text[starts[-1] :]
-
-
-def _cut_like(data: bytes, chunks: Sequence[bytes]) -> list[bytes]:
-    """As many chunks, each with its share of the bytes."""
-    total, seen, cuts = sum(map(len, chunks)), 0, [0]
-    for chunk in chunks:
-        seen += len(chunk)
-        cuts.append(len(data) * seen // total)
-    return [data[start:end] for start, end in pairwise(cuts)]
-
-
-def marked(pattern: re.Pattern[str], text: str) -> bytearray:
-    marks = bytearray(len(text))
-    for match in pattern.finditer(text):
-        marks[match.start() : match.end()] = b"\1" * len(match[0])
-    return marks
-
-
-def _in_bytes(text: str, spans: Iterable[Span]) -> Iterator[Span]:
-    at = offset = 0
-    for span in spans:
-        start = offset + len(text[at : span.start].encode(errors="surrogateescape"))
-        offset = start + len(text[span.start : span.end].encode(errors="surrogateescape"))
-        at = span.end
-        yield span._replace(start=start, end=offset)
