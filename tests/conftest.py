@@ -8,6 +8,12 @@ os.environ.update(QUIET)
 os.environ.pop("RETAPE_STORE", None)
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since many tests wait for a timer or a server."""
+    return len(os.sched_getaffinity(0)) + 1
+
+
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "project")

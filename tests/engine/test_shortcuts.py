@@ -87,6 +87,14 @@ def test_a_secret_is_found_anywhere_in_binary_data(seed):
     assert redacted.endswith(noise[at:])
 
 
+@pytest.mark.parametrize(("secret", "text"), [(KEY, KEY), ("hunter2x9", "password=hunter2x9")])
+def test_a_secret_is_found_in_a_stream_that_repeats_itself(secret, text):
+    events = [f'data: {{"id":"a","text":"{said}"}}\n\n' for said in ["word"] * 50 + [text, "word", text]]
+    redacted = Redactor(Redaction()).text("".join(events))
+    assert secret not in redacted
+    assert redacted.count('"word"') == 51
+
+
 def test_a_large_binary_upload_is_compared_by_its_digest(store):
     blob = random.Random(0).randbytes(9_000_000)
     with Web() as web, retape.record(store=store):

@@ -5,7 +5,7 @@ thousand times exists once in memory and is hashed once.
 """
 
 import math
-from base64 import b64decode, b64encode
+from base64 import b64encode
 from collections.abc import Mapping
 from enum import Enum
 from hashlib import sha256
@@ -176,4 +176,4 @@ def from_bytes(data: bytes) -> Payload:
 
 def to_bytes(payload: Mapping[str, Any]) -> bytes:
     text: str | None = payload.get("text")
-    return b64decode(payload.get("base64", "")) if text is None else text.encode()
+    return msgspec.convert(payload.get("base64", ""), bytes) if text is None else text.encode()

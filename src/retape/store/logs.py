@@ -99,7 +99,7 @@ class LogReader:
             yield event
 
     def _frame(self, frame: int) -> list[tuple[int, bytes]]:
-        log, _, end = next(segment for segment in reversed(self._segments) if segment.start <= max(frame, 0))
+        log, _, end = [segment for segment in self._segments if segment.start <= max(frame, 0)][-1]
         # Bounded by the next frame's first row, or the search would run on to the end of the log.
         following = f"SELECT seq {_ALL} AND frame > ? ORDER BY seq LIMIT 1"
         return self._database.rows(

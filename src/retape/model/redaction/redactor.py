@@ -16,7 +16,7 @@ import msgspec
 
 from retape.model import store_passwords
 from retape.model.errors import InvalidInput
-from retape.model.frozen import NUMBERS, FrozenDict, FrozenList, encode, from_bytes, printable, to_bytes
+from retape.model.frozen import NUMBERS, FrozenDict, FrozenList, encode, from_bytes, printable
 from retape.model.manifest import Redaction
 from retape.model.patterns import deferred
 from retape.model.redaction import binary, carriers, compressed, judging, managers, shapes
@@ -257,8 +257,13 @@ class Redactor:
         return [one for one in known if not placed[one.start]]
 
     def _candidates(self, text: str) -> Iterator[Found]:
-        lower = text.encode("ascii", "replace").lower()
+        # A stream says the same things over and over. No sign or key holds a comma, so each part is looked at once.
+        brief = ",".join(set(text.split(","))) if text.count("\ndata: ", 0, 4096) > 3 else text
+        lower = brief.encode("ascii", "replace").lower()
         searched = lower.decode()
+        has_keys = brief is text or any(shapes.keys_in(brief, lower))
+        if brief is not text:
+            lower = text.encode("ascii", "replace").lower()
         if signs := [sign for sign, sought in self._signs if sought in searched]:
             if any(sign in managers.SIGNS for sign in signs):
                 yield from managers.found_in(text)
@@ -267,7 +272,7 @@ class Redactor:
             if "cookie" in signs:
                 yield from carriers.cookies_in(text)
             yield from shapes.in_context(text, signs)
-        keys = list(shapes.keys_in(text, lower)) if len(text) >= 16 else []
+        keys = list(shapes.keys_in(text, lower)) if len(text) >= 16 and has_keys else []
         yield from keys
         if not (signs or keys or self._patterns) and len(text) <= _LONGEST_REMEMBERED:
             if len(self._signless) >= _MOST_REMEMBERED:
@@ -400,7 +405,7 @@ class Redactor:
     def _binary(self, fields: dict[str, Any], name: str) -> dict[str, Any]:
         rest = self._data({key: item for key, item in fields.items() if key != "base64"}, "", False)
         try:
-            data = to_bytes({"base64": fields["base64"]})
+            data = b64decode(fields["base64"])
         except ValueError:
             return {**rest, "base64": self.text(fields["base64"])}
         if "$" in fields and self._takes(name, "field") is Takes.ANYTHING:

@@ -71,7 +71,7 @@ def _inside(value: Any, seen: dict[int, Any]) -> Iterator[str]:
             yield key
             if key == "base64" and type(item) is str:
                 with suppress(ValueError):
-                    item = as_text(to_bytes({key: item}))
+                    item = as_text(b64decode(item))
             if key not in shapes.SEALED:
                 yield from _new([item], seen)
     else:
