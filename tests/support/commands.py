@@ -3,6 +3,7 @@
 The command still has a process, variables, a folder and streams of its own, and starts the program as usual.
 """
 
+import atexit
 import gc
 import json
 import os
@@ -22,7 +23,9 @@ def _server():
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with theirs:
         command = [sys.executable, "-P", __file__, str(theirs.fileno())]
-        return ours, subprocess.Popen(command, env={"LANG": "C.UTF-8"}, pass_fds=[theirs.fileno()], **pipes)
+        server = subprocess.Popen(command, env={"LANG": "C.UTF-8"}, pass_fds=[theirs.fileno()], **pipes)
+    atexit.register(lambda: (ours.close(), server.kill(), server.communicate()))
+    return ours
 
 
 def _read(descriptor):
@@ -39,7 +42,7 @@ def run(command, folder, env, input, timeout):
     stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
     news, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     given = [stdin[0], stdout[1], stderr[1], theirs.detach()]
-    socket.send_fds(_server()[0], [json.dumps([command, str(folder), env], default=str).encode()], given)
+    socket.send_fds(_server(), [json.dumps([command, str(folder), env], default=str).encode()], given)
     for descriptor in given:
         os.close(descriptor)
     threads = ThreadPoolExecutor(3)

@@ -19,6 +19,10 @@ from retape.seams.patching import patch
 
 _GATE = "retape.engine.runtime.gate"
 _NOT_TO_INTERRUPT = ("retape.model", "retape.store", "retape.engine.record", _GATE)
+# These are not interrupted themselves, though what they call is. They switch the lane, and catch their own errors.
+_NOT_INNERMOST = ("retape.engine", "retape.base", "retape.wire", "retape.seams.tools", "retape.seams.readings")
+# These call the program's own function, which may be one that blocks in C.
+_CALLING_OUT = ("invoke", "pass_through")
 
 
 def _is_waiting_for_turn(frame: FrameType | None) -> bool:
@@ -27,6 +31,8 @@ def _is_waiting_for_turn(frame: FrameType | None) -> bool:
 
 
 def _may_interrupt(innermost: FrameType | None) -> bool:
+    if innermost is not None and frames.module_of(innermost).startswith(_NOT_INNERMOST):
+        return _is_waiting_for_turn(innermost) or innermost.f_code.co_name in _CALLING_OUT
     for frame in frames.stack(innermost):
         if frames.is_user_module(frame.f_globals):
             break
@@ -44,6 +50,8 @@ def _name_if_unrecorded(error: BaseException, frame: FrameType | None) -> None:
 
 
 def _raise_when_allowed(error: BaseException, frame: FrameType, event: str, _: object) -> None:
+    if event == "return" and frame.f_back is not None and frames.is_user_module(frame.f_back.f_globals):
+        frame = frame.f_back
     # Not on entering a function, whose `try` has not begun.
     if event != "call" and _may_interrupt(frame) and frames.module_of(frame) != __name__:
         sys.setprofile(None)
