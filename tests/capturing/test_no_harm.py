@@ -321,3 +321,23 @@ def test_unwinding_shows_no_traceback(project):
     project.edit("agent.py", '"first"', '"edited"')
     _, said = project.diverges()
     assert said.startswith("Replay diverged"), said
+
+
+def test_recording_goes_on_wherever_a_handlers_exception_lands(project):
+    program = """
+    import retape, signal
+    def ring(*_):
+        raise TimeoutError
+    signal.signal(signal.SIGALRM, ring)
+    step = retape.tool(lambda number: number, name="step")
+    for number in range(400):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.001 + number * 1e-6)
+            while True:
+                step(0)
+        except TimeoutError:
+            step(1)
+    """
+    project.write("agent.py", program)
+    project.record()
+    assert sum(event["payload"]["arguments"]["number"] for event in project.events(type="tool:call")) == 400

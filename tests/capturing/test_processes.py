@@ -162,23 +162,3 @@ def test_a_popen_that_starts_children_in_its_own_way_runs_and_is_refused_on_repl
     with pytest.raises(retape.ReplayDiverged, match="_execute_child"), retape.replay("t", store=store):
         Counting(["false"])
     assert len(started) == 1
-
-
-def test_recording_goes_on_wherever_a_handlers_exception_lands(project):
-    program = """
-    import retape, signal
-    def ring(*_):
-        raise TimeoutError
-    signal.signal(signal.SIGALRM, ring)
-    step = retape.tool(lambda number: number, name="step")
-    for number in range(400):
-        try:
-            signal.setitimer(signal.ITIMER_REAL, 0.001 + number * 1e-6)
-            while True:
-                step(0)
-        except TimeoutError:
-            step(1)
-    """
-    project.write("agent.py", program)
-    project.record()
-    assert sum(event["payload"]["arguments"]["number"] for event in project.events(type="tool:call")) == 400

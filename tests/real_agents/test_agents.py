@@ -67,6 +67,10 @@ class Machine(Project):
     def run(self, *command, **options):
         return super().run(*command, timeout=400, **options)
 
+    def retape(self, *arguments, **options):
+        """Always the installed command, inside the jail."""
+        return self.run("retape", *arguments, **options)
+
 
 @pytest.mark.parametrize("name", AGENTS)
 def test_it_replays_in_place_and_from_a_bundle_elsewhere(name, tmp_path):
