@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from support.postgres import Cluster, programs, sql
@@ -6,6 +7,8 @@ from support.project import QUIET, Project
 
 os.environ.update(QUIET)
 os.environ.pop("RETAPE_STORE", None)
+# A shell starts a background job with Ctrl-C ignored, and the programs that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(optionalhook=True)
