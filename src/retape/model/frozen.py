@@ -90,10 +90,9 @@ def _freeze(value: Any, room: int) -> Any:
         if not math.isfinite(value):
             raise _NotJson(f"is {value}, which JSON cannot carry")
         return value
-    if kind is list and len(value) > 4 and room and type(value[0]) in NUMBERS:
-        if NUMBERS.issuperset(map(type, value)) and are_small(value):
-            return FrozenList(value)
-    elif kind is not dict and isinstance(value, Enum):
+    if kind is list and room and are_plain_numbers(value):
+        return FrozenList(value)
+    if kind is not dict and isinstance(value, Enum):
         return _freeze(value.value, room)
     if not room:
         raise _NotJson(f"is nested more than {MAX_DEPTH} deep")
@@ -118,10 +117,12 @@ def _freeze(value: Any, room: int) -> Any:
     raise _NotJson(f"is a {kind.__name__}, which is not JSON data")
 
 
-def are_small(numbers: list[Any]) -> bool:
-    """Whether each is finite and fits in 64 bits. An embedding has thousands, so this takes them all at once."""
+def are_plain_numbers(items: list[Any]) -> bool:
+    """Whether a list of some length holds only finite numbers that fit in 64 bits. This checks them all at once."""
+    if len(items) <= 4 or type(items[0]) not in NUMBERS or not NUMBERS.issuperset(map(type, items)):
+        return False
     try:
-        return math.hypot(*numbers) < 2.0**62
+        return math.hypot(*items) < 2.0**62
     except OverflowError:
         return False
 

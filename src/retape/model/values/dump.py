@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from enum import Enum
 from typing import Any
 
-from retape.model.frozen import NUMBERS, are_small, encode, from_bytes, is_unicode, printable, step
+from retape.model.frozen import are_plain_numbers, encode, from_bytes, is_unicode, printable, step
 from retape.model.patterns import deferred
 from retape.model.values import scalars, validation
 from retape.model.values.classes import BUILTIN_BASES, can_build, is_data, is_harmless_factory, name_of, state_of
@@ -51,10 +51,6 @@ def _shown(value: Any, show: Callable[[Any], str]) -> str:
         return printable(show(value))[:100_000]
     except Exception:
         return f"<{type(value).__name__}>"
-
-
-def _are_plain_numbers(items: list[Any]) -> bool:
-    return type(items[0]) in NUMBERS and NUMBERS.issuperset(map(type, items)) and are_small(items)
 
 
 def _is_plain_group(group: BaseExceptionGroup[Any]) -> bool:
@@ -105,7 +101,7 @@ class Dumper:
             self._open.discard(id(value))
 
     def _items(self, items: Iterable[Any], path: str) -> list[Any]:
-        if type(items) is list and len(items) > 4 and _are_plain_numbers(items):
+        if type(items) is list and are_plain_numbers(items):
             return items.copy()
         return [self.dump(item, f"{path}[{index}]") for index, item in enumerate(items)]
 
